@@ -1,0 +1,58 @@
+//! The layout of the eBPF engine's maps.
+
+use crate::arch::Rule;
+use crate::word::Word;
+
+/// How many processes one tracer can follow at a time.
+pub const SLOTS: usize = 4096;
+
+/// How many maps may be added behind the first, for blocks and for sites each.
+pub const TIERS: usize = 6;
+
+/// The capacity of the first map of blocks. An empty map costs 16 bytes for each entry that it could hold.
+pub const FIRST_BLOCKS: usize = 1 << 17;
+
+/// The capacity of the first map of sites.
+pub const FIRST_SITES: usize = 1 << 16;
+
+/// One block in this many, chosen by address, is counted in [`Control::crowd`].
+pub const CROWD_SAMPLE: u64 = 64;
+
+/// So many rows and a map entry's header fill the kernel's largest allocation class, 4096 bytes.
+pub const PAGE_ROWS: usize = 500;
+
+/// The most pages of unwind rows.
+pub const PAGES: usize = 1 << 16;
+
+/// The signal that stops a thread for the tracer: `SIGURG`, which does nothing if the tracer has died.
+pub const HOLD_SIGNAL: u32 = 23;
+
+/// A ledger's tag and a block's address, in halves: twelve bytes hash as fast as eight.
+pub type BlockKey = [u32; 3];
+
+/// Whether the block at `address` is one of those counted in [`Control::crowd`].
+#[inline(always)]
+pub fn is_in_crowd(address: u64) -> bool {
+    address.wrapping_mul(crate::arch::MIX) < u64::MAX / CROWD_SAMPLE
+}
+
+/// The unwind rule from `offset` in an object up to the next row.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// An address as the object's own headers count them.
+    pub offset: u32,
+    /// The rule.
+    pub rule: Rule,
+}
+
+/// What all of a tracer's processes share.
+#[repr(C)]
+pub struct Control {
+    /// The value of `crowd` at which the tracer wants to be told.
+    pub crowd_limit: Word,
+    /// How full the ring may get before the tracer is woken. It also looks on a timer.
+    pub wake_at: Word,
+    /// Live blocks, divided by about [`CROWD_SAMPLE`].
+    pub crowd: Word,
+}

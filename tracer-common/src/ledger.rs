@@ -1,0 +1,139 @@
+//! What each call of the allocator does to the live blocks. Both engines run this over their own tables.
+
+use crate::event::{Event, Kind};
+use crate::probe::op;
+use crate::tally::{Amount, Context, Loss, Tally};
+
+/// No request of this size can succeed: it is the whole of user space.
+pub const ADDRESS_SPACE: u64 = 1 << 47;
+
+/// A live block.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Block {
+    /// The size that was asked for.
+    pub size: u64,
+    /// The key of its site. Zero means no block.
+    pub site: u64,
+}
+
+/// An engine's tables.
+pub trait Store: Context + Sized {
+    /// Removes and returns the block at `address`, or a block of site zero.
+    fn take(&self, address: u64) -> Block;
+    /// Stores a block and returns the one that it displaces, if any. `None` if there is no room.
+    fn put(&self, address: u64, block: Block) -> Option<Block>;
+    /// The counters of a site.
+    fn tally(&self, site: u64) -> Option<&Tally>;
+    /// What the block at `address` stands for.
+    #[inline(always)]
+    fn weigh(&self, _address: u64, size: u64) -> Amount {
+        Amount { bytes: size, blocks: 1 }
+    }
+    /// Counts the end of a block that has left the table. The probes override it to keep one copy of the code.
+    #[inline(always)]
+    fn retire(&self, address: u64, block: Block) {
+        retire(self, address, block);
+    }
+}
+
+/// The body of [`Store::retire`].
+#[inline(always)]
+pub fn retire(store: &impl Store, address: u64, block: Block) {
+    if block.site != 0
+        && let Some(tally) = store.tally(block.site)
+    {
+        tally.remove(store, block.site, store.weigh(address, block.size));
+    }
+}
+
+/// Handles a free. A block that was never seen is passed over.
+#[inline(always)]
+pub fn free(store: &impl Store, address: u64) {
+    store.retire(address, store.take(address));
+}
+
+/// A request that the allocator has yet to answer.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Request {
+    /// The bytes asked for.
+    pub size: u64,
+    /// The address of the block to be resized, or zero.
+    pub address: u64,
+    /// That block, out of the table: another thread may be given its address before this call returns.
+    pub old: Block,
+}
+
+/// `a * b`, or `u64::MAX` if that overflows. BPF has no wide multiplication, which `checked_mul` compiles to.
+#[inline(always)]
+pub fn product(a: u64, b: u64) -> u64 {
+    let (large, small) = if a > b { (a, b) } else { (b, a) };
+    let high = (large >> 32).wrapping_mul(small);
+    let low = (large & 0xffff_ffff).wrapping_mul(small);
+    if small >> 32 != 0 || high >> 32 != 0 { u64::MAX } else { (high << 32).saturating_add(low) }
+}
+
+impl Request {
+    /// Reads the arguments of an allocating function.
+    #[inline(always)]
+    pub fn new(operation: u32, [a, b, c]: [u64; 3]) -> Self {
+        let (address, size) = match operation {
+            op::CALLOC => (0, product(a, b)),
+            op::MEMALIGN => (0, b),
+            op::POSIX_MEMALIGN => (0, c),
+            op::REALLOC => (a, b),
+            op::REALLOCARRAY => (a, product(b, c)),
+            _ => (0, a),
+        };
+        Self { size, address, old: Block::default() }
+    }
+
+    /// Takes the block that is to be resized out of the table.
+    #[inline(always)]
+    pub fn begin(&mut self, store: &impl Store) {
+        if self.address != 0 {
+            self.old = store.take(self.address);
+        }
+    }
+
+    /// Takes the allocator's answer: the new block's address, or zero. `site` is zero if the request is not counted.
+    #[inline(always)]
+    pub fn finish(&self, store: &impl Store, result: u64, site: u64) {
+        // A resize to nothing frees the block and returns null without having failed.
+        let failed = result == 0 && self.size != 0;
+        let (address, block) = if failed {
+            if site != 0 {
+                store.send(&Event::new(Kind::Failed, store.process().tag.get(), site, [self.size, 0, 0, 0]));
+            }
+            (self.address, self.old)
+        } else {
+            store.retire(self.address, self.old);
+            (result, Block { size: self.size, site })
+        };
+        if address == 0 || block.site == 0 {
+            return;
+        }
+        let Some(displaced) = store.put(address, block) else { return store.process().lose(Loss::Blocks) };
+        // The allocator has handed this address out again, so what was there has been freed unseen.
+        store.retire(address, displaced);
+        if !failed && let Some(tally) = store.tally(site) {
+            tally.add(store, site, self.size, store.weigh(address, self.size));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::product;
+
+    #[test]
+    fn product_saturates_like_checked_multiplication() {
+        let edges = [0, 1, 2, 3, 0xffff_ffff, 1 << 32, (1 << 32) + 1, 0x1_ffff_ffff, 1 << 63, u64::MAX / 3 + 1, u64::MAX];
+        for a in edges {
+            for b in edges {
+                assert_eq!(product(a, b), a.saturating_mul(b), "{a} * {b}");
+            }
+        }
+    }
+}

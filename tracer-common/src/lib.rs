@@ -1,0 +1,24 @@
+//! What the two engines share with each other and with user space: the ledger's logic, the stack walk, and the
+//! layout of everything that crosses from the traced process or the kernel.
+//!
+//! This crate is compiled three times: into the probes, into the preload library and into `leakrank`. Code that
+//! the probes use is inlined, since a BPF function takes five arguments at most and returns one word.
+
+#![no_std]
+#![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+#[cfg(not(target_arch = "bpf"))]
+compile_error!("leakrank runs on x86-64 Linux only: other architectures need their own `x86_64` modules");
+
+pub mod clock;
+pub mod event;
+pub mod kernel;
+pub mod ledger;
+pub mod preload;
+pub mod probe;
+pub mod tally;
+pub mod word;
+pub mod x86_64;
+
+pub use x86_64 as arch;

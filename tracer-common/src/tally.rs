@@ -1,0 +1,212 @@
+//! The counters of one process and of one site, and how an allocation or a free changes them.
+
+use crate::clock;
+use crate::event::{Event, Kind};
+use crate::word::Word;
+
+/// Why something went unrecorded. Indexes [`Process::lost`].
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    /// The ring of events was full.
+    Ring,
+    /// The table of blocks was full.
+    Blocks,
+    /// The table of sites was full.
+    Sites,
+    /// A call's entry and return could not be paired, or it interrupted the engine itself.
+    Calls,
+}
+
+/// The state of one process, which the tracer and the engine both write.
+#[repr(C, align(64))]
+#[derive(Default)]
+pub struct Process {
+    /// Names this ledger among all that the tracer has opened. A probe that carries another tag is stale.
+    pub tag: Word,
+    /// Not zero outside the observed window.
+    pub closed: Word,
+    /// Calls of the iteration function.
+    pub calls: Word,
+    /// Ticks since the start. The tracer keeps it.
+    pub tick: Word,
+    /// Calls per iteration.
+    pub every: Word,
+    /// Changes when a library is unloaded, which makes cached unwind rules stale.
+    pub salt: Word,
+    /// How many entries of the module table are in use.
+    pub modules: Word,
+    /// Not zero if a thread that loads a library should be stopped for the tracer.
+    pub holds: Word,
+    /// Live bytes. It starts a cache line, apart from the words above, which are mostly read.
+    pub heap: Word,
+    /// The most that `heap` has been.
+    pub peak: Word,
+    /// Calls of `MPI_Init`.
+    pub inits: Word,
+    /// Hold signals sent.
+    pub held: Word,
+    /// Counts by [`Loss`].
+    pub lost: [Word; 4],
+}
+
+impl Process {
+    /// The clock's value.
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        match self.calls.get() {
+            0 => self.tick.get(),
+            calls => clock::CALLS + calls,
+        }
+    }
+
+    /// Counts one loss.
+    #[inline(always)]
+    pub fn lose(&self, loss: Loss) {
+        self.lost[loss as usize].add(1);
+    }
+}
+
+/// Where a tally finds its process and sends its events.
+pub trait Context {
+    /// The process.
+    fn process(&self) -> &Process;
+    /// Sends an event, or counts it as lost and returns false.
+    fn send(&self, event: &Event) -> bool;
+}
+
+/// An amount of memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Amount {
+    /// Requested bytes.
+    pub bytes: u64,
+    /// Blocks.
+    pub blocks: u64,
+}
+
+/// The counters of one site in one process. All zeroes is a site that has done nothing.
+#[repr(C)]
+#[derive(Default)]
+pub struct Tally {
+    /// Bytes ever allocated.
+    pub allocated: Word,
+    /// Blocks ever allocated.
+    pub allocations: Word,
+    /// Bytes ever freed.
+    pub freed: Word,
+    /// Blocks ever freed.
+    pub frees: Word,
+    /// The most bytes live at once.
+    pub peak: Word,
+    /// The clock value that ends the stretch in which the site was last touched.
+    pub until: Word,
+    /// The fewest bytes live in that stretch.
+    pub floor: Word,
+    /// The process's peak when the site was last touched.
+    seen_peak: Word,
+    /// The bytes live when the process reached `seen_peak`.
+    at_peak: Word,
+    /// The size in the last [`Kind::Grew`].
+    grew_to: Word,
+    /// One more than the smallest request, so that zero means none.
+    smallest: Word,
+    /// What the last [`Kind::Reading`] said.
+    sent: [Word; 2],
+}
+
+impl Tally {
+    /// Bytes live now.
+    #[inline(always)]
+    pub fn live_bytes(&self) -> u64 {
+        // Frees are read first: a block that comes and goes between the two reads must not make this negative.
+        let freed = self.freed.get();
+        self.allocated.get().wrapping_sub(freed)
+    }
+
+    /// Blocks live now.
+    #[inline(always)]
+    pub fn live_blocks(&self) -> u64 {
+        let frees = self.frees.get();
+        self.allocations.get().wrapping_sub(frees)
+    }
+
+    /// Bytes that were live when the process's heap reached `peak`, its highest so far.
+    pub fn share_of_peak(&self, peak: u64) -> u64 {
+        if self.seen_peak.get() == peak { self.at_peak.get() } else { self.live_bytes() }
+    }
+
+    /// The smallest request.
+    pub fn smallest(&self) -> u64 {
+        self.smallest.get().saturating_sub(1)
+    }
+
+    /// Counts a request of `size` bytes, which stands for `amount` (more than itself when sampling).
+    #[inline(always)]
+    pub fn add(&self, context: &impl Context, site: u64, size: u64, amount: Amount) {
+        let process = context.process();
+        self.catch_up(context, site);
+        let freed = self.freed.get();
+        self.allocated.add(amount.bytes);
+        self.allocations.add(amount.blocks);
+        if self.allocated.get().wrapping_sub(freed) > self.peak.get() {
+            self.raise_peak();
+        }
+        let heap = process.heap.add(amount.bytes);
+        if heap > process.peak.get() {
+            process.peak.set(heap);
+        }
+        if size < self.smallest.get().wrapping_sub(1) {
+            self.smallest.set(size + 1);
+        }
+        // Steps of two fifths catch buffers that grow by half, and bound the events of a site to about a hundred.
+        let last = self.grew_to.get();
+        if size > last + last / 5 * 2 {
+            self.grew_to.set(size);
+            context.send(&Event::new(Kind::Grew, process.tag.get(), site, [size, 0, 0, 0]));
+        }
+    }
+
+    /// Reads the frees last, so that other threads' traffic between the reads cannot inflate the peak.
+    #[inline(always)]
+    fn raise_peak(&self) {
+        let allocated = self.allocated.get();
+        let live = allocated.wrapping_sub(self.freed.get());
+        if live as i64 > self.peak.get() as i64 {
+            self.peak.set(live);
+        }
+    }
+
+    /// Counts a free.
+    #[inline(always)]
+    pub fn remove(&self, context: &impl Context, site: u64, amount: Amount) {
+        self.catch_up(context, site);
+        let freed = self.freed.add(amount.bytes);
+        self.frees.add(amount.blocks);
+        context.process().heap.add(amount.bytes.wrapping_neg());
+        let live = self.allocated.get().wrapping_sub(freed);
+        if live < self.floor.get() {
+            self.floor.set(live);
+        }
+    }
+
+    /// Notes what the site held at the boundary and at the heap's peak that have passed since its last touch.
+    #[inline(always)]
+    fn catch_up(&self, context: &impl Context, site: u64) {
+        let process = context.process();
+        let (now, until, peak) = (process.now(), self.until.get(), process.peak.get());
+        if peak != self.seen_peak.get() {
+            self.seen_peak.set(peak);
+            self.at_peak.set(self.live_bytes());
+        }
+        if now >= until {
+            let (bytes, blocks) = (self.live_bytes(), self.live_blocks());
+            self.until.set(clock::stretch_end(now, process.every.get()));
+            if (bytes ^ self.sent[0].get()) | (blocks ^ self.sent[1].get()) != 0 {
+                self.sent[0].set(bytes);
+                self.sent[1].set(blocks);
+                let words = [until, bytes, blocks, self.floor.get()];
+                context.send(&Event::new(Kind::Reading, process.tag.get(), site, words));
+            }
+            self.floor.set(bytes);
+        }
+    }
+}

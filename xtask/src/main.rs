@@ -1,0 +1,46 @@
+//! The repository's chores, one command each.
+
+mod demo;
+mod dist;
+mod kernel;
+mod probes;
+mod setup;
+mod shell;
+mod test;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Install what is missing, build, and trace a small MPI job that leaks
+    Demo,
+    /// Install what is missing, then run the linters and all tests
+    Test {
+        /// Instead, boot Debian 12's kernel under QEMU and trace programs there
+        #[arg(long)]
+        kernel: bool,
+    },
+    /// Measure cost and accuracy, beside other tools
+    Bench {
+        /// Passed to the benchmark: --quick, or the names of the parts to run
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Compile the eBPF probes, and replace the copy that the binary is built with
+    Probes,
+    /// Build a tarball and a Debian package in target/dist
+    Dist,
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test { kernel: false } => test::run(),
+        Task::Test { kernel: true } => kernel::run(),
+        Task::Bench { arguments } => test::bench(&arguments),
+        Task::Probes => probes::build(),
+        Task::Dist => dist::run(),
+    }
+}
