@@ -17,7 +17,7 @@ pub enum Kind {
     Grew,
     /// A request failed: size.
     Failed,
-    /// A tracked function other than the allocator's was called. `detail` is its probe: clock, then up to four
+    /// A tracked function other than the allocator's was called. `detail` is its probe: clock, then up to five
     /// values, as [`op`](crate::probe::op) lists them.
     Call,
     /// Part of the array of handles at `site`, from position `detail` on: clock, probe, then `count` handles.

@@ -36,12 +36,15 @@ pub mod op {
     pub const SPAWN: u32 = 15;
     /// Writes a new handle through argument number `argument`, and returns 0.
     pub const MAKE: u32 = 16;
+    /// `syscall(number, ...)`, by which MPI libraries map memory once they have overwritten `mmap` and its kin.
+    /// Reported like [`MAP`], and then the number. Its `ret` instructions are probed, since it can switch stacks.
+    pub const SYSCALL: u32 = 17;
     /// `f(&handle)`, which overwrites the handle if it frees it.
-    pub const RELEASE: u32 = 17;
+    pub const RELEASE: u32 = 18;
     /// `f(count, handles)`, which overwrites those that it frees.
-    pub const RELEASE_MANY: u32 = 18;
+    pub const RELEASE_MANY: u32 = 19;
     /// `f(thread)`, reported on return if it returns 0.
-    pub const JOIN: u32 = 19;
+    pub const JOIN: u32 = 20;
 }
 
 /// When a probe fires.
@@ -111,6 +114,12 @@ impl Probe {
     #[inline(always)]
     pub const fn allocates(self) -> bool {
         self.op() <= op::NEW
+    }
+
+    /// Whether its end is seen at its `ret` instructions, and not by a return probe.
+    #[inline(always)]
+    pub const fn ends_at_ret(self) -> bool {
+        self.op() == op::NEW || self.op() == op::SYSCALL
     }
 
     /// Whether its result matters, and not only its entry.

@@ -26,7 +26,7 @@ pub struct Call {
     pub return_address: u64,
     /// The argument through which the result comes back.
     pub pointer: u64,
-    /// For the allocator, the request. Other functions keep two arguments in its `size` and `address`.
+    /// For the allocator, the request. Other functions keep more arguments in its fields.
     pub request: Request,
 }
 
@@ -43,7 +43,7 @@ impl Call {
     #[inline(always)]
     fn encloses(&self, probe: Probe, sp: u64) -> bool {
         let word = read(self.sp);
-        if self.probe.op() == op::NEW {
+        if self.probe.ends_at_ret() {
             // At the same depth, `new` has thrown or has jumped to another function, which takes its place.
             self.sp > sp && word == self.return_address
         } else {
@@ -95,7 +95,7 @@ impl Thread {
     /// Forgets the innermost call, which will never return. For `new` that is an exception, and nothing is lost.
     #[inline(always)]
     fn abandon(&mut self, process: &Process) {
-        if self.top().is_some_and(|call| call.probe.op() != op::NEW && call.ignored == 0) {
+        if self.top().is_some_and(|call| !call.probe.ends_at_ret() && call.ignored == 0) {
             process.lose(Loss::Calls);
         }
         self.depth -= 1;
@@ -110,7 +110,7 @@ impl Thread {
             }
         }
         let ignored = self.top().is_some_and(|outer| match probe.op() {
-            op::MAP => outer.probe.allocates(),
+            op::MAP | op::SYSCALL => outer.probe.allocates(),
             op::MAKE => outer.probe.op() == op::MAKE,
             _ => probe.allocates() && outer.probe.allocates() && outer.sp.wrapping_sub(sp) < NESTED_BYTES,
         });
@@ -131,7 +131,7 @@ impl Thread {
         if returned && self.top().is_some_and(|call| call.sp < sp) {
             self.abandon(process);
         }
-        if self.top().is_some_and(|call| call.sp == sp && returned != (call.probe.op() == op::NEW)) {
+        if self.top().is_some_and(|call| call.sp == sp && returned != call.probe.ends_at_ret()) {
             self.depth -= 1;
             return Some(self.depth);
         }

@@ -43,6 +43,7 @@ pub fn leakrank(context: ProbeContext) -> u32 {
             op::MPI_FINALIZE => close(&context, process),
             op::LOADER => hold(process),
             op::NOTICE | op::THREAD_END => resources::notice(process, registers, probe),
+            op::SYSCALL if probe.phase() == phase::ENTER && !resources::is_mapping_call(registers.argument(0)) => {}
             _ => call(process, registers, probe),
         }
     }
@@ -112,7 +113,7 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
         return;
     }
     let mut site = 0;
-    if call.probe.op() <= op::MAKE {
+    if call.probe.op() <= op::SYSCALL {
         site = stack::site(process, thread, call, registers.bp());
     }
     if !call.probe.allocates() {

@@ -1,0 +1,95 @@
+//! Attaches the probes of one object to one process, and detaches them without making anyone wait.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt as _;
+use std::thread::JoinHandle;
+
+use tracer_common::probe::{Probe, op, phase};
+
+use super::load::Linker;
+use super::sys::Probes;
+use crate::capture::arch::{Code, placement};
+use crate::capture::modules::Loaded;
+use crate::capture::options::EmptyProbes;
+use crate::capture::plan::Target;
+use crate::capture::procfs::Proc;
+
+/// A library that hooks a function overwrites fewer bytes than this.
+const HOOK_BYTES: usize = 16;
+const BREAKPOINT: u8 = 0xcc;
+
+/// Whether the process has overwritten the function's start. A probe placed by the file's code would then land in
+/// the middle of some other instruction.
+fn is_overwritten(memory: Option<&std::fs::File>, loaded: &Loaded, target: &Target) -> bool {
+    let mut found = [0; HOOK_BYTES];
+    memory.is_some_and(|memory| memory.read_exact_at(&mut found, target.address.wrapping_add(loaded.bias)).is_ok())
+        && found.iter().zip(loaded.object.bytes_at(target.address)).any(|(&found, &original)| found != original && found != BREAKPOINT)
+}
+
+pub struct Request<'a> {
+    pub pid: u32,
+    pub process: &'a Proc,
+    pub tag: u64,
+    pub loaded: &'a Loaded,
+    pub empty: Option<EmptyProbes>,
+}
+
+/// Attaches to `targets`, and adds the links to `links`. Returns the functions that had to be left out.
+pub fn attach<'a>(linker: &Linker, request: &Request<'_>, targets: &[&'a Target], links: &mut Vec<OwnedFd>) -> io::Result<Vec<&'a Target>> {
+    let Request { pid, process, tag, loaded, empty } = *request;
+    let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
+    let memory = std::fs::File::open(process.living().path("mem")).ok();
+    let (skipped, targets): (Vec<&Target>, Vec<_>) = targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
+
+    let mut points: Vec<(u64, Probe)> = Vec::new();
+    for target in targets {
+        let code = Code::of(object, target.address, target.size);
+        let entry = if empty == Some(EmptyProbes::Symbols) { target.address } else { placement::entry(code, target.probe.op() == op::FREE) };
+        if target.probe.ends_at_ret() {
+            for exit in placement::exits(object, target.address) {
+                if !points.iter().any(|&(address, probe)| address == exit && probe.phase() == phase::AT_RET) {
+                    points.push((exit, target.probe.at(phase::AT_RET)));
+                }
+            }
+        } else if target.probe.has_result() {
+            points.push((entry, target.probe.at(phase::RETURNED)));
+        }
+        points.push((entry, target.probe));
+    }
+    // Returns are probed first, so that no call is seen to start and never to end.
+    points.sort_by_key(|(_, probe)| probe.phase() == phase::ENTER);
+    let path = object.handle();
+    for (on_return, may_be_empty) in [(true, true), (true, false), (false, true), (false, false)] {
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
+            .iter()
+            .filter(|(_, probe)| (probe.phase() == phase::RETURNED) == on_return && (empty.is_some() && probe.op() <= op::FREE) == may_be_empty)
+            .filter_map(|&(address, probe)| Some((object.file_range(address)?.start, tag << 32 | u64::from(probe.0))))
+            .unzip();
+        if !offsets.is_empty() {
+            links.extend(linker.link(&Probes { path: &path, pid, offsets: &offsets, cookies: &cookies, on_return }, may_be_empty)?);
+        }
+    }
+    Ok(skipped)
+}
+
+/// Closes links on threads of their own. Each close waits for the kernel's readers, and the waits overlap.
+#[derive(Default)]
+pub struct Closer(Vec<JoinHandle<()>>);
+
+impl Closer {
+    pub fn close(&mut self, links: impl IntoIterator<Item = OwnedFd>) {
+        self.0.retain(|thread| !thread.is_finished());
+        for link in links {
+            // If no thread can be had, the link is closed here as the closure is dropped.
+            self.0.extend(std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
+        }
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|thread| _ = thread.join());
+    }
+}

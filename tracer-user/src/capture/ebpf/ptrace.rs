@@ -1,0 +1,120 @@
+//! Follows a job through fork and exec, holding each new program until its probes are in place.
+//!
+//! Nothing is written to the job and no system call is stopped. If the tracer dies, the kernel lets the job run on.
+
+use std::collections::HashSet;
+use std::io;
+
+use anyhow::Context as _;
+use libc::{c_int, c_uint};
+use tracer_common::kernel::HOLD_SIGNAL;
+
+fn request(request: c_uint, thread: u32, data: usize) -> io::Result<()> {
+    // SAFETY: callers pass a number, or the address of a live value of the type that the request fills in.
+    if unsafe { libc::ptrace(request, thread, 0usize, data) } == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub fn seize(pid: u32) -> anyhow::Result<()> {
+    use libc::{PTRACE_O_TRACECLONE, PTRACE_O_TRACEEXEC, PTRACE_O_TRACEEXIT, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
+    let events = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
+    request(libc::PTRACE_SEIZE, pid, events as usize).context("ptrace, by which eBPF probes follow a job, is not allowed")
+}
+
+/// Why a thread has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// It is a new process, with a copy of its parent's memory.
+    Forked,
+    /// It has started a new program.
+    Execed,
+    /// It may have been stopped by the loader's probe.
+    Held,
+    /// It is about to end, and still has its memory.
+    Exiting,
+    /// Job control has stopped it.
+    Suspended,
+    /// It is about to get this signal.
+    Signalled(c_int),
+    Other,
+}
+
+pub struct Follower {
+    threads: HashSet<u32>,
+    /// Children that share their parent's memory until they exec, and have yet to report.
+    borrowers: HashSet<u32>,
+    is_released: bool,
+}
+
+fn is_process(thread: u32) -> bool {
+    // SAFETY: signal 0 is only a check, here of whether the thread leads its group.
+    let sent = unsafe { libc::syscall(libc::SYS_tgkill, thread, thread, 0) };
+    sent == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
+impl Follower {
+    /// Follows `pid`, which has been seized.
+    pub fn new(pid: u32) -> Self {
+        Self { threads: HashSet::from([pid]), borrowers: HashSet::new(), is_released: false }
+    }
+
+    /// Reads a stop's wait status. `None` if the thread is a child that is not followed.
+    pub fn classify(&mut self, thread: u32, status: c_int) -> Option<Stop> {
+        let (signal, mut message) = (libc::WSTOPSIG(status), 0u64);
+        request(libc::PTRACE_GETEVENTMSG, thread, &raw mut message as usize).ok()?;
+        let is_new = self.threads.insert(thread);
+        Some(match status >> 16 {
+            libc::PTRACE_EVENT_STOP if is_new && !self.borrowers.remove(&thread) && is_process(thread) => Stop::Forked,
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
+            libc::PTRACE_EVENT_VFORK if !self.threads.contains(&(message as u32)) => {
+                self.borrowers.insert(message as u32);
+                Stop::Other
+            }
+            libc::PTRACE_EVENT_EXEC => {
+                // A thread that execs takes over its leader's id, and its own ends without a word.
+                self.threads.retain(|&known| known == thread || u64::from(known) != message);
+                Stop::Execed
+            }
+            libc::PTRACE_EVENT_EXIT => Stop::Exiting,
+            0 if signal == HOLD_SIGNAL as c_int && comes_from_kernel(thread) => Stop::Held,
+            0 => Stop::Signalled(signal),
+            _ => Stop::Other,
+        })
+    }
+
+    /// Lets the thread go on as it would have untraced.
+    pub fn resume(&mut self, thread: u32, stop: Stop) {
+        let signal = if let Stop::Signalled(signal) = stop { signal as usize } else { 0 };
+        let how = match stop {
+            _ if self.is_released => libc::PTRACE_DETACH,
+            Stop::Suspended => libc::PTRACE_LISTEN,
+            _ => libc::PTRACE_CONT,
+        };
+        // This fails only if the thread has been killed meanwhile.
+        _ = request(how, thread, signal);
+    }
+
+    pub fn forget(&mut self, thread: u32) {
+        self.threads.remove(&thread);
+    }
+
+    /// Lets go of every thread, so that a debugger can take them.
+    pub fn release(&mut self) {
+        self.is_released = true;
+        self.threads.iter().for_each(|&thread| _ = request(libc::PTRACE_INTERRUPT, thread, 0));
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.is_released
+    }
+}
+
+fn comes_from_kernel(thread: u32) -> bool {
+    // SAFETY: the structure is integers, for which zero is a value.
+    let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
+    request(libc::PTRACE_GETSIGINFO, thread, &raw mut info as usize).is_ok() && info.si_code == libc::SI_KERNEL
+}
+
+/// Whether a main thread that is stopped at its exit is ending only itself, as `pthread_exit` does.
+pub fn leaves_threads_behind(process: &crate::capture::procfs::Proc) -> bool {
+    process.text("syscall").split(' ').next().and_then(|number| number.parse().ok()) == Some(libc::SYS_exit)
+}

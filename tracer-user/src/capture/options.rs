@@ -1,0 +1,75 @@
+//! What the user asks of a capture.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::iteration::Iteration;
+
+/// What can be tracked beside the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Track {
+    /// Requests, communicators, groups, datatypes, windows, files, infos and ops
+    MpiHandles,
+    /// Threads that still run, or were never joined or detached
+    Threads,
+    /// Mappings made with mmap, mremap and shmat
+    Mmap,
+}
+
+impl Track {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MpiHandles => "mpi-handles",
+            Self::Threads => "threads",
+            Self::Mmap => "mmap",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineChoice {
+    /// eBPF if it can attach, else preload
+    #[default]
+    Auto,
+    /// Probes in the kernel: needs privilege, and traces static programs too
+    Ebpf,
+    /// A library in the job: needs no privilege, and costs less
+    Preload,
+}
+
+/// Probes that do nothing, by which the benchmark measures what the kernel's traps alone cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum EmptyProbes {
+    /// Where leakrank puts them
+    Placed,
+    /// At each function's first instruction
+    Symbols,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub directory: Option<PathBuf>,
+    pub iteration: Option<Iteration>,
+    pub engine: EngineChoice,
+    pub track: Vec<Track>,
+    /// The mean bytes between samples, or zero to count every block.
+    pub sample: u64,
+    /// The most live blocks, over all processes of the tracer.
+    pub max_blocks: u64,
+    /// The most sites: over all processes with eBPF, and for each with preload.
+    pub max_sites: u64,
+    /// The size of the kernel's ring of events.
+    pub buffer: Option<u64>,
+    pub trace_launchers: bool,
+    pub release_after: Option<Duration>,
+    pub empty_probes: Option<EmptyProbes>,
+    /// Attach as on kernels before 6.6.
+    pub legacy_links: bool,
+    pub verbose: bool,
+}
+
+impl Options {
+    pub fn tracks(&self, kind: Track) -> bool {
+        self.track.contains(&kind)
+    }
+}

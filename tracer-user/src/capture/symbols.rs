@@ -1,0 +1,75 @@
+//! Names frames, once for all of a tracer's processes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use blazesym::symbolize::source::{Elf, Source};
+use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
+use foldhash::HashMap;
+use tracer_common::arch::frame_parts;
+
+use super::object::Object;
+use crate::recording::Symbol;
+
+#[derive(Default)]
+pub struct Symbols {
+    objects: HashMap<u32, Arc<Object>>,
+    frames: HashMap<u64, Vec<Symbol<'static>>>,
+    symbolizers: HashMap<u32, Symbolizer>,
+}
+
+impl Symbols {
+    pub fn add(&mut self, object: Arc<Object>) {
+        self.objects.insert(object.number, object);
+    }
+
+    pub fn object(&self, number: u32) -> Option<&Object> {
+        self.objects.get(&number).map(|object| &**object)
+    }
+
+    /// Looks up those of `frames` that are new.
+    pub fn prepare(&mut self, frames: impl Iterator<Item = u64>) {
+        let mut wanted: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
+        for frame in frames {
+            self.frames.entry(frame).or_insert_with(|| {
+                wanted.entry(frame_parts(frame).0).or_default().push(frame);
+                Vec::new()
+            });
+        }
+        for (number, frames) in wanted {
+            let Some(object) = self.objects.get(&number) else { continue };
+            let symbolizer = self.symbolizers.entry(number).or_insert_with(|| symbolizer(object));
+            let offsets: Vec<u64> = frames.iter().map(|&frame| frame_parts(frame).1.into()).collect();
+            let look_up = |debug_syms| {
+                let source = Source::Elf(Elf { debug_syms, ..Elf::new(object.handle()) });
+                symbolizer.symbolize(&source, Input::VirtOffset(&offsets)).inspect_err(|error| log::debug!("{}: {error}", object.path))
+            };
+            // Debug information that is damaged, or from another build, leaves the symbol table still good.
+            let found = look_up(true).or_else(|_| look_up(false)).unwrap_or_default();
+            self.frames.extend(frames.into_iter().zip(found.iter().map(innermost_first)));
+        }
+    }
+
+    /// The functions at a frame that has been prepared.
+    pub fn of(&self, frame: u64) -> Vec<Symbol<'static>> {
+        self.frames.get(&frame).cloned().unwrap_or_default()
+    }
+}
+
+/// The object is read through its descriptor, so the places beside it where a debug file may lie are spelled out.
+fn symbolizer(object: &Object) -> Symbolizer {
+    let beside = object.path.rsplit_once('/').map_or("", |(directory, _)| directory);
+    let places = ["/usr/lib/debug".to_owned(), beside.to_owned(), format!("{beside}/.debug"), format!("/usr/lib/debug{beside}")];
+    Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).set_debug_dirs(Some(places)).build()
+}
+
+fn innermost_first(found: &Symbolized<'_>) -> Vec<Symbol<'static>> {
+    let Some(function) = found.as_sym() else { return Vec::new() };
+    let symbol = |name: &str, code: Option<&CodeInfo<'_>>| Symbol {
+        name: name.to_owned().into(),
+        file: code.map(|code| code.to_path().to_string_lossy().into_owned()).unwrap_or_default().into(),
+        line: code.and_then(|code| code.line).unwrap_or(0),
+    };
+    let inlined = function.inlined.iter().rev().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
+    inlined.chain([symbol(&function.name, function.code_info.as_deref())]).collect()
+}

@@ -1,0 +1,6 @@
+pub fn main()->std::process::ExitCode{m();0.into()} fn m(){ use crate::capture::*; struct L; impl log::Log for L{fn enabled(&self,_:&log::Metadata)->bool{true} fn log(&self,r:&log::Record){if !r.target().starts_with("aya_obj"){eprintln!("{}",r.args())}} fn flush(&self){}} 
+let a:Vec<_>=std::env::args_os().skip(1).collect(); if std::env::var("V").is_ok(){log::set_logger(&L).unwrap(); log::set_max_level(log::LevelFilter::Debug);}
+let o=Options{engine: if a[0]=="e"{EngineChoice::Ebpf}else{EngineChoice::Preload},max_blocks:1<<24,max_sites:1<<20,directory:Some("/tmp/rec".into()),..Default::default()}; _=std::fs::remove_dir_all("/tmp/rec");
+let r=run(o,&a[1..]); if let Err(e)=r{eprintln!("{e:#}");return}
+crate::recording::Recording::open("/tmp/rec".as_ref()).unwrap().read(|p|{ println!("{} {:?} {:?} {} sites {} broken {:?}",p.identity.executable,p.progress,p.ending,p.sites.len(),p.sites.iter().filter(|s|s.stack.end!=crate::recording::StackEnd::Complete).count(),p.notes); for s in p.sites.iter().rev().take(2).chain(p.sites.iter().filter(|s|s.stack.end!=crate::recording::StackEnd::Complete).take(2)){println!("  {:?} {:?}",s.totals,s.stack.frames.iter().map(|f|f.name()).collect::<Vec<_>>())}});}
+pub use crate::capture::note_inherited_signals;

@@ -1,0 +1,62 @@
+//! Turns linkers' names into programmers' names.
+
+use cpp_demangle::DemangleOptions;
+
+/// The name of `symbol` as its programmer spells it, without parameters or the compiler's suffixes.
+/// `is_fortran` says that its source is known to be Fortran, whose plain names end in an added underscore.
+pub fn demangle(symbol: &str, is_fortran: bool) -> String {
+    if let Ok(name) = rustc_demangle::try_demangle(symbol) {
+        let (whole, short) = (name.to_string(), format!("{name:#}"));
+        // Rust's older scheme borrows C++'s, and differs from it by the hash at the end.
+        if whole != short || symbol.starts_with("_R") {
+            return short;
+        }
+    }
+    let plain = symbol.split(['.', '@']).next().filter(|plain| !plain.is_empty()).unwrap_or(symbol);
+    if plain.starts_with("_Z") {
+        let options = DemangleOptions::new().no_params().no_return_type();
+        let name = cpp_demangle::Symbol::new(plain).ok().and_then(|name| name.demangle_with_options(&options).ok());
+        return name.map_or_else(|| symbol.to_owned(), |name| name.replace("[abi:cxx11]", ""));
+    }
+    if let Some((module, name)) = plain.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_")) {
+        return format!("{module}::{name}");
+    }
+    if !plain.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return symbol.to_owned();
+    }
+    let name = match plain {
+        // The profiling name is an alias, and the other is the one that programs call.
+        _ if plain.starts_with("PMPI_") || plain.starts_with("pmpi_") => &plain[1..],
+        _ if is_fortran && !plain.ends_with("__") => plain.strip_suffix('_').unwrap_or(plain),
+        _ => plain,
+    };
+    name.to_owned()
+}
+
+pub fn is_fortran(file: &str) -> bool {
+    let extension = file.rsplit('.').next().unwrap_or_default();
+    ["f", "for", "f77", "f90", "f95", "f03", "f08"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn names_are_spelled_as_their_programmers_would() {
+        for (symbol, fortran, name) in [
+            ("_ZN6Solver7advanceEi", false, "Solver::advance"),
+            ("_ZN6Solver7advanceEi.isra.0", false, "Solver::advance"),
+            ("_Znwm", false, "operator new"),
+            ("_ZN3app4step17h0123456789abcdefE", false, "app::step"),
+            ("__solver_mod_MOD_advance", false, "solver_mod::advance"),
+            ("advance_", true, "advance"),
+            ("advance_", false, "advance_"),
+            ("step.constprop.0", false, "step"),
+            ("PMPI_Issend", false, "MPI_Issend"),
+            ("<img src=a.png>", false, "<img src=a.png>"),
+        ] {
+            assert_eq!(demangle(symbol, fortran), name);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A process as its file describes it.
+
+use std::sync::Arc;
+
+use super::{Ending, Identity, Kind, MemorySample, Note, Progress, Reading, SharedMapping, StackEnd, Totals};
+
+/// One function of a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    /// Demangled, without parameters.
+    pub function: Option<Arc<str>>,
+    /// As the linker spells it.
+    pub symbol: Option<Arc<str>>,
+    /// The source file's path.
+    pub path: Option<Arc<str>>,
+    /// The line in it.
+    pub line: Option<u32>,
+    /// The path of the executable or library.
+    pub module_path: Arc<str>,
+    /// The instruction's address within the module.
+    pub offset: u32,
+    /// The compiler put its code inside the next frame's function.
+    pub inlined: bool,
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Frame {
+    /// The module's file name.
+    pub fn module(&self) -> &str {
+        last_part(&self.module_path)
+    }
+
+    /// The source file's name.
+    pub fn file(&self) -> Option<&str> {
+        self.path.as_deref().map(last_part)
+    }
+
+    /// The function's name, or `module+0xoffset` in stripped code.
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.function.as_deref().map_or_else(|| format!("{}+{:#x}", self.module(), self.offset).into(), Into::into)
+    }
+}
+
+impl Identity {
+    /// The executable's file name.
+    pub fn program(&self) -> &str {
+        last_part(&self.executable)
+    }
+}
+
+/// A call stack, shared by all the processes that have it.
+#[derive(Debug, Default)]
+pub struct Stack {
+    /// The same across ranks, hosts and runs of one build.
+    pub id: u64,
+    /// What it takes.
+    pub kind: Kind,
+    /// The function that it calls to take it, as the linker spells it.
+    pub allocator: String,
+    /// Innermost first, with inlined functions expanded.
+    pub frames: Vec<Arc<Frame>>,
+    /// How the walk ended.
+    pub end: StackEnd,
+}
+
+/// What one site did in one process.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// Its stack.
+    pub stack: Arc<Stack>,
+    /// When it was first seen.
+    pub born: super::Moment,
+    /// Its last counters.
+    pub totals: Totals,
+    /// In order, one for each boundary at which it had changed. The last may lie beyond the end of the run.
+    pub readings: Vec<Reading>,
+    /// Requests that were each much larger than all before.
+    pub sizes: Vec<u64>,
+    /// Failed requests, as size and count.
+    pub failures: Vec<(u64, u64)>,
+}
+
+/// All that is known of one process.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    /// The name of its file.
+    pub file: String,
+    /// Who it is.
+    pub identity: Identity,
+    /// Its last counters.
+    pub progress: Progress,
+    /// `None` if the file ends early.
+    pub ending: Option<Ending>,
+    /// Its sites.
+    pub sites: Vec<History>,
+    /// The kernel's accounts, in order.
+    pub memory: Vec<MemorySample>,
+    /// The mappings that it shares most memory through.
+    pub shared: Vec<SharedMapping>,
+    /// What the tracer and the reader have to say about it.
+    pub notes: Vec<Note>,
+}
