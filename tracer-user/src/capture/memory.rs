@@ -9,11 +9,11 @@ use super::procfs::{self, Mapping, Proc, field, kilobytes};
 use super::scribe::Message;
 use crate::recording::{Cgroup, MemorySample, Record, Regions, SharedMapping};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// In a long run, reading a process takes at most one part in this many of a core.
 const THRIFT: u32 = 400;
 /// Of this many rounds, one reads each mapping. The rest read only the sums.
-const DETAIL_EVERY: u32 = 3;
+const DETAIL_EVERY: u32 = 2;
 /// glibc aligns each thread's arena to this.
 const ARENA_ALIGNMENT: u64 = 64 << 20;
 /// A thread's stack lies above an inaccessible guard of at most this size.

@@ -13,6 +13,8 @@ pub fn demangle(symbol: &str, is_fortran: bool) -> String {
         }
     }
     let plain = symbol.split(['.', '@']).next().filter(|plain| !plain.is_empty()).unwrap_or(symbol);
+    // glibc's debug information has the names by which it calls itself.
+    let plain = plain.strip_prefix("__GI_").unwrap_or(plain);
     if plain.starts_with("_Z") {
         let options = DemangleOptions::new().no_params().no_return_type();
         let name = cpp_demangle::Symbol::new(plain).ok().and_then(|name| name.demangle_with_options(&options).ok());

@@ -1,0 +1,96 @@
+//! Which processes to look at, and which figure of each site.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::{Entry, Job, Member, Role};
+
+/// `0`, `1-3,8`, `master` or `workers`.
+#[derive(Clone, Debug)]
+pub struct RankList {
+    text: String,
+    ranges: Vec<RangeInclusive<u32>>,
+    roles: Vec<Role>,
+}
+
+impl FromStr for RankList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut list = Self { text: text.to_owned(), ranges: Vec::new(), roles: Vec::new() };
+        for part in text.split(',').map(str::trim) {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            match (part, first.trim().parse(), last.trim().parse()) {
+                ("master", ..) => list.roles.push(Role::Master),
+                ("workers", ..) => list.roles.push(Role::Worker),
+                (_, Ok(first), Ok(last)) if first <= last => list.ranges.push(first..=last),
+                _ => return Err(format!("`{part}` names no ranks. Write a list like 0, 1-3,8, master or workers")),
+            }
+        }
+        Ok(list)
+    }
+}
+
+impl std::fmt::Display for RankList {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}{}", if self.ranges.is_empty() { "" } else { "rank " }, self.text)
+    }
+}
+
+impl RankList {
+    fn has(&self, member: &Member) -> bool {
+        self.roles.contains(&member.role) || member.rank.is_some_and(|rank| self.ranges.iter().any(|range| range.contains(&rank)))
+    }
+}
+
+impl Job {
+    /// For each process, whether `list` names it. With no list, all are chosen.
+    pub(crate) fn choose(&self, list: Option<&RankList>) -> Result<Vec<bool>, String> {
+        let chosen: Vec<bool> = self.processes.iter().map(|member| list.is_none_or(|list| list.has(member))).collect();
+        match list {
+            Some(list) if !chosen.contains(&true) => Err(format!("the recording has no {list}. {}", self.ranks_present())),
+            _ => Ok(chosen),
+        }
+    }
+
+    pub(crate) fn ranks_present(&self) -> String {
+        let ranked: Vec<u32> = (0..).zip(&self.processes).filter(|(_, member)| member.rank.is_some()).map(|(index, _)| index).collect();
+        if ranked.is_empty() { "It is not of a parallel job".to_owned() } else { format!("It has {}", self.describe(ranked)) }
+    }
+
+    /// Keeps only the chosen processes. What the recording as a whole lacks is still said.
+    pub(crate) fn keep(&mut self, chosen: &[bool]) {
+        let numbers: Vec<u32> = chosen.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
+        let renumber = |process: &mut u32| chosen[std::mem::replace(process, numbers[*process as usize]) as usize];
+        self.sites.iter_mut().for_each(|site| site.entries.retain_mut(|entry| renumber(&mut entry.process)));
+        self.failures.retain_mut(|failure| renumber(&mut failure.process));
+        let mut kept = chosen.iter();
+        self.processes.retain(|_| kept.next() == Some(&true));
+        self.rank_sites();
+    }
+}
+
+/// A figure in bytes that each site has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Metric {
+    /// Bytes gained between the first and the last reading
+    Growth,
+    /// Bytes live at the end of the observed window
+    Live,
+    /// The most bytes that each site had live at once
+    Peak,
+    /// All bytes ever allocated
+    Allocated,
+}
+
+impl Metric {
+    pub const ALL: [Self; 4] = [Self::Growth, Self::Live, Self::Peak, Self::Allocated];
+
+    pub fn of(self, entry: &Entry) -> u64 {
+        [entry.detail().growth, entry.live_bytes, entry.peak_bytes, entry.allocated_bytes][self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["growth", "live", "peak", "allocated"][self as usize]
+    }
+}
