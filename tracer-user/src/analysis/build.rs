@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::job::{Detail, Entry, Failure, Job, Member, Settings, Site};
 use super::memory::Footprint;
 use super::process::{Judged, judge_all};
-use super::{Origin, Shape, Verdict, Window, roles, warnings};
+use super::{Origin, Series, Shape, Verdict, Window, roles, warnings};
 use crate::recording::{History, Kind, Process, Recording, StackEnd};
 
 /// The points in a curve.
@@ -69,7 +69,10 @@ impl Builder {
 
         let mut sizes: Vec<u64> = process.sites.iter().map(|history| history.totals.live.bytes).collect();
         let large = if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 };
-        for ((history, judged), (index, _)) in process.sites.iter().zip(judge_all(&process, &origins, window)).zip(places) {
+        let judged = judge_all(&process, &origins, window);
+        let heap = process.sites.iter().zip(&judged).filter(|(history, _)| history.stack.kind == Kind::Heap).map(|(_, judged)| &judged.series);
+        member.heap_curve = Series::sum(window.start, window.end, heap).thinned(4 * CURVE);
+        for ((history, judged), (index, _)) in process.sites.iter().zip(judged).zip(places) {
             let (site, totals) = (&mut self.job.sites[index], &history.totals);
             for &(size, count) in &history.failures {
                 self.job.failures.push(Failure { process: number, size, count, stack: site.stack.clone(), origin: site.origin });

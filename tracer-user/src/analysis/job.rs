@@ -60,6 +60,8 @@ pub struct Member {
     pub live_heap: u64,
     /// Allocations whose stack is not whole.
     pub truncated_stacks: u64,
+    /// Its live heap over the window, thinned to a few points.
+    pub(crate) heap_curve: super::Series,
     pub(crate) notes: Vec<Note>,
     pub(crate) footprint: Footprint,
 }

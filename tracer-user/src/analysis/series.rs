@@ -1,7 +1,7 @@
 //! A quantity read at each boundary of a stretch of the run.
 
 /// A step function over the boundaries `start..=end`, held as the points where it changed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Series {
     /// The first boundary.
     pub start: u64,
@@ -9,6 +9,12 @@ pub struct Series {
     pub end: u64,
     /// In order. The first is at `start`.
     points: Vec<(u64, f64)>,
+}
+
+impl Default for Series {
+    fn default() -> Self {
+        Self::new(0, 0, [])
+    }
 }
 
 impl Series {
@@ -27,8 +33,12 @@ impl Series {
 
     /// The sum of several series over one stretch.
     pub fn sum<'a>(start: u64, end: u64, all: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut changes: Vec<(u64, f64)> = all.into_iter().flat_map(|series| series.changes().chain([series.points[0]])).collect();
-        changes.sort_by_key(|(at, _)| *at);
+        let mut changes = vec![(start, 0.0)];
+        for series in all {
+            changes[0].1 += series.points[0].1;
+            changes.extend(series.changes());
+        }
+        changes.sort_unstable_by_key(|(at, _)| *at);
         let running = changes.into_iter().scan(0.0, |total, (at, change)| {
             *total += change;
             Some((at, *total))
@@ -91,6 +101,12 @@ impl Series {
     /// The same series, ending earlier.
     pub(super) fn until(&self, end: u64) -> Self {
         Self::new(self.start, end, self.points.iter().copied())
+    }
+
+    /// The series as seen at about `count` boundaries.
+    pub(super) fn thinned(&self, count: usize) -> Self {
+        let boundaries = (0..=count).map(|index| self.part_way(index as f64 / count as f64));
+        Self::new(self.start, self.end, boundaries.map(|at| (at, self.at(at))))
     }
 
     /// `count` values at even distances, the first and the last among them.

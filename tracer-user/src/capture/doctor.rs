@@ -31,7 +31,7 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
     let child = Child::hold(&[OsString::from("true")], &Caller::find(), &inbox.original_mask)?;
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
 
-    let engine = Ebpf::load(&Options { max_blocks: 1, max_sites: 1, ..Options::default() }, true);
+    let engine = Ebpf::load(&Options::default(), true);
     let probes = engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
     let fix = format!(
         "{}.\nWhat to ask an administrator for: `setcap cap_bpf,cap_perfmon+ep` on a copy of leakrank that only they can change (before \

@@ -47,6 +47,14 @@ pub fn locate(command: &OsStr) -> Result<PathBuf, LaunchError> {
     }
 }
 
+/// Which word of a command is the job's program: the first that names one that is not a launcher or a wrapper.
+pub fn program_index(command: &[OsString]) -> Option<usize> {
+    // A launcher's option may have a value, such as `node` or `self`, that happens to be a program too.
+    let is_option = |index: usize| index > 0 && command[index - 1].as_bytes().starts_with(b"-") && !command[index].as_bytes().contains(&b'/');
+    let programs = || (0..command.len()).filter(|&index| locate(&command[index]).is_ok_and(|path| !super::launchers::is_launcher(&path.to_string_lossy())));
+    programs().find(|&index| !is_option(index)).or_else(|| programs().next())
+}
+
 /// Signals whose handling leakrank changes for itself, and whether each was ignored when it started.
 static INHERITED: [(Signal, AtomicBool); 2] = [(Signal::SIGPIPE, AtomicBool::new(false)), (Signal::SIGCHLD, AtomicBool::new(false))];
 

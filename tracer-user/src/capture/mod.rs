@@ -28,7 +28,7 @@ mod x86_64;
 
 pub use doctor::examine;
 pub use iteration::Iteration;
-pub use launch::{LaunchError, note_inherited_signals};
+pub use launch::{LaunchError, note_inherited_signals, program_index};
 pub use launchers::is_starter;
 pub use options::{EmptyProbes, EngineChoice, Options, Track};
 pub use privilege::drop_capabilities;

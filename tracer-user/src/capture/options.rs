@@ -57,7 +57,7 @@ pub struct Options {
     /// The most live blocks, over all processes of the tracer.
     pub max_blocks: u64,
     /// The most sites: over all processes with eBPF, and for each with preload.
-    pub max_sites: u64,
+    pub max_sites: Option<u64>,
     /// The size of the kernel's ring of events.
     pub buffer: Option<u64>,
     pub trace_launchers: bool,

@@ -57,7 +57,8 @@ impl Session {
     }
 
     async fn serve(&mut self) -> io::Result<Option<Ending>> {
-        let watch = |descriptor| AsyncFd::with_interest(descriptor, Interest::READABLE);
+        // SAFETY: the descriptors belong to parts of `self`, which keep them open for longer than this call.
+        let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
         let (signals, engine, exits) = (watch(self.inbox.descriptor())?, watch(self.engine.descriptor())?, watch(self.job.exit_descriptor())?);
         let (started, mut child) = (Instant::now(), ChildState::default());
         let (mut next_tick, mut next_flush) = (started, started + FIRST_FLUSH);

@@ -11,7 +11,7 @@ use super::ebpf::{self, Ebpf};
 use super::engine::Engine;
 use super::job::Job;
 use super::launch::{self, Child};
-use super::launchers::{self, JobName};
+use super::launchers::JobName;
 use super::options::{EngineChoice, Options};
 use super::preload::{self, Preload};
 use super::privilege::Caller;
@@ -36,7 +36,7 @@ pub struct Outcome {
 
 /// Runs `command` traced. On return the process has given up its privileges.
 pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
-    let program = launch::locate(&command[0])?;
+    launch::locate(&command[0])?;
     let name = JobName::of_this_tracer(Some(&command[0].to_string_lossy()));
     let (caller, inbox) = (Caller::find(), Inbox::new(true)?);
     let relay = Relay::start()?;
@@ -65,7 +65,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
         }
         Err(why) => {
             caller.assume()?;
-            preload::check(&options, &program, command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
+            preload::check(&options, command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
             let (engine, variables) = Preload::start()?;
             let template = Identity { engine: recording::Engine::Preload, sample: options.sample, ..Identity::default() };
             (Box::new(engine), variables, format!("the preload engine{why}"), template)
@@ -116,7 +116,7 @@ fn raise_limits() {
 
 fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {
     // The ranks of one job may run different programs, so they can agree on the tag alone.
-    let program = command.iter().filter_map(|word| launch::locate(word).ok()).find(|path| !launchers::is_launcher(&path.to_string_lossy()));
+    let program = launch::program_index(command).map(|index| Path::new(&command[index]));
     let stem = program.filter(|_| name.rank.is_none()).and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
     format!("leakrank-{}-{:08x}", stem.as_deref().unwrap_or("job"), name.tag).into()
 }

@@ -1,6 +1,74 @@
-pub fn main()->std::process::ExitCode{m();0.into()} fn m(){ use crate::capture::*; struct L; impl log::Log for L{fn enabled(&self,_:&log::Metadata)->bool{true} fn log(&self,r:&log::Record){if !r.target().starts_with("aya_obj"){eprintln!("{}",r.args())}} fn flush(&self){}} 
-let a:Vec<_>=std::env::args_os().skip(1).collect(); if std::env::var("V").is_ok(){log::set_logger(&L).unwrap(); log::set_max_level(log::LevelFilter::Debug);}
-let o=Options{engine: if a[0]=="e"{EngineChoice::Ebpf}else{EngineChoice::Preload},max_blocks:1<<24,max_sites:1<<20,directory:Some("/tmp/rec".into()),..Default::default()}; _=std::fs::remove_dir_all("/tmp/rec");
-let r=run(o,&a[1..]); if let Err(e)=r{eprintln!("{e:#}");return}
-crate::recording::Recording::open("/tmp/rec".as_ref()).unwrap().read(|p|{ println!("{} {:?} {:?} {} sites {} broken {:?}",p.identity.executable,p.progress,p.ending,p.sites.len(),p.sites.iter().filter(|s|s.stack.end!=crate::recording::StackEnd::Complete).count(),p.notes); for s in p.sites.iter().rev().take(2).chain(p.sites.iter().filter(|s|s.stack.end!=crate::recording::StackEnd::Complete).take(2)){println!("  {:?} {:?}",s.totals,s.stack.frames.iter().map(|f|f.name()).collect::<Vec<_>>())}});}
+//! The command line.
+
+mod arguments;
+mod doctor;
+mod gate;
+mod record;
+mod show;
+mod terminal;
+mod top;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory as _, Parser as _};
+
+use self::arguments::{Arguments, Command};
 pub use crate::capture::note_inherited_signals;
+use crate::capture::{self, LaunchError};
+
+const USAGE: u8 = 2;
+/// `run` passes on the command's status, so its own failures need one that commands seldom use.
+const RUN_FAILED: u8 = 125;
+
+pub fn main() -> ExitCode {
+    let is_run = std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-")).is_some_and(|word| word == "run");
+    let failed = if is_run { RUN_FAILED } else { USAGE };
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            _ = error.print();
+            return if error.use_stderr() { failed } else { 0 }.into();
+        }
+    };
+    if arguments.verbose {
+        terminal::start_logging();
+    }
+    let status = dispatch(arguments).unwrap_or_else(|error| {
+        crate::say(format_args!("{error:#}"));
+        error.downcast_ref::<LaunchError>().map_or(failed, LaunchError::status)
+    });
+    status.into()
+}
+
+fn dispatch(Arguments { command, verbose }: Arguments) -> Result<u8> {
+    if !matches!(command, Command::Run(_) | Command::Attach(_) | Command::Doctor) {
+        capture::drop_capabilities()?;
+    }
+    match command {
+        Command::Run(run) => return record::run(run, verbose),
+        Command::Check(check) => return gate::check(&check),
+        Command::Attach(attach) => record::attach(attach, verbose),
+        Command::Report(report) => show::report(&report),
+        Command::Ranks(ranks) => show::ranks(&ranks),
+        Command::Flamegraph(flamegraph) => show::flamegraph(&flamegraph),
+        Command::Export(export) => show::export(&export),
+        Command::Diff(diff) => gate::diff(&diff),
+        Command::Top(top) => top::run(&top),
+        Command::Doctor => doctor::run(),
+        Command::Manuals { directory } => Ok(manuals(&directory)?),
+    }
+    .map(|()| 0)
+}
+
+fn manuals(directory: &std::path::Path) -> io::Result<()> {
+    use clap_complete::Shell;
+    let places = [(Shell::Bash, "bash-completion/completions", "leakrank"), (Shell::Zsh, "zsh/vendor-completions", "_leakrank"), (Shell::Fish, "fish/vendor_completions.d", "leakrank.fish")];
+    for (shell, place, name) in places {
+        std::fs::create_dir_all(directory.join(place))?;
+        clap_complete::generate(shell, &mut Arguments::command(), "leakrank", &mut std::fs::File::create(directory.join(place).join(name))?);
+    }
+    std::fs::create_dir_all(directory.join("man/man1"))?;
+    clap_mangen::generate_to(Arguments::command(), directory.join("man/man1"))
+}

@@ -22,6 +22,8 @@ use crate::capture::options::Options;
 /// Each process can add this many blocks, and a quarter as many sites, before the tracer has made more room.
 const HEADROOM: u64 = 24 << 10;
 
+const MAX_SITES: u64 = 1 << 23;
+
 /// An entry of an array map that is mapped into the tracer.
 pub struct Entry<T> {
     memory: Rc<MmapRaw>,
@@ -78,7 +80,7 @@ impl Tables {
         let (modules, sites, blocks) = unsafe {
             (
                 Table::new(loaded.map("MODULES")?),
-                Tiers::new(loaded.map("SITES")?, loaded.map("MORE_SITES")?, FIRST_SITES as u64, options.max_sites),
+                Tiers::new(loaded.map("SITES")?, loaded.map("MORE_SITES")?, FIRST_SITES as u64, options.max_sites.unwrap_or(MAX_SITES)),
                 Tiers::new(loaded.map("BLOCKS")?, loaded.map("MORE_BLOCKS")?, FIRST_BLOCKS as u64, options.max_blocks),
             )
         };

@@ -13,6 +13,9 @@ use tracer_common::tally::Process;
 use crate::capture::options::Options;
 use crate::capture::traced::Traced;
 
+/// Room for a site costs address space, which `ulimit -v` counts, and no memory until it is used.
+const MAX_SITES: u64 = 1 << 20;
+
 pub struct Ledger {
     memory: MmapRaw,
     capacity: u64,
@@ -33,7 +36,7 @@ impl Ledger {
         // A limit on the size of files applies to this one too.
         let (limit, _) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_FSIZE)?;
         let allowed = limit.saturating_sub(preload::bytes(0) as u64) / size_of::<Site>() as u64;
-        let capacity = options.max_sites.min(allowed).min(u32::MAX.into());
+        let capacity = options.max_sites.unwrap_or(MAX_SITES).min(allowed).min(u32::MAX.into());
         file.set_len(preload::bytes(capacity) as u64)?;
         let ledger = Self { memory: MmapRaw::map_raw(&file)?, capacity };
         ledger.shared().site_capacity.set(capacity);

@@ -12,7 +12,6 @@ use std::os::fd::{AsRawFd as _, RawFd};
 use std::os::linux::net::SocketAddrExt as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -29,18 +28,15 @@ use super::job::Job;
 use super::object::Object;
 use super::options::Options;
 use super::traced::Counters;
-use super::{launch, launchers};
+use super::launch;
 use crate::recording::{Ending, Topic};
 
-/// Refuses what this engine cannot do, before anything runs. `program` is the file that `command` names.
-pub fn check(options: &Options, program: &Path, command: &[OsString]) -> Result<()> {
+/// Refuses what this engine cannot do, before anything runs.
+pub fn check(options: &Options, command: &[OsString]) -> Result<()> {
     if let Some(kind) = options.track.first() {
         bail!("--track {} needs the ebpf engine", kind.name());
     }
-    // After a launcher, the job's program is the first word that names one.
-    let is_launcher = |path: &Path| launchers::is_launcher(&path.to_string_lossy());
-    let later = command[1..].iter().filter_map(|word| launch::locate(word).ok()).find(|path| !is_launcher(path));
-    let path = later.filter(|_| is_launcher(program)).unwrap_or_else(|| program.to_owned());
+    let path = launch::locate(&command[launch::program_index(command).unwrap_or(0)])?;
     let found = path.metadata()?;
     let changes_user = found.mode() & libc::S_ISUID != 0 && found.uid() != getuid().as_raw();
     let changes_group = found.mode() & libc::S_ISGID != 0 && found.gid() != getgid().as_raw();

@@ -1,0 +1,127 @@
+//! The commands that show a recording.
+
+use std::io::IsTerminal as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Error, Result, bail, ensure};
+
+use super::arguments::{Export, ExportFormat, Figures, Flamegraph, Judging, PlainFormat, Ranks, Report, ReportFormat};
+use super::terminal::{self, deliver};
+use crate::analysis::between::Between;
+use crate::analysis::gate::suppressions::{self, Use};
+use crate::analysis::selection::RankList;
+use crate::analysis::{Job, Role, Settings, Verdict};
+use crate::output::export::{self, SeriesWriter, View};
+use crate::output::flamegraph::{self, Side};
+use crate::output::{Names, html, json, text};
+use crate::recording::{Kind, Recording};
+
+impl Judging {
+    pub fn settings(&self) -> Settings {
+        Settings { master: self.master, warmup: self.warmup, memory_limit: self.memory_limit }
+    }
+}
+
+/// Reads and judges a recording, and keeps the ranks in `only`.
+pub fn load(directory: &Path, judging: &Judging, only: Option<&RankList>) -> Result<(Job, Recording)> {
+    let recording = Recording::open(directory)?;
+    let mut job = Job::of(&recording, &judging.settings(), terminal::progress(recording.file_count()));
+    if let Some(master) = judging.master.filter(|_| !job.processes.iter().any(|member| member.role == Role::Master)) {
+        bail!("the recording has no rank {master} to be the master. {}", job.ranks_present());
+    }
+    if only.is_some() {
+        job.keep(&job.choose(only).map_err(Error::msg)?);
+    }
+    Ok((job, recording))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}; check the path", path.display()))
+}
+
+pub fn suppress(job: &mut Job, files: &[PathBuf]) -> Result<Vec<Use>> {
+    let mut all = Vec::new();
+    for path in files {
+        all.extend(suppressions::parse(&path.to_string_lossy(), &read(path)?)?);
+    }
+    Ok(suppressions::apply(job, &all))
+}
+
+pub fn report(asked: &Report) -> Result<()> {
+    let (mut job, recording) = load(&asked.input.directory, &asked.input.judging, asked.rank.as_ref())?;
+    let (uses, output) = (suppress(&mut job, &asked.suppressions)?, asked.listing.output.as_deref());
+    if asked.gen_suppressions {
+        let text = suppressions::generate(job.findings(Verdict::Leak).iter().flat_map(|finding| finding.sites.clone()));
+        return deliver(output, |out| out.write_all(text.as_bytes()));
+    }
+    let between = asked.by_iteration.map(|span| -> Result<_> {
+        let mut between = Between::new(&job, span).map_err(Error::msg)?;
+        recording.read(|process| between.add(&process));
+        Ok(((between.from, between.to), between.finish()))
+    });
+    match (asked.format, between.transpose()?) {
+        (ReportFormat::Text, None) => terminal::print(&asked.listing, |page| text::report(page, &job)),
+        (ReportFormat::Text, Some((span, growth))) => terminal::print(&asked.listing, |page| text::between(page, span, &growth, &job.warnings)),
+        (ReportFormat::Json, between) => deliver(output, |out| json::report(out, &job, &uses, between.map(|(span, growth)| json::between(span, &growth)))),
+        (ReportFormat::Html, None) => deliver(output, |out| html::write(out, &job, Names { whole: asked.listing.full_names })),
+        (ReportFormat::Html, Some(_)) => bail!("--by-iteration has no HTML form. Use --format text or json"),
+    }
+}
+
+pub fn ranks(asked: &Ranks) -> Result<()> {
+    let (job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    match asked.format {
+        PlainFormat::Text => terminal::print(&asked.listing, |page| text::ranks(page, &job)),
+        PlainFormat::Json => terminal::print_json(&asked.listing, &json::ranks(&job)),
+    }
+}
+
+impl Figures {
+    fn view(&self) -> View {
+        View { metric: self.metric, kind: if self.mappings { Kind::Mmap } else { Kind::Heap } }
+    }
+}
+
+/// For formats that have no place for warnings.
+fn warn_of_gaps(job: &Job) {
+    if !job.complete || job.is_empty() || job.processes.iter().any(|member| member.identity.sample != 0) {
+        job.warnings.iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
+    }
+}
+
+pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
+    let (job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    let before = asked.before.as_ref().map(|directory| load(directory, &asked.input.judging, None)).transpose()?.map(|(job, _)| job);
+    let (view, names, ranks) = (asked.figures.view(), Names { whole: asked.full_names }, asked.figures.rank.as_ref());
+    let side = |job, list: Option<&RankList>, directory: &Path| -> Result<Side<'_>> {
+        let parts = [before.as_ref().map(|_| directory.display().to_string()), list.map(RankList::to_string)];
+        let name = parts.into_iter().flatten().reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| "all processes".to_owned());
+        Ok(Side { chosen: Job::choose(job, list).map_err(Error::msg)?, job, name })
+    };
+    let first = side(&job, ranks, &asked.input.directory)?;
+    let svg = if asked.against.is_none() && before.is_none() {
+        flamegraph::by_verdict(&first, view, names)?
+    } else {
+        let second = side(before.as_ref().unwrap_or(&job), asked.against.as_ref().or(ranks), asked.before.as_ref().unwrap_or(&asked.input.directory))?;
+        flamegraph::difference(&first, &second, view, names)?
+    };
+    before.iter().chain([&job]).for_each(warn_of_gaps);
+    deliver(Some(&asked.output), |out| out.write_all(svg.as_bytes()))
+}
+
+pub fn export(asked: &Export) -> Result<()> {
+    let is_binary_on_terminal = asked.format == ExportFormat::Pprof && asked.output.is_none() && std::io::stdout().is_terminal();
+    ensure!(!is_binary_on_terminal, "pprof's format is binary. Name a file with -o");
+    let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.figures.rank.as_ref())?;
+    warn_of_gaps(&job);
+    deliver(asked.output.as_deref(), |out| match asked.format {
+        ExportFormat::Folded => export::folded(out, &job, asked.figures.view()),
+        ExportFormat::Pprof => export::pprof(out, &job, asked.figures.view()),
+        ExportFormat::Speedscope => export::speedscope(out, &job, asked.figures.view()),
+        ExportFormat::Csv => {
+            let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
+            recording.read(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&process)));
+            outcome
+        }
+    })
+}

@@ -1,0 +1,262 @@
+//! JSON for programs. `docs/report.schema.json` describes the report. Fields are only ever added.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::analysis::between::Growth;
+use crate::analysis::diff::{Change, Rate};
+use crate::analysis::findings::{self, Finding};
+use crate::analysis::gate::Check;
+use crate::analysis::gate::suppressions::Use;
+use crate::analysis::{Entry, Job, Member, Site, Verdict, hints, memory, ranks};
+use crate::recording::{Ending, Frame, Stack, StackEnd, demangle};
+
+const SCHEMA: u32 = 1;
+
+/// Writes a value, with the control characters that JSON allows bare, and a terminal would obey, escaped too.
+pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    let text = serde_json::to_string(value)?;
+    let is_control = |letter: char| letter.is_control();
+    if text.contains(is_control) {
+        let safe: String = text.chars().map(|letter| if is_control(letter) { format!("\\u{:04x}", letter as u32) } else { letter.to_string() }).collect();
+        return out.write_all(safe.as_bytes());
+    }
+    out.write_all(text.as_bytes())
+}
+
+fn id(site: &Site) -> String {
+    format!("{:016x}", site.stack.id)
+}
+
+#[derive(Serialize)]
+struct FrameJson<'a> {
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    module: &'a str,
+    offset: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
+}
+
+fn frame(frame: &Frame) -> FrameJson<'_> {
+    FrameJson { function: frame.function.as_deref(), file: frame.file(), line: frame.line, module: frame.module(), offset: frame.offset, inlined: frame.inlined }
+}
+
+fn frames(stack: &Stack) -> Vec<FrameJson<'_>> {
+    stack.frames.iter().map(|each| frame(each)).collect()
+}
+
+/// A rate for each iteration and one for each second, of which the clock gives one.
+fn by_clock(member: &Member, per_step: f64) -> (Option<f64>, Option<f64>) {
+    let rate = Some(member.shown_rate(per_step));
+    if member.window.is_time { (None, rate) } else { (rate, None) }
+}
+
+#[derive(Serialize)]
+struct EntryJson {
+    process: u32,
+    rank: Option<u32>,
+    verdict: Verdict,
+    live_bytes: u64,
+    live_blocks: u64,
+    peak_bytes: u64,
+    allocations: u64,
+    allocated_bytes: u64,
+    growth_bytes: u64,
+    bytes_at_heap_peak: u64,
+    bytes_per_iteration: Option<f64>,
+    bytes_per_second: Option<f64>,
+    blocks_per_iteration: Option<f64>,
+    blocks_per_second: Option<f64>,
+}
+
+fn entry(job: &Job, entry: &Entry) -> EntryJson {
+    let (member, detail) = (job.member(entry), entry.detail());
+    let (bytes, blocks) = (by_clock(member, detail.byte_rate), by_clock(member, detail.block_rate));
+    EntryJson {
+        process: entry.process,
+        rank: member.rank,
+        verdict: entry.verdict(),
+        live_bytes: entry.live_bytes,
+        live_blocks: entry.live_blocks,
+        peak_bytes: entry.peak_bytes,
+        allocations: entry.allocations,
+        allocated_bytes: entry.allocated_bytes,
+        growth_bytes: detail.growth,
+        bytes_at_heap_peak: entry.at_heap_peak,
+        bytes_per_iteration: bytes.0,
+        bytes_per_second: bytes.1,
+        blocks_per_iteration: blocks.0,
+        blocks_per_second: blocks.1,
+    }
+}
+
+#[derive(Serialize)]
+struct SiteJson<'a> {
+    id: String,
+    kind: &'static str,
+    verdict: Verdict,
+    reason: String,
+    owner: &'static str,
+    allocator: String,
+    mpi_call: Option<std::borrow::Cow<'a, str>>,
+    user_frame: Option<usize>,
+    advice: Option<String>,
+    suppressed_by: Option<&'a str>,
+    stack: Vec<FrameJson<'a>>,
+    stack_complete: bool,
+    per_process: Vec<EntryJson>,
+}
+
+fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
+    SiteJson {
+        id: id(site),
+        kind: site.stack.kind.words().0,
+        verdict: site.verdict,
+        reason: job.reason(site),
+        owner: site.origin.owner.name(),
+        allocator: demangle(&site.stack.allocator, false),
+        mpi_call: site.mpi_call(),
+        user_frame: site.origin.user,
+        advice: findings::advice(job, site),
+        suppressed_by: site.suppressed_by.as_deref(),
+        stack: frames(&site.stack),
+        stack_complete: site.stack.end == StackEnd::Complete,
+        per_process: site.entries.iter().map(|each| entry(job, each)).collect(),
+    }
+}
+
+fn process(number: usize, member: &Member) -> Value {
+    let (identity, footprint, most) = (&member.identity, &member.footprint, &member.footprint.most);
+    let (code, signal) = match member.ending {
+        Some(Ending::Exited(code)) => (Some(code), None),
+        Some(Ending::Killed(signal)) => (None, Some(signal)),
+        _ => (None, None),
+    };
+    json!({
+        "id": number, "rank": member.rank, "role": member.role, "host": identity.host, "pid": identity.pid,
+        "executable": identity.executable, "engine": identity.engine, "attached": identity.attached,
+        "sample_bytes": (identity.sample != 0).then_some(identity.sample),
+        "clock": if member.window.is_time { "time" } else { "function" }, "iterations": member.progress.iterations,
+        "seconds": (member.progress.ticks * tracer_common::clock::TICK_MILLIS) as f64 / 1e3,
+        "exit": {"code": code, "signal": signal},
+        "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
+        "memory": {
+            "live_heap": member.live_heap, "peak_heap": member.progress.peak_heap, "peak_rss": most.rss, "peak_pss": most.pss,
+            "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb,
+        },
+    })
+}
+
+fn finding(job: &Job, finding: &Finding<'_>) -> Value {
+    let (lead, member) = (finding.lead(), job.member(finding.lead().worst()));
+    let bytes = by_clock(member, finding.in_worst_process(|_, entry| entry.detail().byte_rate));
+    let blocks = by_clock(member, finding.in_worst_process(|_, entry| entry.detail().block_rate));
+    let since = lead.worst().detail().judgement.since;
+    json!({
+        "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
+        "where": job.describe(finding.processes()), "mpi_call": lead.mpi_call(), "user_frame": lead.user_frame().map(frame),
+        "bytes_per_iteration": bytes.0, "bytes_per_second": bytes.1, "blocks_per_iteration": blocks.0, "blocks_per_second": blocks.1,
+        "usual_block_bytes": finding.usual_block(),
+        "since_iteration": (!member.window.is_time).then_some(since),
+        "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
+        "reaches_limit": finding.forecast(job), "advice": finding.advice(job),
+    })
+}
+
+pub(super) fn job_memory(job: &Job) -> Value {
+    let hosts = memory::hosts(job);
+    let total = |figure: fn(&memory::Host) -> u64| hosts.iter().map(figure).fold(0, u64::saturating_add);
+    json!({"summed_rss": total(|host| host.summed_rss), "summed_pss": total(|host| host.summed_pss), "explanation": memory::EXPLANATION, "hosts": hosts})
+}
+
+/// Adds what every document starts with.
+fn document(job: &Job, mut fields: Value) -> Value {
+    fields["schema"] = SCHEMA.into();
+    fields["complete"] = job.complete.into();
+    fields["warnings"] = json!(job.warnings);
+    fields
+}
+
+/// The report. Its sites can run to gigabytes, so they are written one at a time, each on a line.
+pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option<Value>) -> io::Result<()> {
+    let failure = |each: &crate::analysis::Failure| json!({"process": each.process, "size": each.size, "count": each.count, "stack": frames(&each.stack)});
+    let peak = hints::peak(job).map(|peak| {
+        let holders: Vec<Value> = peak.holders.iter().map(|(site, entry)| json!({"site": id(site), "bytes": entry.at_heap_peak})).collect();
+        json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders})
+    });
+    let fields = json!({
+        "summary": super::names::headline(job),
+        "processes": job.processes.iter().enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
+        "findings": job.findings(Verdict::Leak).iter().map(|each| finding(job, each)).collect::<Vec<_>>(),
+        "failed_allocations": job.failures.iter().map(failure).collect::<Vec<_>>(),
+        "peak": peak,
+        "doubling_buffers": hints::doubling(job).iter().map(|(site, sizes)| json!({"site": id(site), "sizes": sizes})).collect::<Vec<_>>(),
+        "suggested_iteration_functions": hints::iteration_functions(job),
+        "memory": job_memory(job), "suppressions": uses, "by_iteration": by_iteration,
+    });
+    let mut head = Vec::new();
+    write(&mut head, &document(job, fields))?;
+    out.write_all(&head[..head.len() - 1])?;
+    out.write_all(b",\"sites\":[")?;
+    for (index, each) in job.sites.iter().enumerate() {
+        out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
+        write(out, &site(job, each))?;
+    }
+    out.write_all(b"\n]}\n")
+}
+
+pub fn between((from, to): (u64, u64), growth: &[Growth<'_>]) -> Value {
+    let site = |each: &Growth<'_>| {
+        let steps: Vec<Value> = each.steps.iter().map(|(at, change)| json!({"iteration": at, "bytes": change.bytes, "blocks": change.blocks})).collect();
+        json!({"site": id(each.site), "bytes": each.total.bytes, "blocks": each.total.blocks, "iterations": steps})
+    };
+    json!({"from": from, "to": to, "sites": growth.iter().map(site).collect::<Vec<_>>()})
+}
+
+pub fn ranks(job: &Job) -> Value {
+    let group = |group: &ranks::Group<'_>| {
+        let mut ranks: Vec<u32> = group.processes.iter().filter_map(|&process| job.processes[process as usize].rank).collect();
+        ranks.sort_unstable();
+        json!({
+            "label": job.describe(group.processes.iter().copied()), "ranks": ranks, "role": group.role, "executable": group.program,
+            "live_heap": group.live_heap, "peak_rss": group.peak_rss, "leaks": group.leaks, "outlier": group.is_outlier,
+        })
+    };
+    let row = |row: &ranks::Row<'_>| {
+        let leaking = row.site.entries.iter().filter(|entry| entry.verdict() == Verdict::Leak).filter_map(|entry| job.member(entry).rank);
+        json!({
+            "id": id(row.site), "kind": row.site.stack.kind, "verdict": row.site.verdict, "owner": row.site.origin.owner,
+            "difference": row.difference, "master": row.master, "workers": row.workers, "levels_off": row.levels_off,
+            "leaking_ranks": leaking.collect::<Vec<_>>(), "stack": frames(&row.site.stack),
+        })
+    };
+    let master = job.main_processes().find(|member| member.role == crate::analysis::Role::Master).and_then(|member| member.rank);
+    let (groups, sites): (Vec<_>, Vec<_>) = (ranks::groups(job).iter().map(group).collect(), ranks::compare(job).iter().map(row).collect());
+    document(job, json!({"master": master, "groups": groups, "sites": sites, "memory": job_memory(job)}))
+}
+
+fn changes(job: &Job, changes: &[Change<'_>]) -> Vec<Value> {
+    let rate = |rate: Rate| json!({"rate": rate.amount, "per": if rate.per_second { "second" } else { "iteration" }, "ranks": rate.ranks});
+    let change = |change: &Change<'_>| {
+        let sites: Vec<_> = change.after.iter().flat_map(|leak| &leak.sites).map(|each| site(job, each)).collect();
+        let after = change.after.as_ref().map(|leak| rate(leak.rate));
+        json!({"status": change.status, "kind": change.name.0, "functions": change.name.1, "before": change.before.map(rate), "after": after, "sites": sites})
+    };
+    changes.iter().map(change).collect()
+}
+
+pub fn check(job: &Job, check: &Check<'_>, uses: &[Use]) -> Value {
+    let fields = json!({
+        "outcome": check.outcome, "exit_status": check.outcome as u8, "failing": changes(job, &check.failing),
+        "passing": changes(job, &check.passing), "breaches": check.breaches, "doubts": check.doubts, "suppressions": uses,
+    });
+    document(job, fields)
+}
+
+pub fn diff(after: &Job, all: &[Change<'_>], complete: bool, warnings: &[String]) -> Value {
+    json!({"schema": SCHEMA, "complete": complete, "warnings": warnings, "changes": changes(after, all)})
+}

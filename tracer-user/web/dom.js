@@ -1,0 +1,55 @@
+// What all views share. Text only ever enters the page as text nodes, never as markup.
+"use strict";
+/* exported DATA, byId, make, size, verdictLabel, table, choice, colour */
+
+/** @param {string} id */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {ReportData} */
+const DATA = JSON.parse(byId("data").textContent ?? "");
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string>} attributes
+ * @param {(Node | string)[]} children
+ */
+function make(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
+  element.append(...children);
+  return element;
+}
+
+/** @param {number} bytes */
+function size(bytes, digits = 3) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(Math.abs(bytes), 1)) / 10), 6);
+  const value = bytes / 1024 ** power;
+  return `${Number(value.toPrecision(value >= 1000 ? Math.max(digits, 4) : digits))} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+}
+
+/** @param {Verdict} verdict */
+function verdictLabel(verdict) {
+  const mark = { leak: "▲", undecided: "◆", pool: "■", transient: "○" }[verdict];
+  return make("span", { class: `verdict ${verdict}` }, `${mark} ${verdict}`);
+}
+
+/**
+ * @param {string[]} head
+ * @param {(Node | string)[][]} rows
+ */
+function table(head, rows) {
+  const body = rows.map((cells) => make("tr", {}, ...cells.map((cell) => make("td", {}, cell))));
+  return make("table", {}, make("tr", {}, ...head.map((name) => make("th", { scope: "col" }, name))), ...body);
+}
+
+/**
+ * @param {string} label
+ * @param {string[]} options
+ */
+function choice(label, options) {
+  return make("select", { "aria-label": label }, ...options.map((option) => make("option", {}, option)));
+}
+
+/** @param {string} name One of the style sheet's variables. */
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
