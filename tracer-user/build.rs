@@ -7,7 +7,10 @@ use std::process::Command;
 fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
-    assert!(target.starts_with("x86_64-") && target.contains("linux-gnu"), "leakrank runs on x86-64 Linux with glibc, not on {target}");
+    assert!(
+        target.starts_with("x86_64-") && target.contains("linux-gnu"),
+        "leakrank runs on x86-64 Linux with glibc, not on {target}"
+    );
 
     // A build of its own keeps the standard library out of its dependencies and gives it its own panic strategy.
     let status = Command::new(variable("CARGO"))

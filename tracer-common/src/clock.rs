@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn boundaries_are_exact_at_first_and_bounded_later() {
-        let boundaries = |end| core::iter::successors(Some(0), |&b| Some(boundary_after(b))).take_while(move |&b| b <= end);
+        let boundaries =
+            |end| core::iter::successors(Some(0), |&b| Some(boundary_after(b))).take_while(move |&b| b <= end);
         assert!(boundaries(1024).eq(0..=1024));
         assert_eq!(boundaries(1 << 20).count(), 1025 + 10 * 512);
         assert!(boundaries(100_000).skip(1).all(|b| boundary_before(b) == b && boundary_before(b - 1) < b));

@@ -129,7 +129,8 @@ mod tests {
 
     #[test]
     fn product_saturates_like_checked_multiplication() {
-        let edges = [0, 1, 2, 3, 0xffff_ffff, 1 << 32, (1 << 32) + 1, 0x1_ffff_ffff, 1 << 63, u64::MAX / 3 + 1, u64::MAX];
+        let edges =
+            [0, 1, 2, 3, 0xffff_ffff, 1 << 32, (1 << 32) + 1, 0x1_ffff_ffff, 1 << 63, u64::MAX / 3 + 1, u64::MAX];
         for a in edges {
             for b in edges {
                 assert_eq!(product(a, b), a.saturating_mul(b), "{a} * {b}");

@@ -145,7 +145,8 @@ impl Thread {
     /// The return address that a return probe has replaced at `sp`, or zero.
     #[inline(always)]
     pub fn replaced_return_address(&self, sp: u64) -> u64 {
-        let found = (0..NEST).take_while(|&index| index < self.depth).map(|index| self.call(index)).find(|call| call.sp == sp);
+        let found =
+            (0..NEST).take_while(|&index| index < self.depth).map(|index| self.call(index)).find(|call| call.sp == sp);
         found.map_or(0, |call| call.return_address)
     }
 }

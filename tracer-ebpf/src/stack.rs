@@ -169,7 +169,9 @@ fn look_up(process: &Process, address: u64, place: &mut Place) {
     let mut search = Search { at: (process.tag.get() % SLOTS as u64) << 32, end: u64::MAX, target: address };
     repeat(process.modules.get().min(MODULES as u64) as u32, find_module, &mut search);
     // SAFETY: as above.
-    let Some(module) = unsafe { maps::MODULES.get(search.end) }.filter(|module| module.contains(address)) else { return };
+    let Some(module) = unsafe { maps::MODULES.get(search.end) }.filter(|module| module.contains(address)) else {
+        return;
+    };
     let first = module.unwind[0].get();
     search = Search { at: first, end: first + module.unwind[1].get(), target: address.wrapping_sub(module.bias.get()) };
     repeat(SEARCH_STEPS, halve, &mut search);

@@ -90,7 +90,8 @@ impl Context for Tables {
     fn send(&self, event: &Event) -> bool {
         // A wake-up costs more than the event, so the tracer is left to its timer until the ring starts to fill.
         // SAFETY: the pointer is to a ring buffer's definition.
-        let waiting = unsafe { bpf_ringbuf_query((&raw const maps::EVENTS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into()) };
+        let waiting =
+            unsafe { bpf_ringbuf_query((&raw const maps::EVENTS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into()) };
         let wake_at = maps::CONTROL.get(0).map_or(0, |control| control.wake_at.get());
         let flags = if waiting.wrapping_sub(wake_at) < 4096 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
         let sent = maps::EVENTS.output(event, flags.into()).is_ok();

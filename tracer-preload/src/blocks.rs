@@ -112,7 +112,8 @@ impl Table {
         // Later entries move back into the hole if their search passes over it, so that no tombstone is needed.
         let mut index = (hole + 1) & mask;
         while entries[index].0 != 0 {
-            if index.wrapping_sub(Self::home(entries[index].address(), mask)) & mask >= index.wrapping_sub(hole) & mask {
+            if index.wrapping_sub(Self::home(entries[index].address(), mask)) & mask >= index.wrapping_sub(hole) & mask
+            {
                 entries[hole] = entries[index];
                 hole = index;
             }

@@ -21,7 +21,8 @@ fn place(hook: &Hook) -> Option<()> {
     let protect = |start: u64, bytes: usize, protection: i32| {
         let page = start & !(PAGE - 1);
         // SAFETY: the pages hold code, and stay readable and executable.
-        (unsafe { sys::call(libc::SYS_mprotect, [page, start + bytes as u64 - page, protection as u64]) } == 0).then_some(())
+        (unsafe { sys::call(libc::SYS_mprotect, [page, start + bytes as u64 - page, protection as u64]) } == 0)
+            .then_some(())
     };
     let target = hook.target as *mut [u8; tracer_common::preload::PATCH_BYTES];
     // SAFETY: the supervisor found the function in this process's mappings, and it is patched only if it holds

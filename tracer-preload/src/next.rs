@@ -35,7 +35,8 @@ impl Next {
     #[inline(always)]
     pub fn get(&self) -> Function {
         // SAFETY: the word is zero, which is `None`, or the address of a function of the family.
-        unsafe { core::mem::transmute::<u64, Option<Function>>(self.address.load(Relaxed)) }.unwrap_or_else(|| self.resolve())
+        unsafe { core::mem::transmute::<u64, Option<Function>>(self.address.load(Relaxed)) }
+            .unwrap_or_else(|| self.resolve())
     }
 
     /// Looks all the functions up at once: `dlsym` clears the error that a later `dlerror` should report.

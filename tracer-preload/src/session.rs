@@ -10,11 +10,11 @@ use tracer_common::tally::{Context as _, Loss};
 
 use crate::arch::{gate, local, sys};
 use crate::blocks::Blocks;
+use crate::hooks;
 use crate::lock::Lock;
 use crate::sampling::Filter;
 use crate::stack::{MEMOS, Memo};
 use crate::store::{Buckets, Ledger};
-use crate::hooks;
 
 const NEW: u8 = 0;
 const STARTING: u8 = 1;
@@ -133,7 +133,9 @@ fn open() -> Option<()> {
     // SAFETY: it has no preconditions. The loader's code is the first to start after its base.
     let base = unsafe { libc::getauxval(libc::AT_BASE) };
     let modules = shared.modules.iter().take(shared.process.modules.get() as usize);
-    if let Some(loader) = modules.filter(|module| base != 0 && module.end.get() > base).min_by_key(|module| module.start.get()) {
+    if let Some(loader) =
+        modules.filter(|module| base != 0 && module.end.get() > base).min_by_key(|module| module.start.get())
+    {
         STATE.loader[0].store(loader.start.get(), Relaxed);
         STATE.loader[1].store(loader.end.get() - loader.start.get(), Relaxed);
     }
@@ -182,7 +184,8 @@ pub fn follow_loader(ledger: &Ledger) {
 pub fn ask(request: u8) -> Option<Option<i64>> {
     // SAFETY: each call is given live memory of the size that it is told, and the socket is ours to close.
     unsafe {
-        let socket = sys::call(libc::SYS_socket, [libc::AF_UNIX as u64, (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as u64, 0]);
+        let socket =
+            sys::call(libc::SYS_socket, [libc::AF_UNIX as u64, (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as u64, 0]);
         let socket = u64::try_from(socket).ok()?;
         let answer = exchange(socket, request);
         sys::call(libc::SYS_close, [socket]);
@@ -214,7 +217,8 @@ fn exchange(socket: u64, mut byte: u8) -> Option<Option<i64>> {
 
         // Anyone can take the name once the supervisor has died, and the answer is code to run.
         let (mut peer, mut size) = (zeroed::<libc::ucred>(), size_of::<libc::ucred>() as u32);
-        let option = [socket, libc::SOL_SOCKET as u64, libc::SO_PEERCRED as u64, &raw mut peer as u64, &raw mut size as u64];
+        let option =
+            [socket, libc::SOL_SOCKET as u64, libc::SO_PEERCRED as u64, &raw mut peer as u64, &raw mut size as u64];
         (sys::call(libc::SYS_getsockopt, option) == 0).then_some(())?;
         (peer.uid == 0 || i64::from(peer.uid) == sys::call(libc::SYS_geteuid, [])).then_some(())?;
 
@@ -224,7 +228,8 @@ fn exchange(socket: u64, mut byte: u8) -> Option<Option<i64>> {
         let mut message: libc::msghdr = zeroed();
         (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
         (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control));
-        (retry(libc::SYS_recvmsg, [socket, &raw mut message as u64, libc::MSG_CMSG_CLOEXEC as u64]) == 1).then_some(())?;
+        (retry(libc::SYS_recvmsg, [socket, &raw mut message as u64, libc::MSG_CMSG_CLOEXEC as u64]) == 1)
+            .then_some(())?;
         // The descriptor follows the two words of a `cmsghdr`.
         Some((message.msg_controllen != 0).then_some(i64::from(control[2] as i32)))
     }

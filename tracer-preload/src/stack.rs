@@ -174,7 +174,8 @@ fn rule(module: &Module, address: u64) -> Option<Rule> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(header);
     let header = EhFrameHdr::new(from(header)?, LittleEndian).parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok()?;
-    let (section, bases, table) = (EhFrame::new(from(start)?, LittleEndian), bases.set_eh_frame(start), header.table()?);
+    let (section, bases, table) =
+        (EhFrame::new(from(start)?, LittleEndian), bases.set_eh_frame(start), header.table()?);
     let entry = |address| table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok();
     let Some(function) = entry(address) else {
         // The same answer as in the probes' tables: padding between two functions ends a stack.

@@ -146,7 +146,8 @@ fn record(probe: Probe, request: Request, block: u64, counted: bool, caller: Cal
         if STATE.is_loader(caller.return_address()) {
             session::follow_loader(ledger);
         }
-        let wanted = if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
+        let wanted =
+            if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
         request.finish(ledger, block, if wanted { stack::site(ledger, probe, caller) } else { 0 });
     });
 }

@@ -27,7 +27,8 @@ use std::io::Write as _;
 
 /// Tells the user something on stderr, in one write so that the lines of many ranks do not mix.
 fn say(message: std::fmt::Arguments<'_>) {
-    let lines: String = message.to_string().lines().map(|line| format!("leakrank: {}\n", units::printable(line))).collect();
+    let lines: String =
+        message.to_string().lines().map(|line| format!("leakrank: {}\n", units::printable(line))).collect();
     _ = std::io::stderr().write_all(lines.as_bytes());
 }
 

@@ -7,7 +7,9 @@ const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /// A number with about three significant digits.
 pub fn number(value: f64) -> String {
     match value.abs() {
-        size if size >= 99.95 || value.fract() == 0.0 => format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64)),
+        size if size >= 99.95 || value.fract() == 0.0 => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64))
+        }
         size => {
             let decimals = (2 - size.log10().floor() as i32).clamp(1, 6) as usize;
             format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
@@ -22,7 +24,10 @@ pub fn count(value: u64) -> String {
 
 /// `1 site`, `2 sites`, given the plural.
 pub fn counted(value: u64, plural: &str) -> String {
-    let singular = plural.strip_suffix("sses").map(|stem| format!("{stem}ss")).unwrap_or_else(|| plural.trim_end_matches('s').to_owned());
+    let singular = plural
+        .strip_suffix("sses")
+        .map(|stem| format!("{stem}ss"))
+        .unwrap_or_else(|| plural.trim_end_matches('s').to_owned());
     format!("{} {}", count(value), if value == 1 { &singular } else { plural })
 }
 
@@ -54,7 +59,9 @@ pub fn parse_bytes(text: &str) -> Result<f64, String> {
         _ => None,
     };
     let value = digits.trim().parse::<f64>().ok().zip(scale).map(|(value, scale)| value * scale);
-    value.filter(|value| value.is_finite() && *value >= 0.0).ok_or_else(|| format!("`{text}` is not a size. Write one like 512, 4KiB or 1.5GiB"))
+    value
+        .filter(|value| value.is_finite() && *value >= 0.0)
+        .ok_or_else(|| format!("`{text}` is not a size. Write one like 512, 4KiB or 1.5GiB"))
 }
 
 /// `0`, `1-3,8`, or `every 8th from 0 to 120`, for ranks in rising order.
@@ -65,11 +72,17 @@ pub fn ranks(ranks: &[u32]) -> String {
         && ranks.windows(2).all(|pair| pair[1] - pair[0] == second - first)
     {
         let step = second - first;
-        let suffix = if (11..=13).contains(&(step % 100)) { "th" } else { ["th", "st", "nd", "rd"].get(step as usize % 10).unwrap_or(&"th") };
+        let suffix = if (11..=13).contains(&(step % 100)) {
+            "th"
+        } else {
+            ["th", "st", "nd", "rd"].get(step as usize % 10).unwrap_or(&"th")
+        };
         return format!("every {step}{suffix} from {first} to {}", ranks[ranks.len() - 1]);
     }
     let runs: Vec<&[u32]> = ranks.chunk_by(|a, b| b - a <= 1).collect();
-    let spell = |run: &&[u32]| if run[0] == run[run.len() - 1] { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) };
+    let spell = |run: &&[u32]| {
+        if run[0] == run[run.len() - 1] { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) }
+    };
     let shown = runs.iter().take(MOST_RUNS).map(spell).collect::<Vec<_>>().join(",");
     match runs.iter().skip(MOST_RUNS).map(|run| run.len()).sum::<usize>() {
         0 => shown,
@@ -79,11 +92,16 @@ pub fn ranks(ranks: &[u32]) -> String {
 
 /// Spells out the characters that a terminal would obey, that would reorder the text, or that XML forbids.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |letter: char| letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    let is_unsafe = |letter: char| {
+        letter.is_control()
+            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|letter| if is_unsafe(letter) { letter.escape_default().to_string() } else { letter.to_string() }).collect()
+    text.chars()
+        .map(|letter| if is_unsafe(letter) { letter.escape_default().to_string() } else { letter.to_string() })
+        .collect()
 }
 
 #[cfg(test)]
@@ -93,7 +111,10 @@ mod tests {
     #[test]
     fn sizes_are_read_and_written() {
         assert_eq!([0.0, 144.0, 0.96, 28800.0, -2048.0].map(bytes), ["0 B", "144 B", "0.96 B", "28.1 KiB", "-2 KiB"]);
-        assert_eq!(["512", "1KiB", "1.5 m", "2kB", "0"].map(parse_bytes), [512.0, 1024.0, 1572864.0, 2000.0, 0.0].map(Ok));
+        assert_eq!(
+            ["512", "1KiB", "1.5 m", "2kB", "0"].map(parse_bytes),
+            [512.0, 1024.0, 1572864.0, 2000.0, 0.0].map(Ok)
+        );
         assert!(["", "KiB", "-1", "1 parsec", "1,5M", "1é", "NaN"].iter().all(|text| parse_bytes(text).is_err()));
     }
 

@@ -24,7 +24,7 @@ function chart(title, axis, data, lines, show, bands = []) {
       ...frame,
       bands,
       scales: { x: { time: false } },
-      axes: [{ ...look, label: axis, labelSize: 16, size: 28 }, { ...look, size: 76, values: (_, ticks) => ticks.map((tick) => show(tick, 4)) }],
+      axes: [{ ...look, label: axis, labelSize: 16, size: 28 }, { ...look, size: 76, incrs: Array.from({ length: 60 }, (_, power) => 2 ** power), values: (_, ticks) => ticks.map((tick) => show(tick, 4)) }],
       series: [{ label: axis }, ...lines.map((line) => ({ ...line, points: { show: false }, value: (/** @type {unknown} */ _, /** @type {number | null} */ value) => (value === null ? "" : show(value)) }))],
     }, /** @type {import("uplot").AlignedData} */ (data), box);
   })).observe(box);
@@ -34,7 +34,7 @@ function chart(title, axis, data, lines, show, bands = []) {
 /** @param {Finding} finding */
 function curveChart({ curve, span, axis, verdict, inBytes }) {
   if (curve.length === 0) return make("p", { class: "faint" }, "This site has no curve worth drawing.");
-  const x = curve.map((_, index) => span[0] + ((span[1] - span[0]) * index) / (curve.length - 1));
+  const x = curve.map((_, index) => span[0] + ((span[1] - span[0]) * index) / (curve.length - 1)).map((at) => (axis === "iteration" ? Math.round(at) : at));
   const line = { label: "live", stroke: colour(verdict), fill: `${colour(verdict)}22`, width: 2 };
   return chart(inBytes ? "Live bytes" : "Live count", axis, [x, curve], [line], inBytes ? size : String);
 }

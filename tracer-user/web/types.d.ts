@@ -31,5 +31,3 @@ interface ReportData {
 }
 
 interface FlameNode { name: string; bytes: number; verdict: number; parent: FlameNode | null; children: Map<string, FlameNode> }
-
-declare const uPlot: typeof import("uplot");

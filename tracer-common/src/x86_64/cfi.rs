@@ -1,6 +1,9 @@
 //! Reduces a row of DWARF call frame information to a [`Rule`].
 
-use gimli::{CfaRule, EhFrame, EndianSlice, LittleEndian, Reader as _, RegisterRule, UnwindContextStorage, UnwindTableRow, X86_64};
+use gimli::{
+    CfaRule, EhFrame, EndianSlice, LittleEndian, Reader as _, RegisterRule, UnwindContextStorage, UnwindTableRow,
+    X86_64,
+};
 
 use super::{Base, Rule};
 

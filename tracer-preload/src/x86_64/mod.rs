@@ -64,4 +64,10 @@ pub fn is_ours(address: u64) -> bool {
 }
 
 // Zeroed data comes after all of an object's code.
-core::arch::global_asm!(".pushsection .bss", ".globl leakrank_bss", ".hidden leakrank_bss", "leakrank_bss: .zero 1", ".popsection");
+core::arch::global_asm!(
+    ".pushsection .bss",
+    ".globl leakrank_bss",
+    ".hidden leakrank_bss",
+    "leakrank_bss: .zero 1",
+    ".popsection"
+);

@@ -31,7 +31,8 @@ pub unsafe fn call<const N: usize>(number: c_long, given: [u64; N]) -> i64 {
 pub unsafe fn map(address: u64, bytes: u64, flags: i32, descriptor: i64) -> Option<u64> {
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
     // SAFETY: passed on to the caller.
-    u64::try_from(unsafe { call(libc::SYS_mmap, [address, bytes, protection, flags as u64, descriptor as u64, 0]) }).ok()
+    u64::try_from(unsafe { call(libc::SYS_mmap, [address, bytes, protection, flags as u64, descriptor as u64, 0]) })
+        .ok()
 }
 
 /// Whether the word at `address` can be read. The kernel reads a signal set before it rejects the bad request.

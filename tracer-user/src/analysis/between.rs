@@ -16,7 +16,8 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse::<u64>().ok().map(Some) };
+        let number =
+            |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse::<u64>().ok().map(Some) };
         match text.split_once("..").and_then(|(from, to)| Some((number(from)?.unwrap_or(1).max(1), number(to)?))) {
             Some((from, to)) if to.is_none_or(|to| from < to) => Ok(Self(from, to)),
             _ => Err("write two iterations, the earlier first, like 10..20".to_owned()),
@@ -33,7 +34,8 @@ pub struct Change {
 
 impl std::ops::AddAssign for Change {
     fn add_assign(&mut self, other: Self) {
-        *self = Self { bytes: self.bytes.saturating_add(other.bytes), blocks: self.blocks.saturating_add(other.blocks) };
+        *self =
+            Self { bytes: self.bytes.saturating_add(other.bytes), blocks: self.blocks.saturating_add(other.blocks) };
     }
 }
 
@@ -63,7 +65,9 @@ impl<'a> Between<'a> {
             return Err(format!("the recording has iterations 1 to {last}, and {} stands for its end", last + 1));
         }
         let from = clock::boundary_before(from);
-        let to = to.filter(|&to| to <= last).map_or(last + 1, |to| clock::boundary_before(to).max(clock::boundary_after(from)));
+        let to = to
+            .filter(|&to| to <= last)
+            .map_or(last + 1, |to| clock::boundary_before(to).max(clock::boundary_after(from)));
         Ok(Self { job, from, to, changes: Default::default() })
     }
 
@@ -82,7 +86,12 @@ impl<'a> Between<'a> {
                     && (self.from..self.to).contains(&clock::boundary_before(at - 1))
                     && change != Change::default()
                 {
-                    *self.changes.entry(site.stack.id).or_default().entry(clock::boundary_before(at - 1)).or_default() += change;
+                    *self
+                        .changes
+                        .entry(site.stack.id)
+                        .or_default()
+                        .entry(clock::boundary_before(at - 1))
+                        .or_default() += change;
                 }
             }
         }

@@ -47,14 +47,19 @@ impl Builder {
     fn site(&mut self, history: &History) -> (usize, bool) {
         let found = *self.known.entry(history.stack.id).or_insert_with(|| {
             let (stack, origin) = (history.stack.clone(), Origin::of(&history.stack));
-            let site = Site { stack, origin, verdict: Verdict::Transient, entries: Vec::new(), suppressed_by: None, worst: 0 };
-            let in_init = site.mpi_call().is_some_and(|call| ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_')));
+            let site =
+                Site { stack, origin, verdict: Verdict::Transient, entries: Vec::new(), suppressed_by: None, worst: 0 };
+            let in_init = site.mpi_call().is_some_and(|call| {
+                ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
+            });
             self.job.sites.push(site);
             (self.job.sites.len() - 1, in_init)
         });
         // The first process to have it may have had a damaged copy.
         let site = &mut self.job.sites[found.0];
-        if !std::sync::Arc::ptr_eq(&site.stack, &history.stack) && site.stack.frames.iter().any(|frame| &*frame.module_path == "[unknown]") {
+        if !std::sync::Arc::ptr_eq(&site.stack, &history.stack)
+            && site.stack.frames.iter().any(|frame| &*frame.module_path == "[unknown]")
+        {
             (site.stack, site.origin) = (history.stack.clone(), Origin::of(&history.stack));
         }
         found
@@ -68,14 +73,26 @@ impl Builder {
         let mut member = Member { window, progress: process.progress, ending: process.ending, ..Member::default() };
 
         let mut sizes: Vec<u64> = process.sites.iter().map(|history| history.totals.live.bytes).collect();
-        let large = if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 };
+        let large =
+            if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 };
         let judged = judge_all(&process, &origins, window);
-        let heap = process.sites.iter().zip(&judged).filter(|(history, _)| history.stack.kind == Kind::Heap).map(|(_, judged)| &judged.series);
+        let heap = process
+            .sites
+            .iter()
+            .zip(&judged)
+            .filter(|(history, _)| history.stack.kind == Kind::Heap)
+            .map(|(_, judged)| &judged.series);
         member.heap_curve = Series::sum(window.start, window.end, heap).thinned(4 * CURVE);
         for ((history, judged), (index, _)) in process.sites.iter().zip(judged).zip(places) {
             let (site, totals) = (&mut self.job.sites[index], &history.totals);
             for &(size, count) in &history.failures {
-                self.job.failures.push(Failure { process: number, size, count, stack: site.stack.clone(), origin: site.origin });
+                self.job.failures.push(Failure {
+                    process: number,
+                    size,
+                    count,
+                    stack: site.stack.clone(),
+                    origin: site.origin,
+                });
             }
             if history.stack.kind == Kind::Heap {
                 member.allocations = member.allocations.saturating_add(totals.allocations);
@@ -85,11 +102,16 @@ impl Builder {
                 member.truncated_stacks = member.truncated_stacks.saturating_add(totals.allocations);
             }
             if totals.allocations != 0 {
-                site.entries.push(entry(number, history, &judged, totals.live.bytes > large));
+                site.entries.push(entry(number, history, &judged, window, totals.live.bytes > large));
             }
         }
         member.footprint = Footprint::of(&mut process, window);
-        self.job.processes.push(Member { file: process.file, identity: process.identity, notes: process.notes, ..member });
+        self.job.processes.push(Member {
+            file: process.file,
+            identity: process.identity,
+            notes: process.notes,
+            ..member
+        });
     }
 
     fn finish(self) -> Job {
@@ -97,7 +119,9 @@ impl Builder {
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
         numbered.sort_by(|(_, a), (_, b)| {
-            let order = |member: &Member| (member.rank.is_none(), member.rank, member.role, member.identity.started, member.identity.pid);
+            let order = |member: &Member| {
+                (member.rank.is_none(), member.rank, member.role, member.identity.started, member.identity.pid)
+            };
             order(a).cmp(&order(b))
         });
         let mut new_number = vec![0; numbered.len()];
@@ -128,7 +152,9 @@ impl Job {
     pub(super) fn rank_sites(&mut self) {
         self.sites.retain(|site| !site.entries.is_empty());
         for site in &mut self.sites {
-            let badness = |(index, entry): &(usize, &Entry)| (entry.verdict(), site.rate(entry).to_bits(), entry.live_bytes, Reverse(*index));
+            let badness = |(index, entry): &(usize, &Entry)| {
+                (entry.verdict(), site.rate(entry).to_bits(), entry.live_bytes, Reverse(*index))
+            };
             site.worst = site.entries.iter().enumerate().max_by_key(badness).map_or(0, |(index, _)| index);
             site.verdict = site.worst().verdict();
         }
@@ -142,11 +168,16 @@ impl Job {
     }
 }
 
-fn entry(process: u32, history: &History, judged: &Judged, is_large: bool) -> Entry {
+fn entry(process: u32, history: &History, judged: &Judged, window: Window, is_large: bool) -> Entry {
     let (totals, shape, series) = (&history.totals, judged.judgement.shape, &judged.series);
-    let doubles = history.sizes.len() >= DOUBLINGS && totals.peak_bytes <= history.sizes[history.sizes.len() - 1].saturating_mul(2) && totals.peak_bytes >= 4096;
-    let is_plain = series.points().len() == 1 && (shape != Shape::Flat || judged.judgement.figures.0 == totals.live.bytes as f64) && shape.verdict() != Verdict::Leak;
-    let has_curve = shape.verdict() == Verdict::Leak || (series.points().len() > 1 && (is_large || matches!(shape, Shape::Sparse | Shape::Unclear)));
+    let doubles = history.sizes.len() >= DOUBLINGS
+        && totals.peak_bytes <= history.sizes[history.sizes.len() - 1].saturating_mul(2)
+        && totals.peak_bytes >= 4096;
+    let is_plain = series.points().len() == 1
+        && (shape != Shape::Flat || judged.judgement.figures.0 == totals.live.bytes as f64)
+        && shape.verdict() != Verdict::Leak;
+    let has_curve = shape.verdict() == Verdict::Leak
+        || (series.points().len() > 1 && (is_large || matches!(shape, Shape::Sparse | Shape::Unclear)));
     let detail = (!is_plain || doubles || totals.ended != 0).then(|| Detail {
         judgement: judged.judgement,
         is_counted: judged.is_counted,
@@ -160,6 +191,7 @@ fn entry(process: u32, history: &History, judged: &Judged, is_large: bool) -> En
     Entry {
         process,
         shape,
+        is_busy: window.position(totals.live.at) > series.part_way(0.75),
         live_bytes: totals.live.bytes,
         live_blocks: totals.live.blocks,
         peak_bytes: totals.peak_bytes,

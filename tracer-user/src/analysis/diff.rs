@@ -65,7 +65,12 @@ pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
     for site in job.sites.iter().filter(|site| site.verdict == Verdict::Leak && site.suppressed_by.is_none()) {
         named.entry((site.stack.kind, site.signature())).or_default().push(site);
     }
-    let ranks = job.processes.iter().filter_map(|member| member.rank.and(member.identity.rank.as_ref())).map(|claim| claim.size.unwrap_or(claim.rank.saturating_add(1))).max();
+    let ranks = job
+        .processes
+        .iter()
+        .filter_map(|member| member.rank.and(member.identity.rank.as_ref()))
+        .map(|claim| claim.size.unwrap_or(claim.rank.saturating_add(1)))
+        .max();
     let leak = |sites: Vec<_>| {
         let (amount, per_second) = fastest(job, &sites);
         Leak { sites, rate: Rate { amount, per_second, ranks: ranks.unwrap_or(1) } }
@@ -77,9 +82,15 @@ pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
 pub fn fastest(job: &Job, sites: &[&Site]) -> (f64, bool) {
     let mut rates: BTreeMap<u32, f64> = BTreeMap::new();
     for site in sites {
-        site.entries.iter().filter(|entry| entry.verdict() == Verdict::Leak).for_each(|entry| *rates.entry(entry.process).or_default() += site.rate(entry));
+        site.entries
+            .iter()
+            .filter(|entry| entry.verdict() == Verdict::Leak)
+            .for_each(|entry| *rates.entry(entry.process).or_default() += site.rate(entry));
     }
-    let rates = rates.into_iter().map(|(process, rate)| (&job.processes[process as usize], rate)).map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
+    let rates = rates
+        .into_iter()
+        .map(|(process, rate)| (&job.processes[process as usize], rate))
+        .map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
     rates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
 }
 
@@ -95,10 +106,20 @@ pub struct Change<'a> {
 pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a>> {
     let now = leaks(job);
     let is_blind = job.is_empty() || job.is_short();
-    let tracks = |kind: Kind| kind == Kind::Heap || job.processes.iter().flat_map(|member| &member.identity.tracked).any(|name| kind.words().0.starts_with(&name[..name.len().min(3)]));
+    let tracks = |kind: Kind| {
+        kind == Kind::Heap
+            || job
+                .processes
+                .iter()
+                .flat_map(|member| &member.identity.tracked)
+                .any(|name| kind.words().0.starts_with(&name[..name.len().min(3)]))
+    };
     let is_open = |name: &Name| {
         let doubtful = job.sites.iter().take_while(|site| site.verdict >= Verdict::Undecided);
-        is_blind || !job.complete || !tracks(name.0) || doubtful.filter(|site| site.stack.kind == name.0).any(|site| site.signature() == name.1)
+        is_blind
+            || !job.complete
+            || !tracks(name.0)
+            || doubtful.filter(|site| site.stack.kind == name.0).any(|site| site.signature() == name.1)
     };
     let gone = before.iter().filter(|(name, _)| !now.contains_key(*name)).map(|(name, rate)| Change {
         status: if is_open(name) { Status::Undecided } else { Status::Fixed },
@@ -109,7 +130,12 @@ pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a
     let mut changes: Vec<Change<'a>> = gone.collect();
     changes.extend(now.into_iter().map(|(name, leak)| {
         let before = before.get(&name).copied();
-        Change { status: before.map_or(Status::New, |before| leak.rate.against(before)), name, before, after: Some(leak) }
+        Change {
+            status: before.map_or(Status::New, |before| leak.rate.against(before)),
+            name,
+            before,
+            after: Some(leak),
+        }
     }));
     changes.sort_by_key(|change| change.status);
     changes

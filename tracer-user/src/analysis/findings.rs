@@ -15,8 +15,20 @@ const NEAR: usize = 3;
 const COMPARED: usize = 200;
 
 /// MPI functions whose names hold these make a handle, which the caller has to free or complete.
-const MAKES_HANDLE: [&str; 12] =
-    ["mpi_comm_", "mpi_type_", "mpi_group_", "mpi_win_", "mpi_file_open", "mpi_info_", "mpi_op_", "mpi_cart_", "graph_create", "mpi_intercomm_", "_init", "mpi_i"];
+const MAKES_HANDLE: [&str; 12] = [
+    "mpi_comm_",
+    "mpi_type_",
+    "mpi_group_",
+    "mpi_win_",
+    "mpi_file_open",
+    "mpi_info_",
+    "mpi_op_",
+    "mpi_cart_",
+    "graph_create",
+    "mpi_intercomm_",
+    "_init",
+    "mpi_i",
+];
 
 /// Sites with one cause. The first is the worst.
 pub struct Finding<'a> {
@@ -40,9 +52,15 @@ impl Job {
         let mut findings: Vec<Finding<'_>> = Vec::new();
         let mut by_line = foldhash::HashMap::default();
         for site in self.sites.iter().filter(|site| site.verdict == verdict && site.suppressed_by.is_none()) {
-            let line = site.user_frame().or(site.caller()).map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+            let line = site
+                .user_frame()
+                .or(site.caller())
+                .map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
             let index = *by_line.entry(line).or_insert_with(|| {
-                let related = findings.iter().take(COMPARED).position(|finding| verdict == Verdict::Leak && self.are_one_cause(finding.sites[0], site));
+                let related = findings
+                    .iter()
+                    .take(COMPARED)
+                    .position(|finding| verdict == Verdict::Leak && self.are_one_cause(finding.sites[0], site));
                 related.unwrap_or_else(|| {
                     findings.push(Finding { sites: Vec::new() });
                     findings.len() - 1
@@ -54,10 +72,18 @@ impl Job {
     }
 
     fn are_one_cause(&self, a: &Site, b: &Site) -> bool {
-        let leaking = |site: &Site| site.entries.iter().filter(|entry| entry.verdict() == Verdict::Leak).map(|entry| entry.process).collect::<Vec<_>>();
+        let leaking = |site: &Site| {
+            site.entries
+                .iter()
+                .filter(|entry| entry.verdict() == Verdict::Leak)
+                .map(|entry| entry.process)
+                .collect::<Vec<_>>()
+        };
         let other = b.entries.iter().find(|entry| entry.process == a.worst().process);
         let loop_function = self.member(a.worst()).identity.iteration_function.as_deref();
-        other.is_some_and(|other| are_in_step(a.worst(), other)) && leaking(a) == leaking(b) && have_near_caller(a, b, loop_function)
+        other.is_some_and(|other| are_in_step(a.worst(), other))
+            && leaking(a) == leaking(b)
+            && have_near_caller(a, b, loop_function)
     }
 }
 
@@ -74,7 +100,13 @@ fn are_in_step(a: &Entry, b: &Entry) -> bool {
 /// only if it makes both allocations itself.
 fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
     fn own(site: &Site) -> Vec<&Frame> {
-        site.stack.frames.iter().rev().map(|frame| &**frame).filter(|frame| is_users(frame) || site.user_frame() == Some(frame)).collect()
+        site.stack
+            .frames
+            .iter()
+            .rev()
+            .map(|frame| &**frame)
+            .filter(|frame| is_users(frame) || site.user_frame() == Some(frame))
+            .collect()
     }
     let (a, b) = (own(a), own(b));
     let same_calls = a.iter().zip(&b).take_while(|(a, b)| (&a.function, a.offset) == (&b.function, b.offset)).count();
@@ -92,13 +124,19 @@ impl<'a> Finding<'a> {
 
     /// The entries that have the finding's verdict, of the sites of its first kind.
     pub fn entries(&self) -> impl Iterator<Item = (&'a Site, &'a Entry)> + '_ {
-        let all = self.sites.iter().filter(|site| site.stack.kind == self.lead().stack.kind).flat_map(|&site| site.entries.iter().map(move |entry| (site, entry)));
+        let all = self
+            .sites
+            .iter()
+            .filter(|site| site.stack.kind == self.lead().stack.kind)
+            .flat_map(|&site| site.entries.iter().map(move |entry| (site, entry)));
         all.filter(|(site, entry)| entry.verdict() == site.verdict)
     }
 
     /// A figure summed over the sites, in the process of the worst entry.
     pub fn in_worst_process(&self, figure: impl Fn(&Site, &Entry) -> f64) -> f64 {
-        self.entries().filter(|(_, entry)| entry.process == self.lead().worst().process).fold(0.0, |sum, (site, entry)| sum + figure(site, entry))
+        self.entries()
+            .filter(|(_, entry)| entry.process == self.lead().worst().process)
+            .fold(0.0, |sum, (site, entry)| sum + figure(site, entry))
     }
 
     pub fn processes(&self) -> impl Iterator<Item = u32> + '_ {
@@ -108,7 +146,11 @@ impl<'a> Finding<'a> {
     /// The size of the blocks that pile up at the first site.
     pub fn usual_block(&self) -> Option<u64> {
         let (entry, detail) = (self.lead().worst(), self.lead().worst().detail());
-        let size = if detail.block_rate > 0.0 { (detail.byte_rate / detail.block_rate).round() as u64 } else { entry.live_bytes.checked_div(entry.live_blocks)? };
+        let size = if detail.block_rate > 0.0 {
+            (detail.byte_rate / detail.block_rate).round() as u64
+        } else {
+            entry.live_bytes.checked_div(entry.live_blocks)?
+        };
         self.lead().stack.kind.has_size().then_some(size)
     }
 
@@ -120,17 +162,25 @@ impl<'a> Finding<'a> {
             hosts.entry(&member.identity.host).or_insert((0.0, entry)).0 += entry.detail().byte_rate * member.pace();
         }
         let mut used: BTreeMap<&str, u64> = BTreeMap::new();
-        job.processes.iter().for_each(|member| *used.entry(&member.identity.host).or_default() += member.footprint.last_pss);
-        let forecasts = hosts.into_iter().filter(|(_, (rate, _))| *rate > 0.0).filter_map(|(host, (per_second, entry))| {
-            let member = job.member(entry);
-            let memory = Some(member.identity.host_memory).filter(|&bytes| bytes != 0);
-            let cgroup = member.footprint.cgroup.and_then(|cgroup| cgroup.limit).filter(|&limit| memory.is_none_or(|memory| limit < memory));
-            let limits = [(job.settings.memory_limit, "option"), (cgroup, "cgroup"), (memory, "host")];
-            let (limit_bytes, limit_from) = limits.into_iter().find_map(|(limit, source)| Some((limit?, source)))?;
-            let seconds = limit_bytes.saturating_sub(used[host]) as f64 / per_second;
-            let iterations = (!member.window.is_time).then(|| (seconds * member.pace()).round());
-            Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations })
-        });
+        job.processes
+            .iter()
+            .for_each(|member| *used.entry(&member.identity.host).or_default() += member.footprint.last_pss);
+        let forecasts =
+            hosts.into_iter().filter(|(_, (rate, _))| *rate > 0.0).filter_map(|(host, (per_second, entry))| {
+                let member = job.member(entry);
+                let memory = Some(member.identity.host_memory).filter(|&bytes| bytes != 0);
+                let cgroup = member
+                    .footprint
+                    .cgroup
+                    .and_then(|cgroup| cgroup.limit)
+                    .filter(|&limit| memory.is_none_or(|memory| limit < memory));
+                let limits = [(job.settings.memory_limit, "option"), (cgroup, "cgroup"), (memory, "host")];
+                let (limit_bytes, limit_from) =
+                    limits.into_iter().find_map(|(limit, source)| Some((limit?, source)))?;
+                let seconds = limit_bytes.saturating_sub(used[host]) as f64 / per_second;
+                let iterations = (!member.window.is_time).then(|| (seconds * member.pace()).round());
+                Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations })
+            });
         forecasts.min_by(|a, b| a.seconds.total_cmp(&b.seconds))
     }
 
@@ -144,29 +194,57 @@ pub fn advice(job: &Job, site: &Site) -> Option<String> {
     let (call, entry) = (site.mpi_call(), site.worst());
     let tracks_handles = job.member(entry).identity.tracked.iter().any(|kind| kind == "mpi-handles");
     let lower = call.as_deref().unwrap_or_default().to_lowercase();
-    let makes_handle = MAKES_HANDLE.iter().any(|part| lower.contains(part)) && !lower.starts_with("mpi_init") && !lower.contains("probe");
+    let makes_handle = MAKES_HANDLE.iter().any(|part| lower.contains(part))
+        && !lower.starts_with("mpi_init")
+        && !lower.contains("probe");
     let receives = ["recv", "wait", "test", "probe", "barrier"].iter().any(|part| lower.contains(part));
     let is_in_mpi = site.origin.owner == Owner::Mpi || call.is_some();
     Some(match (site.verdict, site.stack.kind) {
-        (Verdict::Pool, Kind::Heap | Kind::Mmap) if is_in_mpi => "The MPI library keeps this for reuse. It is not yours to free.".to_owned(),
+        (Verdict::Pool, Kind::Heap | Kind::Mmap) if is_in_mpi => {
+            "The MPI library keeps this for reuse. It is not yours to free.".to_owned()
+        }
         (Verdict::Leak, Kind::Thread) => {
             let (ended, running) = (entry.detail().ended, entry.live_blocks.saturating_sub(entry.detail().ended));
-            format!("{} still running, and {} ended but never joined or detached.", units::counted(running, "threads"), units::count(ended))
+            format!(
+                "{} still running, and {} ended but never joined or detached.",
+                units::counted(running, "threads"),
+                units::count(ended)
+            )
         }
-        (Verdict::Leak, Kind::MpiRequest) => "These requests are never completed. Wait for each, or free it with MPI_Request_free.".to_owned(),
+        (Verdict::Leak, Kind::MpiRequest) => {
+            "These requests are never completed. Wait for each, or free it with MPI_Request_free.".to_owned()
+        }
         (Verdict::Leak, Kind::Heap | Kind::Mmap) if is_in_mpi => {
             let cause = match () {
-                () if lower.contains("alloc_mem") => "Memory from MPI_Alloc_mem is yours to give back, with MPI_Free_mem.",
-                () if makes_handle => "This call makes a handle, and the likely cause is that your code never frees it or waits for it.",
-                () => "Growth inside MPI is most often a handle that your code did not free, and only sometimes a fault of the library.",
+                () if lower.contains("alloc_mem") => {
+                    "Memory from MPI_Alloc_mem is yours to give back, with MPI_Free_mem."
+                }
+                () if makes_handle => {
+                    "This call makes a handle, and the likely cause is that your code never frees it or waits for it."
+                }
+                () => {
+                    "Growth inside MPI is most often a handle that your code did not free, and only sometimes a fault of the library."
+                }
             };
-            let next = if tracks_handles { " Handles were tracked, so any that leak are listed too." } else { " Record again with --track mpi-handles to find out." };
-            let backlog = if receives { " If another rank sends faster than this one receives, the cause is on that rank." } else { "" };
+            let next = if tracks_handles {
+                " Handles were tracked, so any that leak are listed too."
+            } else {
+                " Record again with --track mpi-handles to find out."
+            };
+            let backlog = if receives {
+                " If another rank sends faster than this one receives, the cause is on that rank."
+            } else {
+                ""
+            };
             format!("{cause}{}{backlog}", if lower.contains("alloc_mem") { "" } else { next })
         }
         (Verdict::Leak, Kind::Heap | Kind::Mmap) if site.origin.owner == Owner::Application => return None,
-        (Verdict::Leak, Kind::Heap | Kind::Mmap) => "A library allocated this, perhaps for an object that your code must close or free.".to_owned(),
-        (Verdict::Leak, _) => "These handles are never freed. MPI runs out of ids for them long before memory runs out.".to_owned(),
+        (Verdict::Leak, Kind::Heap | Kind::Mmap) => {
+            "A library allocated this, perhaps for an object that your code must close or free.".to_owned()
+        }
+        (Verdict::Leak, _) => {
+            "These handles are never freed. MPI runs out of ids for them long before memory runs out.".to_owned()
+        }
         _ => return None,
     })
 }

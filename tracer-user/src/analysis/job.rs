@@ -69,7 +69,10 @@ pub struct Member {
 impl Member {
     /// `rank 3`, or `python3 (pid 4711)`.
     pub fn label(&self) -> String {
-        self.rank.map_or_else(|| format!("{} (pid {})", self.identity.program(), self.identity.pid), |rank| format!("rank {rank}"))
+        self.rank.map_or_else(
+            || format!("{} (pid {})", self.identity.program(), self.identity.pid),
+            |rank| format!("rank {rank}"),
+        )
     }
 
     /// Events that are missing from its ledger.
@@ -81,7 +84,11 @@ impl Member {
     pub fn pace(&self) -> f64 {
         let ticks_per_second = (1000 / TICK_MILLIS) as f64;
         let ticks = self.progress.ticks.saturating_sub(self.progress.first_iteration_tick).max(1);
-        if self.window.is_time { ticks_per_second } else { self.progress.iterations as f64 * ticks_per_second / ticks as f64 }
+        if self.window.is_time {
+            ticks_per_second
+        } else {
+            self.progress.iterations as f64 * ticks_per_second / ticks as f64
+        }
     }
 
     /// Turns growth for each step of its clock into growth for each iteration or, on the time clock, each second.
@@ -98,6 +105,8 @@ pub struct Entry {
     pub process: u32,
     /// What its series looks like.
     pub shape: Shape,
+    /// It was still being called in the last quarter of the window.
+    pub(crate) is_busy: bool,
     /// Bytes live at the end of the window.
     pub live_bytes: u64,
     /// Blocks live at the end of the window.
@@ -201,7 +210,11 @@ impl Site {
     pub fn signature(&self) -> Vec<String> {
         let frames = &self.stack.frames[self.origin.user.unwrap_or(0)..];
         let is_installed = frames.first().is_some_and(|first| !is_users(first));
-        let kept = frames.iter().filter(|frame| is_users(frame) || (is_installed && super::origin::owner_of(frame) != Owner::Runtime) || self.origin.user.is_none());
+        let kept = frames.iter().filter(|frame| {
+            is_users(frame)
+                || (is_installed && super::origin::owner_of(frame) != Owner::Runtime)
+                || self.origin.user.is_none()
+        });
         let names = kept.map(|frame| frame.function.as_deref().unwrap_or(frame.module()).to_owned());
         let mut names: Vec<String> = self.mpi_call().map(Cow::into_owned).into_iter().chain(names).collect();
         names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).into_owned());
@@ -265,22 +278,36 @@ impl Job {
     pub fn is_short(&self) -> bool {
         let mut main = self.main_processes().peekable();
         // A serial program's forked copies may be short-lived, however long it runs itself.
-        main.peek().is_none() || main.any(|member| member.window.is_short() && (member.rank.is_some() || member.role == Role::Master))
+        main.peek().is_none()
+            || main.any(|member| member.window.is_short() && (member.rank.is_some() || member.role == Role::Master))
     }
 
     pub(crate) fn wording(&self, site: &Site, entry: &Entry, is_counted: bool) -> Wording {
         let (window, kind) = (self.member(entry).window, site.stack.kind);
-        Wording { is_time: window.is_time, counted: (is_counted || !kind.has_size()).then_some(kind.words().1), window: (window.start, window.end) }
+        Wording {
+            is_time: window.is_time,
+            counted: (is_counted || !kind.has_size()).then_some(kind.words().1),
+            window: (window.start, window.end),
+        }
     }
 
     /// One sentence of evidence for a site's verdict.
     pub fn reason(&self, site: &Site) -> String {
         let (entry, detail) = (site.worst(), site.worst().detail());
         let (member, wording) = (self.member(entry), self.wording(site, entry, detail.is_counted));
-        let (live, peak) = if wording.counted.is_some() { (entry.live_blocks, entry.allocations) } else { (entry.live_bytes, entry.peak_bytes) };
+        let (live, peak) = if wording.counted.is_some() {
+            (entry.live_blocks, entry.allocations)
+        } else {
+            (entry.live_bytes, entry.peak_bytes)
+        };
         let needs = detail.judgement.needs.max(if member.window.is_time { 500 } else { 100 });
-        let sentence = wording.reason(&Judgement { shape: entry.shape, needs, ..detail.judgement }, live as f64, peak as f64);
-        let place = if self.processes.iter().filter(|other| other.allocations != 0).nth(1).is_some() { format!("On {} it", member.label()) } else { "It".to_owned() };
+        let sentence =
+            wording.reason(&Judgement { shape: entry.shape, needs, ..detail.judgement }, live as f64, peak as f64);
+        let place = if self.processes.iter().filter(|other| other.allocations != 0).nth(1).is_some() {
+            format!("On {} it", member.label())
+        } else {
+            "It".to_owned()
+        };
         format!("{place} {sentence}{}.", if member.identity.sample == 0 { "" } else { " (estimated from samples)" })
     }
 
@@ -289,11 +316,13 @@ impl Job {
         let mut processes: Vec<u32> = processes.into_iter().collect();
         processes.sort_unstable();
         processes.dedup();
-        let (ranked, others): (Vec<&Member>, Vec<_>) = processes.iter().map(|&index| &self.processes[index as usize]).partition(|member| member.rank.is_some());
+        let (ranked, others): (Vec<&Member>, Vec<_>) =
+            processes.iter().map(|&index| &self.processes[index as usize]).partition(|member| member.rank.is_some());
         let mut ranks: Vec<u32> = ranked.iter().filter_map(|member| member.rank).collect();
         ranks.sort_unstable();
         ranks.dedup();
-        let ranks = (!ranks.is_empty()).then(|| format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, crate::units::ranks(&ranks)));
+        let ranks = (!ranks.is_empty())
+            .then(|| format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, crate::units::ranks(&ranks)));
         let others = others.first().map(|first| match others.len() {
             1 => first.label(),
             count => format!("{} and {} more", first.label(), count - 1),

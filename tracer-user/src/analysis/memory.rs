@@ -32,7 +32,14 @@ impl Parts {
         // What fits in neither is in another allocator's mappings, or was never touched.
         let outside = (heap - inside).min(regions.anonymous);
         let Regions { shared, files, stacks, .. } = *regions;
-        Self { live_heap: inside + outside, allocator: regions.arenas - inside, other_anonymous: regions.anonymous - outside, shared, files, stacks }
+        Self {
+            live_heap: inside + outside,
+            allocator: regions.arenas - inside,
+            other_anonymous: regions.anonymous - outside,
+            shared,
+            files,
+            stacks,
+        }
     }
 
     pub fn named(&self) -> [(&'static str, u64); 6] {
@@ -86,12 +93,29 @@ impl Footprint {
         let samples = &process.memory;
         let most = |figure: fn(&MemorySample) -> u64| samples.iter().map(figure).max().unwrap_or(0);
         let (rss, pss) = (most(|sample| sample.rss).max(process.progress.peak_rss), most(|sample| sample.pss));
-        let point = |sample: &MemorySample| Point { uptime: sample.uptime, at: window.position(sample.at), heap: sample.heap, rss: sample.rss, pss: sample.pss };
+        let point = |sample: &MemorySample| Point {
+            uptime: sample.uptime,
+            at: window.position(sample.at),
+            heap: sample.heap,
+            rss: sample.rss,
+            pss: sample.pss,
+        };
         let detailed = samples.iter().filter(|sample| sample.regions.is_some());
         let cgroups = samples.iter().filter_map(|sample| sample.cgroup);
         Self {
-            points: samples.chunks(samples.len().div_ceil(KEPT).max(1)).filter_map(|chunk| chunk.iter().max_by_key(|sample| sample.rss)).map(point).collect(),
-            most: MemorySample { rss, pss, uss: most(|sample| sample.uss), swap: most(|sample| sample.swap), huge: most(|sample| sample.huge), ..MemorySample::default() },
+            points: samples
+                .chunks(samples.len().div_ceil(KEPT).max(1))
+                .filter_map(|chunk| chunk.iter().max_by_key(|sample| sample.rss))
+                .map(point)
+                .collect(),
+            most: MemorySample {
+                rss,
+                pss,
+                uss: most(|sample| sample.uss),
+                swap: most(|sample| sample.swap),
+                huge: most(|sample| sample.huge),
+                ..MemorySample::default()
+            },
             last_pss: samples.last().map_or(0, |sample| sample.pss),
             parts: detailed.max_by_key(|sample| sample.rss).and_then(parts),
             climb: climb(samples, window),
@@ -107,7 +131,10 @@ fn parts(sample: &MemorySample) -> Option<Parts> {
 
 fn climb(samples: &[MemorySample], window: Window) -> Option<Climb> {
     let at = |share: f64| window.start + ((window.end - window.start) as f64 * share) as u64;
-    let inside: Vec<&MemorySample> = samples.iter().filter(|sample| (at(0.15)..=window.end.saturating_add(1)).contains(&window.position(sample.at))).collect();
+    let inside: Vec<&MemorySample> = samples
+        .iter()
+        .filter(|sample| (at(0.15)..=window.end.saturating_add(1)).contains(&window.position(sample.at)))
+        .collect();
     let highest = (0..inside.len()).max_by_key(|&index| inside[index].rss)?;
     let inside = &inside[..=highest];
     let (first, last) = (inside[0], inside[highest]);
@@ -117,12 +144,25 @@ fn climb(samples: &[MemorySample], window: Window) -> Option<Climb> {
     let goes_on = thirds.windows(2).all(|pair| pair[1] - pair[0] >= 0.1 * rise) && window.position(last.at) >= at(0.7);
     let lowest_heap = |part: &[&MemorySample]| part.iter().map(|sample| sample.heap).min().unwrap_or(0) as i64;
     let heap_growth = lowest_heap(&inside[highest * 3 / 4..]) - lowest_heap(&inside[..=highest / 4]);
-    if window.is_short() || !goes_on || rise < CLIMB.0.max(CLIMB.1 * first.rss as f64) || heap_growth as f64 > 0.15 * rise {
+    if window.is_short()
+        || !goes_on
+        || rise < CLIMB.0.max(CLIMB.1 * first.rss as f64)
+        || heap_growth as f64 > 0.15 * rise
+    {
         return None;
     }
-    let before = samples.iter().rev().filter(|sample| sample.uptime <= first.uptime).chain(inside.iter().copied()).find_map(parts)?;
+    let before = samples
+        .iter()
+        .rev()
+        .filter(|sample| sample.uptime <= first.uptime)
+        .chain(inside.iter().copied())
+        .find_map(parts)?;
     let after = inside.iter().rev().copied().find_map(parts)?;
-    let (index, (part, _)) = after.named().into_iter().enumerate().max_by_key(|&(index, (_, bytes))| bytes as i64 - before.named()[index].1 as i64)?;
+    let (index, (part, _)) = after
+        .named()
+        .into_iter()
+        .enumerate()
+        .max_by_key(|&(index, (_, bytes))| bytes as i64 - before.named()[index].1 as i64)?;
     Some(Climb { rss_growth: rise as u64, heap_growth, part, fragmentation: index == 1 })
 }
 
@@ -141,7 +181,10 @@ pub struct Host {
 
 pub fn hosts(job: &Job) -> Vec<Host> {
     let mut hosts: BTreeMap<&str, Vec<&Member>> = BTreeMap::new();
-    job.processes.iter().filter(|member| !member.footprint.points.is_empty()).for_each(|member| hosts.entry(&member.identity.host).or_default().push(member));
+    job.processes
+        .iter()
+        .filter(|member| !member.footprint.points.is_empty())
+        .for_each(|member| hosts.entry(&member.identity.host).or_default().push(member));
     hosts.into_iter().map(|(name, members)| host(name, &members)).collect()
 }
 
@@ -151,8 +194,14 @@ fn host(name: &str, members: &[&Member]) -> Host {
     for member in members {
         let mut held = [0; 3];
         let points = &member.footprint.points;
-        let end = member.identity.started.saturating_add(member.progress.ticks * tracer_common::clock::TICK_MILLIS).max(points[points.len() - 1].uptime + 1);
-        for (at, now) in points.iter().map(|point| (point.uptime, [point.rss as i64, point.pss as i64, 1])).chain([(end, [0; 3])]) {
+        let end = member
+            .identity
+            .started
+            .saturating_add(member.progress.ticks * tracer_common::clock::TICK_MILLIS)
+            .max(points[points.len() - 1].uptime + 1);
+        for (at, now) in
+            points.iter().map(|point| (point.uptime, [point.rss as i64, point.pss as i64, 1])).chain([(end, [0; 3])])
+        {
             changes.push((at, [0, 1, 2].map(|index| now[index] - held[index])));
             held = now;
         }
@@ -168,18 +217,31 @@ fn host(name: &str, members: &[&Member]) -> Host {
     let highest = sums.iter().map(|sum| sum[0]).max().unwrap_or(0);
     sums.retain(|sum| sum[0] as f64 >= 0.98 * highest as f64);
     sums.sort_by_key(|sum| sum[1]);
-    let [summed_rss, summed_pss, processes] = sums.get(sums.len() / 2).copied().unwrap_or_default().map(|sum| sum.max(0) as u64);
+    let [summed_rss, summed_pss, processes] =
+        sums.get(sums.len() / 2).copied().unwrap_or_default().map(|sum| sum.max(0) as u64);
 
     let mut by_name: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
     for mapping in members.iter().flat_map(|member| &member.footprint.shared) {
         let sums = by_name.entry(&mapping.name).or_default();
         *sums = (sums.0.saturating_add(mapping.rss), sums.1.saturating_add(mapping.pss));
     }
-    let mut shared: Vec<_> = by_name.into_iter().map(|(name, (rss, pss))| SharedMapping { name: name.to_owned(), rss, pss }).collect();
+    let mut shared: Vec<_> =
+        by_name.into_iter().map(|(name, (rss, pss))| SharedMapping { name: name.to_owned(), rss, pss }).collect();
     shared.sort_by_key(|mapping| Reverse(mapping.rss.saturating_sub(mapping.pss)));
     shared.truncate(5);
-    let cgroup = members.iter().filter_map(|member| member.footprint.cgroup).max_by_key(|cgroup| (cgroup.oom_kills, cgroup.usage));
-    Host { host: name.to_owned(), processes: processes as usize, summed_rss, summed_pss, memory: members[0].identity.host_memory, cgroup, shared }
+    let cgroup = members
+        .iter()
+        .filter_map(|member| member.footprint.cgroup)
+        .max_by_key(|cgroup| (cgroup.oom_kills, cgroup.usage));
+    Host {
+        host: name.to_owned(),
+        processes: processes as usize,
+        summed_rss,
+        summed_pss,
+        memory: members[0].identity.host_memory,
+        cgroup,
+        shared,
+    }
 }
 
 /// Why the two sums differ, and the settings that change which one a batch system sees.

@@ -28,30 +28,59 @@ const MPI: &str = "libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx
     libprrte libmca_ mca_ pmix_mca_ libompi libucp libucs libuct libuct_ libucm libucc libfabric libpsm2 libpsm_ libhwloc hwloc_ libsmpi";
 const RUNTIME: &str = "libc ld-linux ld-musl ld libm libdl librt libpthread libnss_ libresolv libgcc_s libstdc++ libc++ libc++abi \
     libgfortran libquadmath libgomp libomp libiomp5 libifcore libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
-const SYSTEM: [&str; 7] = ["/usr/lib", "/usr/local/lib", "/lib", "/nix/store/", "/gnu/store/", "/opt/intel/", "[unknown]"];
+const SYSTEM: [&str; 7] =
+    ["/usr/lib", "/usr/local/lib", "/lib", "/nix/store/", "/gnu/store/", "/opt/intel/", "[unknown]"];
 const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/opt/spack/", "/easybuild/", "/conda"];
 
 /// Functions of the C library that hand their caller a block to free.
 const WRAPPERS: [&str; 13] = [
-    "strdup", "strndup", "wcsdup", "asprintf", "vasprintf", "asprintf_chk", "vasprintf_chk", "getline", "getdelim", "realpath", "getcwd",
-    "reallocarray", "libc_reallocarray",
+    "strdup",
+    "strndup",
+    "wcsdup",
+    "asprintf",
+    "vasprintf",
+    "asprintf_chk",
+    "vasprintf_chk",
+    "getline",
+    "getdelim",
+    "realpath",
+    "getcwd",
+    "reallocarray",
+    "libc_reallocarray",
 ];
 /// The starts of the names of languages' own allocating code, wherever it is linked or inlined.
 const GENERIC: [&str; 14] = [
-    "operator new", "std::", "__gnu_cxx::", "alloc::", "<alloc::", "core::", "<core::", "<std::", "<T as alloc::", "hashbrown::", "__rust", "__rdl_",
-    "_gfortran_internal_pack", "_gfortran_string_trim",
+    "operator new",
+    "std::",
+    "__gnu_cxx::",
+    "alloc::",
+    "<alloc::",
+    "core::",
+    "<core::",
+    "<std::",
+    "<T as alloc::",
+    "hashbrown::",
+    "__rust",
+    "__rdl_",
+    "_gfortran_internal_pack",
+    "_gfortran_string_trim",
 ];
 
 /// Whether `module` is one of `names`: with a version after it or, for a name that ends in `_`, with anything.
 fn is_among(module: &str, names: &str) -> bool {
-    let is = |name: &str| module.strip_prefix(name).is_some_and(|rest| name.ends_with('_') || rest.is_empty() || rest.starts_with(['.', '-']));
+    let is = |name: &str| {
+        module
+            .strip_prefix(name)
+            .is_some_and(|rest| name.ends_with('_') || rest.is_empty() || rest.starts_with(['.', '-']))
+    };
     names.split_whitespace().any(is)
 }
 
 pub(crate) fn owner_of(frame: &Frame) -> Owner {
     let (module, path) = (frame.module(), &*frame.module_path);
     let is_shared = module.contains(".so") || module.starts_with('[');
-    let is_installed = SYSTEM.iter().any(|place| path.starts_with(place)) || PACKAGED.iter().any(|place| path.contains(place));
+    let is_installed =
+        SYSTEM.iter().any(|place| path.starts_with(place)) || PACKAGED.iter().any(|place| path.contains(place));
     match () {
         () if is_shared && is_among(module, MPI) => Owner::Mpi,
         () if is_among(module, RUNTIME) && (is_shared || module.starts_with("python")) => Owner::Runtime,
@@ -61,8 +90,11 @@ pub(crate) fn owner_of(frame: &Frame) -> Owner {
 }
 
 fn is_wrapper(frame: &Frame) -> bool {
-    let is = |name: &str| WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start));
-    frame.function.as_deref().is_some_and(is) || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
+    let is = |name: &str| {
+        WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start))
+    };
+    frame.function.as_deref().is_some_and(is)
+        || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
 }
 
 /// Whether the frame is code that the user wrote.
@@ -96,12 +128,19 @@ impl Origin {
         // An installed program may have all its code in a library, and nothing of its own but `main`.
         let own = frames.iter().position(|frame| is_users(frame));
         let is_packaged = |index: usize| frames[index].path.is_none() && frames[index].module_path.starts_with("/usr/");
-        let library = || frames.iter().position(|frame| owner_of(frame) == Owner::Library && frame.function.is_some() && !is_wrapper(frame));
-        let is_mpi_call = |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"));
+        let library = || {
+            frames
+                .iter()
+                .position(|frame| owner_of(frame) == Owner::Library && frame.function.is_some() && !is_wrapper(frame))
+        };
+        let is_mpi_call = |frame: &Frame| {
+            frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"))
+        };
         let inner = &frames[..own.unwrap_or(frames.len())];
         let mpi_call = inner.iter().rposition(|frame| is_mpi_call(frame) && owner_of(frame) == Owner::Mpi);
         let after_mpi = mpi_call.map(|call| call + 1).filter(|&next| next < frames.len());
-        let user = own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(library).or(own);
+        let user =
+            own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(|| own.and_then(|_| library())).or(own);
         // A handle is made by whoever called the language's binding.
         let caller = if stack.allocator.starts_with("PMPI_") { after_mpi.unwrap_or(caller) } else { caller };
         Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owner_of(frame)), caller, mpi_call, user }

@@ -28,7 +28,8 @@ pub struct Window {
 impl Window {
     pub(super) fn of(process: &Process, in_mpi_init: impl Fn(usize) -> bool, settings: &Settings) -> Self {
         let progress = &process.progress;
-        let (is_time, end) = if progress.iterations == 0 { (true, progress.ticks) } else { (false, progress.iterations) };
+        let (is_time, end) =
+            if progress.iterations == 0 { (true, progress.ticks) } else { (false, progress.iterations) };
         let start = match settings.warmup {
             Some(seconds) if is_time => (seconds * 1e3) as u64 / clock::TICK_MILLIS,
             Some(iterations) => (iterations as u64).saturating_add(1),
@@ -56,7 +57,11 @@ impl Window {
 
     /// One field of a site's readings, over this window.
     pub fn series(&self, site: &History, field: fn(&Reading) -> u64) -> Series {
-        Series::new(self.start, self.end, site.readings.iter().map(|reading| (self.position(reading.at), field(reading) as f64)))
+        Series::new(
+            self.start,
+            self.end,
+            site.readings.iter().map(|reading| (self.position(reading.at), field(reading) as f64)),
+        )
     }
 
     /// The fewest bytes between boundaries, which shows a leak beneath blocks that come and go.
@@ -73,7 +78,8 @@ impl Window {
 fn startup(process: &Process, in_mpi_init: impl Fn(usize) -> bool) -> u64 {
     let born = |site: &History| if let Moment::Tick(tick) = site.born { tick } else { 0 };
     let mut births: Vec<u64> = process.sites.iter().map(born).collect();
-    let initialised = (0..births.len()).filter(|&index| in_mpi_init(index)).map(|index| births[index] + 1).max().unwrap_or(0);
+    let initialised =
+        (0..births.len()).filter(|&index| in_mpi_init(index)).map(|index| births[index] + 1).max().unwrap_or(0);
     births.sort_unstable();
     let pause = (process.progress.ticks as f64 * STARTUP_PAUSE) as u64;
     let mut end = initialised;
@@ -128,19 +134,26 @@ fn judge_site(site: &History, window: Window, measure: Measure) -> Judged {
         return found;
     }
     let is_leak = |judgement: &Judgement| judgement.shape.verdict() == Verdict::Leak;
-    let (falls, blocks) = (found.series.changes().any(|(_, change)| change < 0.0), window.series(site, |reading| reading.blocks));
+    let (falls, blocks) =
+        (found.series.changes().any(|(_, change)| change < 0.0), window.series(site, |reading| reading.blocks));
     if falls && !is_leak(&found.judgement) {
-        found.judgement = Some(judge(&window.floors(site), measure)).filter(|floors| floors.shape == Shape::RisingFloor || (is_leak(floors) && floors.steps > 16)).unwrap_or(judgement);
+        found.judgement = Some(judge(&window.floors(site), measure))
+            .filter(|floors| floors.shape == Shape::RisingFloor || (is_leak(floors) && floors.steps > 16))
+            .unwrap_or(judgement);
     }
     // Sampled counts of blocks are too coarse to stand alone.
     let by_blocks = Some(judge(&blocks, measure)).filter(|found| is_leak(found) && measure.quantum == 0.0);
     let (from, to) = found.judgement.span;
     found.byte_rate = found.judgement.rate;
-    found.block_rate = by_blocks.map_or(if found.byte_rate > 0.0 { blocks.rise(from, to).max(0.0) / (to - from).max(1) as f64 } else { 0.0 }, |found| found.rate);
+    found.block_rate = by_blocks.map_or(
+        if found.byte_rate > 0.0 { blocks.rise(from, to).max(0.0) / (to - from).max(1) as f64 } else { 0.0 },
+        |found| found.rate,
+    );
     // Small blocks that pile up beneath large ones of changing size show in the count alone.
     let is_hidden = !is_leak(&found.judgement) && (falls || found.series.points().len() == 1);
     if let Some(by_blocks) = by_blocks.filter(|_| is_hidden) {
-        (found.judgement, found.is_counted, found.byte_rate) = (by_blocks, true, by_blocks.rate * site.totals.smallest as f64);
+        (found.judgement, found.is_counted, found.byte_rate) =
+            (by_blocks, true, by_blocks.rate * site.totals.smallest as f64);
     }
     found
 }
@@ -148,16 +161,26 @@ fn judge_site(site: &History, window: Window, measure: Measure) -> Judged {
 /// A leak can be charged to a different path each time, so that no one site shows it.
 fn join_paths(process: &Process, origins: &[Origin], all: &mut [Judged], window: Window, measure: Measure) {
     let mut paths: HashMap<(Kind, &str, u32), Vec<usize>> = HashMap::default();
-    for (index, site) in process.sites.iter().enumerate().filter(|(index, _)| all[*index].series.points().len() > 1 && all[*index].verdict() != Verdict::Leak) {
+    for (index, site) in process
+        .sites
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| all[*index].series.points().len() > 1 && all[*index].verdict() != Verdict::Leak)
+    {
         if let Some(frame) = site.stack.frames.get(origins[index].caller) {
             paths.entry((site.stack.kind, &frame.module_path, frame.offset)).or_default().push(index);
         }
     }
     for members in paths.into_values().filter(|members| members.len() > 1) {
-        let together = judge(&Series::sum(window.start, window.end, members.iter().map(|&index| &all[index].series)), measure);
+        let together =
+            judge(&Series::sum(window.start, window.end, members.iter().map(|&index| &all[index].series)), measure);
         // A program in phases takes new paths to the same allocator, so a few steps or a noisy floor are not enough.
-        let repeats = members.iter().filter(|&&index| all[index].series.points().len() > 2).count() * 2 >= members.len();
-        if together.shape.verdict() != Verdict::Leak || (together.shape == Shape::RisingFloor && !repeats) || together.steps < 4 {
+        let repeats =
+            members.iter().filter(|&&index| all[index].series.points().len() > 2).count() * 2 >= members.len();
+        if together.shape.verdict() != Verdict::Leak
+            || (together.shape == Shape::RisingFloor && !repeats)
+            || together.steps < 4
+        {
             continue;
         }
         let (from, to) = together.span;
@@ -165,7 +188,13 @@ fn join_paths(process: &Process, origins: &[Origin], all: &mut [Judged], window:
         for &index in &growing {
             let (found, site, span) = (&mut all[index], &process.sites[index], (to - from) as f64);
             let rate = found.series.rise(from, to) / span;
-            found.judgement = Judgement { shape: Shape::Spread, rate, steps: growing.len() as u32, figures: (together.rate, 0.0), ..together };
+            found.judgement = Judgement {
+                shape: Shape::Spread,
+                rate,
+                steps: growing.len() as u32,
+                figures: (together.rate, 0.0),
+                ..together
+            };
             found.byte_rate = if site.stack.kind.has_size() { rate } else { 0.0 };
             found.block_rate = window.series(site, |reading| reading.blocks).rise(from, to).max(0.0) / span;
         }
@@ -185,7 +214,11 @@ fn excuse_replacement(process: &Process, all: &mut [Judged]) {
             }
         }
         for members in groups.into_values() {
-            let growing: Vec<usize> = members.iter().copied().filter(|&index| all[index].verdict() >= Verdict::Undecided && all[index].rise() > 0.0).collect();
+            let growing: Vec<usize> = members
+                .iter()
+                .copied()
+                .filter(|&index| all[index].verdict() >= Verdict::Undecided && all[index].rise() > 0.0)
+                .collect();
             let Some(from) = growing.iter().map(|&index| all[index].judgement.span.0).max() else { continue };
             let (start, end) = (all[members[0]].series.start, all[members[0]].series.end);
             // The first quarter is left out, since the table may be filled in it.
@@ -193,7 +226,10 @@ fn excuse_replacement(process: &Process, all: &mut [Judged]) {
             let total = Series::sum(start, end, members.iter().map(|&index| &all[index].series));
             let gained: f64 = growing.iter().map(|&index| all[index].series.rise(from, end)).sum();
             let (least, most) = total.extremes(from, end);
-            if gained <= 0.0 || total.rise(from, end).abs() > REPLACED * gained || most - least > 5.0 * REPLACED * gained {
+            if gained <= 0.0
+                || total.rise(from, end).abs() > REPLACED * gained
+                || most - least > 5.0 * REPLACED * gained
+            {
                 continue;
             }
             let left_over = total.rise(from, end);
@@ -201,7 +237,8 @@ fn excuse_replacement(process: &Process, all: &mut [Judged]) {
                 let (rise, found) = (all[index].series.rise(from, end), &mut all[index]);
                 // A site whose growth is just what is left over is the leak beside the table.
                 if rise > 0.0 && (rise - left_over).abs() > REPLACED * rise {
-                    found.judgement = Judgement { figures: (rise, gained - left_over), ..Judgement::of(Shape::Replaced) };
+                    found.judgement =
+                        Judgement { figures: (rise, gained - left_over), ..Judgement::of(Shape::Replaced) };
                     (found.byte_rate, found.block_rate) = (0.0, 0.0);
                 }
             }

@@ -84,10 +84,21 @@ pub fn compare(job: &Job) -> Vec<Row<'_>> {
             () => return None,
         };
         let on_master = matches!(difference, Difference::MasterOnly | Difference::LargerOnMaster);
-        Some(Row { site, difference, master, workers, levels_off: on_master && with(Role::Master).all(|entry| entry.verdict() == Verdict::Pool) })
+        Some(Row {
+            site,
+            difference,
+            master,
+            workers,
+            levels_off: on_master && with(Role::Master).all(|entry| entry.verdict() == Verdict::Pool),
+        })
     });
     let mut rows: Vec<Row<'_>> = rows.collect();
-    rows.sort_by_key(|row| Reverse((row.site.verdict == Verdict::Leak, row.master.abs_diff(row.workers.median).max(row.workers.max - row.workers.median))));
+    rows.sort_by_key(|row| {
+        Reverse((
+            row.site.verdict == Verdict::Leak,
+            row.master.abs_diff(row.workers.median).max(row.workers.max - row.workers.median),
+        ))
+    });
     rows
 }
 
@@ -112,19 +123,34 @@ pub fn groups(job: &Job) -> Vec<Group<'_>> {
         for processes in processes.chunk_by(|a, b| heap(b) - heap(a) <= GAP.1.max((heap(a) as f64 * GAP.0) as u64)) {
             let mut rates: Vec<f64> = processes.iter().map(|&process| leaks[process as usize].1).collect();
             rates.sort_by(f64::total_cmp);
-            let mut resident: Vec<u64> = processes.iter().map(|&process| job.processes[process as usize].footprint.most.rss).collect();
-            let (live_heap, peak_rss) = (Spread::of(&mut processes.iter().map(heap).collect::<Vec<_>>()), Spread::of(&mut resident));
+            let mut resident: Vec<u64> =
+                processes.iter().map(|&process| job.processes[process as usize].footprint.most.rss).collect();
+            let (live_heap, peak_rss) =
+                (Spread::of(&mut processes.iter().map(heap).collect::<Vec<_>>()), Spread::of(&mut resident));
             let (leak_rate, leaks) = (rates[rates.len() / 2], numbers.len());
-            groups.push(Group { processes: processes.to_vec(), role, program, live_heap, peak_rss, leak_rate, leaks, is_outlier: false });
+            groups.push(Group {
+                processes: processes.to_vec(),
+                role,
+                program,
+                live_heap,
+                peak_rss,
+                leak_rate,
+                leaks,
+                is_outlier: false,
+            });
         }
     }
     let mut largest: BTreeMap<&str, usize> = BTreeMap::new();
     for group in &groups {
-        largest.entry(group.program).and_modify(|most| *most = group.processes.len().max(*most)).or_insert(group.processes.len());
+        largest
+            .entry(group.program)
+            .and_modify(|most| *most = group.processes.len().max(*most))
+            .or_insert(group.processes.len());
     }
     for group in groups.iter_mut().filter(|group| group.role == Role::Worker) {
         let most = largest[group.program];
-        group.is_outlier = group.processes.len() as f64 <= OUTLIER * most as f64 || (group.processes.len() == 1 && most > 1);
+        group.is_outlier =
+            group.processes.len() as f64 <= OUTLIER * most as f64 || (group.processes.len() == 1 && most > 1);
     }
     groups.sort_by_key(|group| (group.role, Reverse((group.leaks != 0, group.is_outlier, group.processes.len()))));
     groups

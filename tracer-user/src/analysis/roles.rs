@@ -13,29 +13,53 @@ fn standing(member: &Member) -> impl Ord + use<> {
 /// The first to start of the processes that run the most likely program.
 fn leader(members: &[Member], candidates: &[usize]) -> Option<usize> {
     let best = &members[*candidates.iter().max_by_key(|&&index| standing(&members[index]))?];
-    let same = candidates.iter().copied().filter(|&index| members[index].identity.executable == best.identity.executable);
-    same.max_by_key(|&index| (members[index].progress.in_mpi, Reverse((members[index].identity.started, members[index].identity.pid))))
+    let same =
+        candidates.iter().copied().filter(|&index| members[index].identity.executable == best.identity.executable);
+    same.max_by_key(|&index| {
+        (members[index].progress.in_mpi, Reverse((members[index].identity.started, members[index].identity.pid)))
+    })
 }
 
 pub fn assign(members: &mut [Member], master: u32) {
-    let programs: Vec<usize> = (0..members.len()).filter(|&index| !members[index].identity.is_launcher && members[index].identity.pid != 0).collect();
-    let uses_mpi: Vec<&str> = members.iter().filter(|member| member.progress.in_mpi).filter_map(|member| Some(member.identity.rank.as_ref()?.launcher.as_str())).take(1).collect();
+    let programs: Vec<usize> = (0..members.len())
+        .filter(|&index| !members[index].identity.is_launcher && members[index].identity.pid != 0)
+        .collect();
+    let uses_mpi: Vec<&str> = members
+        .iter()
+        .filter(|member| member.progress.in_mpi)
+        .filter_map(|member| Some(member.identity.rank.as_ref()?.launcher.as_str()))
+        .take(1)
+        .collect();
     // A tracer's files share all of their name but the last part.
     let mut claims: BTreeMap<(u32, u32, &str), Vec<usize>> = BTreeMap::new();
     for &index in &programs {
-        if let Some(claim) = members[index].identity.rank.as_ref().filter(|claim| members[index].progress.in_mpi || uses_mpi.iter().all(|name| *name == claim.launcher)) {
-            claims.entry((claim.world, claim.rank, members[index].file.rsplit_once('-').map_or("", |(tracer, _)| tracer))).or_default().push(index);
+        if let Some(claim) = members[index]
+            .identity
+            .rank
+            .as_ref()
+            .filter(|claim| members[index].progress.in_mpi || uses_mpi.iter().all(|name| *name == claim.launcher))
+        {
+            claims
+                .entry((claim.world, claim.rank, members[index].file.rsplit_once('-').map_or("", |(tracer, _)| tracer)))
+                .or_default()
+                .push(index);
         }
     }
     let mut ranks: Vec<(usize, u32)> = Vec::new();
     for ((_, rank, _), candidates) in claims {
         // After an attach, a forked helper has the MPI library too.
-        let called_init: Vec<usize> = candidates.iter().copied().filter(|&index| members[index].progress.in_mpi && !members[index].identity.attached).collect();
-        let chosen = if called_init.is_empty() { leader(members, &candidates).into_iter().collect() } else { called_init };
+        let called_init: Vec<usize> = candidates
+            .iter()
+            .copied()
+            .filter(|&index| members[index].progress.in_mpi && !members[index].identity.attached)
+            .collect();
+        let chosen =
+            if called_init.is_empty() { leader(members, &candidates).into_iter().collect() } else { called_init };
         ranks.extend(chosen.into_iter().map(|index| (index, rank)));
     }
     for &(index, rank) in &ranks {
-        (members[index].rank, members[index].role) = (Some(rank), if rank == master { Role::Master } else { Role::Worker });
+        (members[index].rank, members[index].role) =
+            (Some(rank), if rank == master { Role::Master } else { Role::Worker });
     }
     if let Some(main) = leader(members, &programs).filter(|_| ranks.is_empty()) {
         for index in programs {

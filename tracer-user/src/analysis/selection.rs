@@ -39,7 +39,8 @@ impl std::fmt::Display for RankList {
 
 impl RankList {
     fn has(&self, member: &Member) -> bool {
-        self.roles.contains(&member.role) || member.rank.is_some_and(|rank| self.ranges.iter().any(|range| range.contains(&rank)))
+        self.roles.contains(&member.role)
+            || member.rank.is_some_and(|rank| self.ranges.iter().any(|range| range.contains(&rank)))
     }
 }
 
@@ -48,19 +49,27 @@ impl Job {
     pub(crate) fn choose(&self, list: Option<&RankList>) -> Result<Vec<bool>, String> {
         let chosen: Vec<bool> = self.processes.iter().map(|member| list.is_none_or(|list| list.has(member))).collect();
         match list {
-            Some(list) if !chosen.contains(&true) => Err(format!("the recording has no {list}. {}", self.ranks_present())),
+            Some(list) if !chosen.contains(&true) => {
+                Err(format!("the recording has no {list}. {}", self.ranks_present()))
+            }
             _ => Ok(chosen),
         }
     }
 
     pub(crate) fn ranks_present(&self) -> String {
-        let ranked: Vec<u32> = (0..).zip(&self.processes).filter(|(_, member)| member.rank.is_some()).map(|(index, _)| index).collect();
-        if ranked.is_empty() { "It is not of a parallel job".to_owned() } else { format!("It has {}", self.describe(ranked)) }
+        let ranked: Vec<u32> =
+            (0..).zip(&self.processes).filter(|(_, member)| member.rank.is_some()).map(|(index, _)| index).collect();
+        if ranked.is_empty() {
+            "It is not of a parallel job".to_owned()
+        } else {
+            format!("It has {}", self.describe(ranked))
+        }
     }
 
     /// Keeps only the chosen processes. What the recording as a whole lacks is still said.
     pub(crate) fn keep(&mut self, chosen: &[bool]) {
-        let numbers: Vec<u32> = chosen.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
+        let numbers: Vec<u32> =
+            chosen.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
         let renumber = |process: &mut u32| chosen[std::mem::replace(process, numbers[*process as usize]) as usize];
         self.sites.iter_mut().for_each(|site| site.entries.retain_mut(|entry| renumber(&mut entry.process)));
         self.failures.retain_mut(|failure| renumber(&mut failure.process));

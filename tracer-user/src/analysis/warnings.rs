@@ -25,21 +25,33 @@ const MOST: usize = 40;
 pub fn add(job: &mut Job) {
     let (mut gaps, mut advice) = (ranks(job), Vec::new());
     let who = |test: &dyn Fn(&Member) -> bool| {
-        let found: Vec<u32> = (0..).zip(&job.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect();
+        let found: Vec<u32> =
+            (0..).zip(&job.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect();
         (!found.is_empty()).then(|| job.describe(found))
     };
     for (kind, cause) in LOSSES.iter().enumerate() {
         let lost = job.processes.iter().map(|member| member.progress.lost[kind]).fold(0, u64::saturating_add);
-        gaps.extend(who(&|member| member.progress.lost[kind] != 0).map(|who| format!("{} lost on {who}: {cause}", units::counted(lost, "events"))));
+        gaps.extend(
+            who(&|member| member.progress.lost[kind] != 0)
+                .map(|who| format!("{} lost on {who}: {cause}", units::counted(lost, "events"))),
+        );
     }
     let unfinished = who(&|member| member.ending.is_none() && member.identity.pid != 0);
-    gaps.extend(unfinished.map(|who| format!("the recording of {who} ends early: it is still being written, or the tracer was killed, or the disk filled")));
+    gaps.extend(unfinished.map(|who| {
+        format!(
+            "the recording of {who} ends early: it is still being written, or the tracer was killed, or the disk filled"
+        )
+    }));
     if job.processes.iter().any(|member| member.identity.pid == 0) {
         gaps.push("a file is empty or has lost its start, so its process is unknown".to_owned());
     }
-    let jobs: BTreeSet<u32> = job.processes.iter().filter(|member| member.identity.pid != 0).map(|member| member.identity.job).collect();
+    let jobs: BTreeSet<u32> =
+        job.processes.iter().filter(|member| member.identity.pid != 0).map(|member| member.identity.job).collect();
     if jobs.len() > 1 {
-        advice.push(format!("the directory holds files of {} separate runs of leakrank. If they are not one job, keep them apart", jobs.len()));
+        advice.push(format!(
+            "the directory holds files of {} separate runs of leakrank. If they are not one job, keep them apart",
+            jobs.len()
+        ));
     }
 
     let mut notes: BTreeMap<(bool, &str), Vec<u32>> = BTreeMap::new();
@@ -58,12 +70,17 @@ pub fn add(job: &mut Job) {
         advice.insert(0, "no allocations were seen at all, so nothing can be said about leaks. The program may have an allocator of its own, or may not have run here".to_owned());
     }
     if job.processes.iter().any(|member| member.identity.attached) {
-        advice.push("tracing began after the job had started: blocks older than the attach are out of scope".to_owned());
+        advice
+            .push("tracing began after the job had started: blocks older than the attach are out of scope".to_owned());
     }
     if let Some(member) = job.processes.iter().find(|member| member.identity.sample != 0) {
-        advice.push(format!("all sizes and counts are estimates, from one sample in about {}", units::size(member.identity.sample)));
+        advice.push(format!(
+            "all sizes and counts are estimates, from one sample in about {}",
+            units::size(member.identity.sample)
+        ));
     }
-    let outlived = who(&|member| member.ending == Some(Ending::Left) && !member.identity.attached && member.allocations != 0);
+    let outlived =
+        who(&|member| member.ending == Some(Ending::Left) && !member.identity.attached && member.allocations != 0);
     advice.extend(outlived.map(|who| format!("{who} outlived the command, and was traced no further")));
     advice.extend(deaths(job).into_iter().chain(stacks(job)).chain(traps(job)).chain(inlining(job)));
 
@@ -80,7 +97,9 @@ fn ranks(job: &Job) -> Vec<String> {
     /// A size beyond this is a mistake in the environment, and its ranks are not listed.
     const LARGEST_WORLD: u32 = 1 << 24;
     let mut worlds: BTreeMap<u32, (u32, Vec<u32>)> = BTreeMap::new();
-    for claim in job.processes.iter().filter(|member| member.rank.is_some()).filter_map(|member| member.identity.rank.as_ref()) {
+    for claim in
+        job.processes.iter().filter(|member| member.rank.is_some()).filter_map(|member| member.identity.rank.as_ref())
+    {
         let (size, seen) = worlds.entry(claim.world).or_default();
         *size = claim.size.unwrap_or(0).max(claim.rank.saturating_add(1)).max(*size).min(LARGEST_WORLD);
         seen.push(claim.rank);
@@ -91,10 +110,16 @@ fn ranks(job: &Job) -> Vec<String> {
         let missing: Vec<u32> = (0..size).filter(|rank| seen.binary_search(rank).is_err()).collect();
         let twice: Vec<u32> = seen.chunk_by(|a, b| a == b).filter(|same| same.len() > 1).map(|same| same[0]).collect();
         if !missing.is_empty() {
-            found.push(format!("missing from the recording: {} of {size}, not traced or not copied here from other hosts", name(&missing)));
+            found.push(format!(
+                "missing from the recording: {} of {size}, not traced or not copied here from other hosts",
+                name(&missing)
+            ));
         }
         if !twice.is_empty() {
-            found.push(format!("duplicate {}: more than one process claims it, so the directory may mix two runs", name(&twice)));
+            found.push(format!(
+                "duplicate {}: more than one process claims it, so the directory may mix two runs",
+                name(&twice)
+            ));
         }
     }
     found
@@ -105,9 +130,14 @@ fn deaths(job: &Job) -> Vec<String> {
     for (index, member) in (0..).zip(&job.processes).filter(|(_, member)| member.role != Role::Other) {
         let was_oom = member.footprint.cgroup.is_some_and(|cgroup| cgroup.oom_kills != 0);
         let how = match member.ending {
-            Some(Ending::Killed(libc::SIGKILL)) if was_oom => "killed by signal 9 (SIGKILL), and the OOM killer has struck in its cgroup".to_owned(),
+            Some(Ending::Killed(libc::SIGKILL)) if was_oom => {
+                "killed by signal 9 (SIGKILL), and the OOM killer has struck in its cgroup".to_owned()
+            }
             Some(Ending::Killed(signal)) => {
-                format!("killed by signal {signal} ({})", nix::sys::signal::Signal::try_from(signal).map_or("real-time", |signal| signal.as_str()))
+                format!(
+                    "killed by signal {signal} ({})",
+                    nix::sys::signal::Signal::try_from(signal).map_or("real-time", |signal| signal.as_str())
+                )
             }
             Some(Ending::Exited(code @ 1..)) => format!("exited with status {code}"),
             _ => continue,
@@ -120,12 +150,19 @@ fn deaths(job: &Job) -> Vec<String> {
 fn stacks(job: &Job) -> impl Iterator<Item = String> {
     let causes = [
         (StackEnd::TooDeep, format!("were cut at {MAX_DEPTH} frames")),
-        (StackEnd::Broken, "stop early, at code with no unwind information or in a library that was only just loaded".to_owned()),
+        (
+            StackEnd::Broken,
+            "stop early, at code with no unwind information or in a library that was only just loaded".to_owned(),
+        ),
     ];
     causes.into_iter().filter_map(|(end, cause)| {
         let sites = job.sites.iter().filter(|site| site.stack.end == end);
-        let (count, live) = sites.fold((0, 0u64), |(count, live), site| (count + 1, live.saturating_add(site.total(|entry| entry.live_bytes))));
-        (count != 0).then(|| format!("the stacks of {}, with {} live, {cause}", units::counted(count, "sites"), units::size(live)))
+        let (count, live) = sites.fold((0, 0u64), |(count, live), site| {
+            (count + 1, live.saturating_add(site.total(|entry| entry.live_bytes)))
+        });
+        (count != 0).then(|| {
+            format!("the stacks of {}, with {} live, {cause}", units::counted(count, "sites"), units::size(live))
+        })
     })
 }
 
@@ -135,13 +172,23 @@ fn traps(job: &Job) -> Option<String> {
         spent / (member.progress.ticks.max(20) * TICK_MILLIS) as f64
     };
     let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);
-    (worst > TRAP_SHARE).then(|| format!("eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less", worst * 100.0))
+    (worst > TRAP_SHARE).then(|| {
+        format!(
+            "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
+            worst * 100.0
+        )
+    })
 }
 
 /// A function can be called in one place and inlined in another, where its probe does not see it.
 fn inlining(job: &Job) -> Option<String> {
     let name = job.main_processes().find(|member| !member.window.is_time)?.identity.iteration_function.as_deref()?;
     let mut frames = job.sites.iter().flat_map(|site| site.stack.frames.windows(2));
-    let caller = &frames.find(|pair| pair[0].inlined && pair[0].function.as_deref() == Some(name) && pair[1].function != pair[0].function)?[1];
-    Some(format!("the iteration function `{name}` was inlined into `{}`, where its calls are not counted. Mark it noinline", caller.name()))
+    let caller = &frames.find(|pair| {
+        pair[0].inlined && pair[0].function.as_deref() == Some(name) && pair[1].function != pair[0].function
+    })?[1];
+    Some(format!(
+        "the iteration function `{name}` was inlined into `{}`, where its calls are not counted. Mark it noinline",
+        caller.name()
+    ))
 }

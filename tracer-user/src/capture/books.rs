@@ -42,7 +42,8 @@ impl Books {
 
     /// What a value of the engine's clock means.
     pub fn moment(&self, now: u64) -> Moment {
-        now.checked_sub(clock::CALLS).map_or(Moment::Tick(now), |calls| Moment::Iteration(clock::iteration(calls, self.every)))
+        now.checked_sub(clock::CALLS)
+            .map_or(Moment::Tick(now), |calls| Moment::Iteration(clock::iteration(calls, self.every)))
     }
 
     pub fn keys(&self) -> Vec<u64> {
@@ -62,7 +63,8 @@ impl Books {
         let [first, second, third, fourth, ..] = event.words;
         match (kind, self.sites.get(&event.site).map(|site| site.number)) {
             (event::Kind::Frames, None) => {
-                let (stack, start) = (self.stacks.entry(event.site).or_default(), (event.detail as usize).min(MAX_DEPTH));
+                let (stack, start) =
+                    (self.stacks.entry(event.site).or_default(), (event.detail as usize).min(MAX_DEPTH));
                 stack.resize(stack.len().max(start + event::WORDS), 0);
                 stack[start..start + event::WORDS].copy_from_slice(&event.words);
             }
@@ -74,13 +76,25 @@ impl Books {
                     end if end == End::TooDeep as u64 => StackEnd::TooDeep,
                     _ => StackEnd::Broken,
                 };
-                let (kind, allocator) = CATALOGUE.of(Probe(event.detail)).map_or((Kind::Heap, ""), |entry| (entry.kind, &entry.name));
+                let (kind, allocator) =
+                    CATALOGUE.of(Probe(event.detail)).map_or((Kind::Heap, ""), |entry| (entry.kind, &entry.name));
                 let (number, caller) = (self.sites.len() as u32, frames.first().copied().unwrap_or(0));
-                self.sites.insert(event.site, Site { number, kind, caller, latest: Totals::default(), written: Totals::default() });
-                self.entries.push(Entry::Site(NewSite { number, kind, allocator, frames, end, born: self.moment(third) }));
+                self.sites.insert(
+                    event.site,
+                    Site { number, kind, caller, latest: Totals::default(), written: Totals::default() },
+                );
+                self.entries.push(Entry::Site(NewSite {
+                    number,
+                    kind,
+                    allocator,
+                    frames,
+                    end,
+                    born: self.moment(third),
+                }));
             }
             (event::Kind::Reading, Some(site)) => {
-                let reading = Reading { at: self.moment(first), bytes: second, blocks: third, floor: fourth.min(second) };
+                let reading =
+                    Reading { at: self.moment(first), bytes: second, blocks: third, floor: fourth.min(second) };
                 self.push(Record::Reading { site, reading });
             }
             (event::Kind::Grew, Some(site)) => self.push(Record::Grew { site, size: first }),
@@ -116,7 +130,8 @@ impl Books {
     /// Live heap in blocks that probably lie outside the allocator's arenas.
     pub fn large_blocks(&self) -> u64 {
         let live = self.sites.values().filter(|site| site.kind == Kind::Heap).map(|site| site.latest.live);
-        live.filter(|live| live.bytes / live.blocks.max(1) >= LARGE_BLOCK).fold(0, |sum, live| sum.saturating_add(live.bytes))
+        live.filter(|live| live.bytes / live.blocks.max(1) >= LARGE_BLOCK)
+            .fold(0, |sum, live| sum.saturating_add(live.bytes))
     }
 
     /// All that has changed since the last call. Unless `everything` is set, that leaves out sites that have only
@@ -129,7 +144,8 @@ impl Books {
                 self.entries.push(Entry::Record(Record::Totals { site: site.number, totals: site.latest }));
             }
         }
-        let failures = self.failures.drain().map(|((site, size), count)| Entry::Record(Record::Failed { site, size, count }));
+        let failures =
+            self.failures.drain().map(|((site, size), count)| Entry::Record(Record::Failed { site, size, count }));
         self.entries.extend(failures);
         std::mem::take(&mut self.entries)
     }

@@ -99,20 +99,28 @@ pub struct Catalogue {
 
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let mut all = Catalogue::default();
-    let operation = |name| HEAP.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map_or(op::MALLOC, |found| found.0);
+    let operation = |name| {
+        HEAP.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map_or(op::MALLOC, |found| found.0)
+    };
     for name in WRAPPED {
         all.add(name, operation(name), 0, Group::Heap, Kind::Heap);
     }
     for prefix in PREFIXES {
         for (operation, names) in HEAP {
-            names.split_whitespace().for_each(|name| all.add(&format!("{prefix}{name}"), operation, 0, Group::Heap, Kind::Heap));
+            names
+                .split_whitespace()
+                .for_each(|name| all.add(&format!("{prefix}{name}"), operation, 0, Group::Heap, Kind::Heap));
         }
     }
     for alignment in ["", "St11align_val_t"] {
         for (new, delete) in [("_Znwm", "_ZdlPv"), ("_Znam", "_ZdaPv")] {
             all.add(&format!("{new}{alignment}"), op::NEW, 0, Group::New, Kind::Heap);
             all.add(&format!("{new}{alignment}RKSt9nothrow_t"), op::MALLOC, 0, Group::New, Kind::Heap);
-            for name in [format!("{delete}{alignment}"), format!("{delete}m{alignment}"), format!("{delete}{alignment}RKSt9nothrow_t")] {
+            for name in [
+                format!("{delete}{alignment}"),
+                format!("{delete}m{alignment}"),
+                format!("{delete}{alignment}RKSt9nothrow_t"),
+            ] {
                 all.add(&name, op::FREE, 0, Group::New, Kind::Heap);
             }
         }
@@ -126,7 +134,12 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         ("munmap shmdt", op::NOTICE, Group::Mappings, Kind::Mmap),
         ("pthread_create", op::SPAWN, Group::Threads, Kind::Thread),
         ("pthread_detach", op::NOTICE, Group::Threads, Kind::Thread),
-        ("pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np thrd_join", op::JOIN, Group::Threads, Kind::Thread),
+        (
+            "pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np thrd_join",
+            op::JOIN,
+            Group::Threads,
+            Kind::Thread,
+        ),
         // glibc calls it as each thread ends, however it ends.
         ("__call_tls_dtors", op::THREAD_END, Group::Threads, Kind::Thread),
     ] {
@@ -153,7 +166,12 @@ impl Catalogue {
         if !self.by_name.contains_key(name) {
             let number = self.entries.len();
             self.by_name.insert(name.to_owned(), number);
-            self.entries.push(Entry { name: name.to_owned(), probe: Probe::new(operation, argument, number as u32), group, kind });
+            self.entries.push(Entry {
+                name: name.to_owned(),
+                probe: Probe::new(operation, argument, number as u32),
+                group,
+                kind,
+            });
         }
     }
 

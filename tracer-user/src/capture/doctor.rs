@@ -32,7 +32,8 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
 
     let engine = Ebpf::load(&Options::default(), true);
-    let probes = engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
+    let probes =
+        engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
     let fix = format!(
         "{}.\nWhat to ask an administrator for: `setcap cap_bpf,cap_perfmon+ep` on a copy of leakrank that only they can change (before \
          Linux 6.6, cap_sys_admin too). That lets the binary load probes and read any process's memory. leakrank itself traces only its \
@@ -41,7 +42,11 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
     );
     let probes = trial("eBPF probes", probes, &fix);
     let seized = ebpf::ptrace::seize(child.pid).map(|()| "a child can be followed through fork and exec".to_owned());
-    let ptrace = trial("ptrace", seized, "Ask for `sysctl kernel.yama.ptrace_scope=1`, which lets users debug their own children. In a container, add --cap-add SYS_PTRACE");
+    let ptrace = trial(
+        "ptrace",
+        seized,
+        "Ask for `sysctl kernel.yama.ptrace_scope=1`, which lets users debug their own children. In a container, add --cap-add SYS_PTRACE",
+    );
     let started = Preload::start().map(|(_, variables)| variables[0].to_string_lossy().into_owned());
     let preload = trial("preload library", started, "Set TMPDIR to a directory of yours from which programs may run");
 
@@ -52,9 +57,15 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
     let locked = format!("{locked}; every kernel that can load the probes charges their maps to the cgroup instead");
     let launchers: Vec<String> = ["mpirun", "mpiexec", "mpirun.openmpi", "mpirun.mpich", "srun", "flux", "torchrun"]
         .iter()
-        .filter_map(|name| Some(format!("{name} ({})", launch::locate(name.as_ref()).ok()?.canonicalize().ok()?.display())))
+        .filter_map(|name| {
+            Some(format!("{name} ({})", launch::locate(name.as_ref()).ok()?.canonicalize().ok()?.display()))
+        })
         .collect();
-    let launchers = if launchers.is_empty() { "none on PATH, which matters only for parallel jobs".to_owned() } else { launchers.join(", ") };
+    let launchers = if launchers.is_empty() {
+        "none on PATH, which matters only for parallel jobs".to_owned()
+    } else {
+        launchers.join(", ")
+    };
 
     let engine = if probes.passed && ptrace.passed { Some("ebpf") } else { preload.passed.then_some("preload") };
     let facts = [("memory-lock limit", locked), ("MPI launchers", launchers), ("allocator", allocator())];

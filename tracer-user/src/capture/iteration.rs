@@ -23,9 +23,10 @@ impl FromStr for Iteration {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (function, every) = match text.rsplit_once(':').filter(|(function, _)| !function.ends_with(':')) {
-            Some((function, every)) => {
-                (function, every.parse::<u32>().ok().filter(|&every| every > 0).ok_or("in FUNC:N, N is a whole number from 1")?)
-            }
+            Some((function, every)) => (
+                function,
+                every.parse::<u32>().ok().filter(|&every| every > 0).ok_or("in FUNC:N, N is a whole number from 1")?,
+            ),
             None => (text, 1),
         };
         let function = function.trim().trim_end_matches("()");
@@ -60,11 +61,16 @@ fn fit(symbol: &str, wanted: &str) -> Option<u8> {
     let plain = without_templates(&name);
     let lower = wanted.to_lowercase();
     // MPI's Fortran bindings call its C functions, and would count each call twice.
-    let fortran = || name.strip_suffix('_').filter(|_| !lower.starts_with("mpi_")).or(symbol.contains("_MOD_").then_some(name.as_str()));
+    let fortran = || {
+        name.strip_suffix('_')
+            .filter(|_| !lower.starts_with("mpi_"))
+            .or(symbol.contains("_MOD_").then_some(name.as_str()))
+    };
     if [symbol, &name, &plain].contains(&wanted) || fortran() == Some(&lower) {
         Some(0)
     } else {
-        (plain.ends_with(&format!("::{wanted}")) || fortran().is_some_and(|name| name.ends_with(&format!("::{lower}")))).then_some(1)
+        (plain.ends_with(&format!("::{wanted}")) || fortran().is_some_and(|name| name.ends_with(&format!("::{lower}"))))
+            .then_some(1)
     }
 }
 

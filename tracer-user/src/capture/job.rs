@@ -98,7 +98,9 @@ impl Job {
         self.objects.fresh.drain(..).for_each(|object| self.scribe.send(Message::Object(object)));
         let added = changes.added.iter().filter_map(|&index| traced.modules.0[index].as_ref());
         let plans = added.map(|loaded| self.plans.of(&loaded.object, &self.options)).collect();
-        if let Some(counters) = traced.counters.as_ref().filter(|counters| !changes.removed.is_empty() || counters.salt.get() == 0) {
+        if let Some(counters) =
+            traced.counters.as_ref().filter(|counters| !changes.removed.is_empty() || counters.salt.get() == 0)
+        {
             counters.salt.set(crate::random());
         }
         Some((traced, changes, plans, &self.options))
@@ -133,8 +135,8 @@ impl Job {
     pub fn tick(&mut self) -> Duration {
         let now = Instant::now();
         let ticks = self.processes.values_mut().filter_map(|traced| traced.tick(now)).min();
-        if self.sampler.is_due(now) {
-            self.sampler.request(self.processes.values().filter_map(Traced::sample).collect());
+        if self.sampler.is_due(now, self.processes.values().any(Traced::wants_last_sample)) {
+            self.sampler.request(self.processes.values_mut().filter_map(Traced::sample).collect());
         }
         Duration::from_millis(ticks.unwrap_or(IDLE_TICKS).min(IDLE_TICKS) * TICK_MILLIS)
     }

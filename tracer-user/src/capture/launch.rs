@@ -50,13 +50,20 @@ pub fn locate(command: &OsStr) -> Result<PathBuf, LaunchError> {
 /// Which word of a command is the job's program: the first that names one that is not a launcher or a wrapper.
 pub fn program_index(command: &[OsString]) -> Option<usize> {
     // A launcher's option may have a value, such as `node` or `self`, that happens to be a program too.
-    let is_option = |index: usize| index > 0 && command[index - 1].as_bytes().starts_with(b"-") && !command[index].as_bytes().contains(&b'/');
-    let programs = || (0..command.len()).filter(|&index| locate(&command[index]).is_ok_and(|path| !super::launchers::is_launcher(&path.to_string_lossy())));
+    let is_option = |index: usize| {
+        index > 0 && command[index - 1].as_bytes().starts_with(b"-") && !command[index].as_bytes().contains(&b'/')
+    };
+    let programs = || {
+        (0..command.len()).filter(|&index| {
+            locate(&command[index]).is_ok_and(|path| !super::launchers::is_launcher(&path.to_string_lossy()))
+        })
+    };
     programs().find(|&index| !is_option(index)).or_else(|| programs().next())
 }
 
 /// Signals whose handling leakrank changes for itself, and whether each was ignored when it started.
-static INHERITED: [(Signal, AtomicBool); 2] = [(Signal::SIGPIPE, AtomicBool::new(false)), (Signal::SIGCHLD, AtomicBool::new(false))];
+static INHERITED: [(Signal, AtomicBool); 2] =
+    [(Signal::SIGPIPE, AtomicBool::new(false)), (Signal::SIGCHLD, AtomicBool::new(false))];
 
 /// Must run before `main`, where Rust starts to ignore `SIGPIPE`.
 pub extern "C" fn note_inherited_signals() {
@@ -80,7 +87,8 @@ impl Child {
         match unsafe { fork() }? {
             ForkResult::Parent { child } => {
                 drop(theirs);
-                ours.read_exact(&mut [0]).map_err(|_| io::Error::other("the command's process could not give up leakrank's privileges"))?;
+                ours.read_exact(&mut [0])
+                    .map_err(|_| io::Error::other("the command's process could not give up leakrank's privileges"))?;
                 Ok(Self { pid: child.as_raw() as u32, line: ours })
             }
             ForkResult::Child => {
@@ -112,7 +120,8 @@ fn wait_and_exec(mut line: UnixStream, command: &[OsString], caller: &Caller, ma
 
     // With file capabilities the loader has hidden variables such as LD_LIBRARY_PATH, which the kernel still has.
     let original = Proc::own().bytes("environ");
-    let mut environment: Vec<Vec<u8>> = original.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()).map(<[u8]>::to_vec).collect();
+    let mut environment: Vec<Vec<u8>> =
+        original.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()).map(<[u8]>::to_vec).collect();
     for entry in added.split(|&byte| byte == 0).chain(caller.variables().iter().map(String::as_bytes)) {
         let Some(name) = entry.iter().position(|&byte| byte == b'=').map(|end| &entry[..=end]) else { continue };
         match environment.iter_mut().find(|old| old.starts_with(name)) {
@@ -126,10 +135,16 @@ fn wait_and_exec(mut line: UnixStream, command: &[OsString], caller: &Caller, ma
 
     for (number, ignored) in &INHERITED {
         // SAFETY: neither choice runs any code.
-        unsafe { signal(*number, if ignored.load(Ordering::Relaxed) { SigHandler::SigIgn } else { SigHandler::SigDfl }) }?;
+        unsafe {
+            signal(*number, if ignored.load(Ordering::Relaxed) { SigHandler::SigIgn } else { SigHandler::SigDfl })
+        }?;
     }
     mask.thread_set_mask()?;
     let Err(error) = execvpe(&words[0], &words, &environment);
-    crate::say(format_args!("cannot run {}: {}. Check the file and its interpreter", command[0].display(), error.desc()));
+    crate::say(format_args!(
+        "cannot run {}: {}. Check the file and its interpreter",
+        command[0].display(),
+        error.desc()
+    ));
     Ok(if error == nix::Error::ENOENT { 127 } else { 126 })
 }

@@ -42,14 +42,25 @@ const LAUNCHERS: [Launcher; 8] = [
 
 /// Programs that start a parallel job.
 const STARTERS: [&str; 13] = [
-    "mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "prte", "hydra_pmi_proxy", "mpirun_rsh", "srun", "aprun", "jsrun",
+    "mpirun",
+    "mpiexec",
+    "orterun",
+    "orted",
+    "prterun",
+    "prted",
+    "prte",
+    "hydra_pmi_proxy",
+    "mpirun_rsh",
+    "srun",
+    "aprun",
+    "jsrun",
     "flux",
 ];
 
 /// Programs that only start others. Tracing them would slow the job's start and tell the user nothing.
 const WRAPPERS: [&str; 21] = [
-    "sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "env", "timeout", "time", "nice", "nohup", "stdbuf", "taskset", "numactl",
-    "setsid", "unshare", "setpriv", "sudo", "ssh", "ip",
+    "sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "env", "timeout", "time", "nice", "nohup", "stdbuf", "taskset",
+    "numactl", "setsid", "unshare", "setpriv", "sudo", "ssh", "ip",
 ];
 
 fn stem(path: &str) -> &str {
@@ -74,7 +85,10 @@ fn innermost(environment: &Environment) -> Option<(&'static Launcher, u32)> {
         "Slurm" => has("SLURM_STEP_ID") || environment.get("ENVIRONMENT").is_none_or(|value| value != "BATCH"),
         _ => true,
     };
-    LAUNCHERS.iter().filter(applies).find_map(|launcher| Some((launcher, environment.get(launcher.rank)?.trim().parse().ok()?)))
+    LAUNCHERS
+        .iter()
+        .filter(applies)
+        .find_map(|launcher| Some((launcher, environment.get(launcher.rank)?.trim().parse().ok()?)))
 }
 
 fn values(environment: &Environment, names: &[&str]) -> Option<String> {
@@ -109,12 +123,18 @@ pub struct JobName {
 impl JobName {
     /// `command` is what the tracer is about to run. If that is a launcher, any rank in the environment is stale.
     pub fn of_this_tracer(command: Option<&str>) -> Self {
-        let environment: Environment = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())).collect();
+        let environment: Environment = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .collect();
         let found = innermost(&environment).filter(|_| command.is_some_and(|command| !is_starter(command)));
-        let Some((launcher, _)) = found else { return Self { tag: crate::random() as u32, is_guess: false, rank: None } };
+        let Some((launcher, _)) = found else {
+            return Self { tag: crate::random() as u32, is_guess: false, rank: None };
+        };
         let rank = rank(&environment);
         let known = hydra_address().filter(|_| launcher.name == "PMI").or_else(|| values(&environment, launcher.world));
-        let name = known.clone().unwrap_or_else(|| format!("{} {:?}", launcher.name, rank.as_ref().and_then(|rank| rank.size)));
+        let name = known
+            .clone()
+            .unwrap_or_else(|| format!("{} {:?}", launcher.name, rank.as_ref().and_then(|rank| rank.size)));
         Self { tag: short_hash(&name), is_guess: known.is_none(), rank }
     }
 }
@@ -132,7 +152,8 @@ fn hydra_address() -> Option<String> {
 mod tests {
     fn rank(text: &str) -> Option<(String, u32, Option<u32>)> {
         let pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
-        super::rank(&pairs.map(|(name, value)| (name.into(), value.into())).collect()).map(|found| (found.launcher, found.rank, found.size))
+        super::rank(&pairs.map(|(name, value)| (name.into(), value.into())).collect())
+            .map(|found| (found.launcher, found.rank, found.size))
     }
 
     #[test]

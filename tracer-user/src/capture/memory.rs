@@ -26,6 +26,7 @@ pub struct Request {
     /// With the ledger's fields filled in.
     pub sample: MemorySample,
     pub large_blocks: u64,
+    pub is_last: bool,
 }
 
 pub struct Sampler {
@@ -56,8 +57,8 @@ impl Sampler {
     }
 
     /// If true, [`Sampler::request`] must follow.
-    pub fn is_due(&self, now: Instant) -> bool {
-        self.due.lock().unwrap_or_else(PoisonError::into_inner).take_if(|due| *due <= now).is_some()
+    pub fn is_due(&self, now: Instant, is_urgent: bool) -> bool {
+        self.due.lock().unwrap_or_else(PoisonError::into_inner).take_if(|due| is_urgent || *due <= now).is_some()
     }
 
     /// Reads these processes together, so that their shares of common pages add up.
@@ -89,16 +90,23 @@ impl Reader {
             pss: bytes(&["Pss:"]),
             uss: bytes(&["Private_Clean:", "Private_Dirty:"]),
             swap: bytes(&["Swap:"]),
-            huge: bytes(&["AnonHugePages:", "ShmemPmdMapped:", "FilePmdMapped:", "Shared_Hugetlb:", "Private_Hugetlb:"]),
+            huge: bytes(&[
+                "AnonHugePages:",
+                "ShmemPmdMapped:",
+                "FilePmdMapped:",
+                "Shared_Hugetlb:",
+                "Private_Hugetlb:",
+            ]),
             cgroup: *cgroups.entry(process.text("cgroup")).or_insert_with_key(|membership| self.cgroup(membership)),
             ..request.sample
         };
         if sample.rss == 0 {
             return;
         }
-        let (shared, recorded) = (sample.rss.saturating_sub(sample.pss), self.most_shared.entry(request.serial).or_default());
+        let (shared, recorded) =
+            (sample.rss.saturating_sub(sample.pss), self.most_shared.entry(request.serial).or_default());
         let shares_more = shared > *recorded + *recorded / 4;
-        let each = if detailed || shares_more { process.text("smaps") } else { String::new() };
+        let each = if detailed || request.is_last || shares_more { process.text("smaps") } else { String::new() };
         if !each.is_empty() {
             let (regions, mappings) = regions(&each);
             sample.regions = Some(Regions { large_blocks: request.large_blocks, ..regions });
@@ -114,7 +122,11 @@ impl Reader {
     fn cgroup(&mut self, membership: &str) -> Option<Cgroup> {
         let old = membership.lines().find_map(|line| line.split_once(":memory:")).map(|(_, path)| path);
         let (root, path, [usage, limit, events]) = match old {
-            Some(path) => ("/sys/fs/cgroup/memory", path, ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.oom_control"]),
+            Some(path) => (
+                "/sys/fs/cgroup/memory",
+                path,
+                ["memory.usage_in_bytes", "memory.limit_in_bytes", "memory.oom_control"],
+            ),
             None => ("/sys/fs/cgroup", field(membership, "0::")?, ["memory.current", "memory.max", "memory.events"]),
         };
         let text = |group: &Path, name| std::fs::read_to_string(group.join(name)).ok();
@@ -126,7 +138,11 @@ impl Reader {
         let kills = text(group, events).and_then(|events| field(&events, "oom_kill ")?.parse().ok()).unwrap_or(0);
         let oom_kills = kills - kills.min(*self.first_kills.entry(group.to_owned()).or_insert(kills));
         // The first version of cgroups spells "no limit" as a number near 2^63.
-        Some(Cgroup { usage, limit: groups().filter_map(|group| number(group, limit)).filter(|&limit| limit < 1 << 60).min(), oom_kills })
+        Some(Cgroup {
+            usage,
+            limit: groups().filter_map(|group| number(group, limit)).filter(|&limit| limit < 1 << 60).min(),
+            oom_kills,
+        })
     }
 }
 
@@ -144,7 +160,9 @@ fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
             by_name.entry(name).or_default().1 += kilobytes(pss);
         } else if let Some(rss) = line.strip_prefix("Rss:").map(kilobytes) {
             by_name.entry(name).or_default().0 += rss;
-            let is_guard = |below: &Mapping<'_>| below.permissions == "---p" && below.end == mapping.start && below.end - below.start <= GUARD_BYTES;
+            let is_guard = |below: &Mapping<'_>| {
+                below.permissions == "---p" && below.end == mapping.start && below.end - below.start <= GUARD_BYTES
+            };
             *match mapping.path {
                 _ if mapping.permissions.ends_with('s') => &mut regions.shared,
                 _ if mapping.inode != 0 => &mut regions.files,
@@ -157,7 +175,8 @@ fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
         }
     }
     let shared = by_name.into_iter().filter(|(_, (rss, pss))| rss > pss);
-    let mut shared: Vec<_> = shared.map(|(name, (rss, pss))| SharedMapping { name: name.to_owned(), rss, pss }).collect();
+    let mut shared: Vec<_> =
+        shared.map(|(name, (rss, pss))| SharedMapping { name: name.to_owned(), rss, pss }).collect();
     shared.sort_by_key(|mapping| std::cmp::Reverse(mapping.rss - mapping.pss));
     shared.truncate(SHARED_MAPPINGS);
     (regions, shared)

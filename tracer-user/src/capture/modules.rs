@@ -25,15 +25,20 @@ impl Objects {
         let same_file = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
         let file = File::open(process.path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end)))
             .ok()
-            .or_else(|| File::open(process.path(&format!("root{}", mapping.path))).ok().filter(|_| !mapping.path.ends_with(" (deleted)")))
+            .or_else(|| {
+                File::open(process.path(&format!("root{}", mapping.path)))
+                    .ok()
+                    .filter(|_| !mapping.path.ends_with(" (deleted)"))
+            })
             .or_else(|| File::open(process.path("exe")).ok().filter(same_file))?;
         let found = file.metadata().ok()?;
         let number = self.by_file.len() as u32 + 1;
-        let known = self.by_file.entry((found.dev(), found.ino(), found.mtime(), found.mtime_nsec())).or_insert_with(|| {
-            let object = Arc::new(Object::new(file, mapping.path.trim_end_matches(" (deleted)"), number)?);
-            self.fresh.push(object.clone());
-            Some(object)
-        });
+        let known =
+            self.by_file.entry((found.dev(), found.ino(), found.mtime(), found.mtime_nsec())).or_insert_with(|| {
+                let object = Arc::new(Object::new(file, mapping.path.trim_end_matches(" (deleted)"), number)?);
+                self.fresh.push(object.clone());
+                Some(object)
+            });
         known.clone()
     }
 }
@@ -92,7 +97,9 @@ impl Modules {
         }
         let (mut kept, mut new) = (vec![false; self.0.len()], Vec::<Loaded>::new());
         for mapping in changes.maps.lines().filter_map(Mapping::parse).filter(Mapping::is_code) {
-            let is = |loaded: &Loaded| loaded.inode == mapping.inode && loaded.object.bias(mapping.start, mapping.offset) == Some(loaded.bias);
+            let is = |loaded: &Loaded| {
+                loaded.inode == mapping.inode && loaded.object.bias(mapping.start, mapping.offset) == Some(loaded.bias)
+            };
             if let Some(index) = self.0.iter().position(|loaded| loaded.as_ref().is_some_and(is)) {
                 kept[index] = true;
             } else if !new.iter().any(is)

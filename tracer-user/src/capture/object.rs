@@ -73,7 +73,8 @@ impl Object {
     }
 
     fn span<'a>(segments: impl Iterator<Item = &'a ProgramHeader64<Le>>) -> Range<u64> {
-        let ranges = segments.map(|segment| segment.p_vaddr(Le)..segment.p_vaddr(Le).saturating_add(segment.p_memsz(Le)));
+        let ranges =
+            segments.map(|segment| segment.p_vaddr(Le)..segment.p_vaddr(Le).saturating_add(segment.p_memsz(Le)));
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
@@ -103,14 +104,17 @@ impl Object {
 
     /// Where `address` is in the file, up to the end of its segment.
     pub fn file_range(&self, address: u64) -> Option<Range<u64>> {
-        let segment = self.segments(PT_LOAD).find(|segment| address.wrapping_sub(segment.p_vaddr(Le)) < segment.p_filesz(Le))?;
+        let segment =
+            self.segments(PT_LOAD).find(|segment| address.wrapping_sub(segment.p_vaddr(Le)) < segment.p_filesz(Le))?;
         let start = segment.p_offset(Le);
         Some(start.checked_add(address - segment.p_vaddr(Le))?..start.checked_add(segment.p_filesz(Le))?)
     }
 
     /// The bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> &[u8] {
-        self.file_range(address).and_then(|range| self.bytes.get(range.start as usize..range.end as usize)).unwrap_or_default()
+        self.file_range(address)
+            .and_then(|range| self.bytes.get(range.start as usize..range.end as usize))
+            .unwrap_or_default()
     }
 
     /// Visits the functions of both symbol tables, so most are seen twice.
@@ -118,7 +122,10 @@ impl Object {
         let Some(elf) = self.elf() else { return };
         let versions = elf.elf_section_table().versions(Le, elf.data()).ok().flatten();
         for (table, versions) in [(elf.elf_dynamic_symbol_table(), versions.as_ref()), (elf.elf_symbol_table(), None)] {
-            for (index, symbol) in table.enumerate().filter(|(_, symbol)| symbol.st_type() == object::elf::STT_FUNC && !symbol.is_undefined(Le)) {
+            for (index, symbol) in table
+                .enumerate()
+                .filter(|(_, symbol)| symbol.st_type() == object::elf::STT_FUNC && !symbol.is_undefined(Le))
+            {
                 if let Some(name) = symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok()) {
                     let is_obsolete = versions.is_some_and(|versions| versions.version_index(Le, index).is_hidden());
                     visit(Function { name, address: symbol.st_value(Le), size: symbol.st_size(Le), is_obsolete });
@@ -153,15 +160,22 @@ impl Object {
     pub fn unwind_section(&self) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses)> {
         let (address, bytes) = match self.elf()?.section_by_name(".eh_frame") {
             Some(section) => (section.address(), section.data().ok()?),
-            None => self.parsed_header()?.eh_frame_ptr().direct().ok().map(|address| (address, self.bytes_at(address)))?,
+            None => {
+                self.parsed_header()?.eh_frame_ptr().direct().ok().map(|address| (address, self.bytes_at(address)))?
+            }
         };
         let header = self.unwind_header().unwrap_or_default().start;
-        Some((EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address).set_eh_frame_hdr(header)))
+        Some((
+            EhFrame::new(bytes, LittleEndian),
+            BaseAddresses::default().set_eh_frame(address).set_eh_frame_hdr(header),
+        ))
     }
 
     fn parsed_header(&self) -> Option<gimli::ParsedEhFrameHdr<Bytes<'_>>> {
         let start = self.unwind_header()?.start;
-        EhFrameHdr::new(self.bytes_at(start), LittleEndian).parse(&BaseAddresses::default().set_eh_frame_hdr(start), 8).ok()
+        EhFrameHdr::new(self.bytes_at(start), LittleEndian)
+            .parse(&BaseAddresses::default().set_eh_frame_hdr(start), 8)
+            .ok()
     }
 
     /// The extent of the function around `address`, which the unwind information gives even in stripped code.

@@ -53,25 +53,43 @@ fn plan(object: &Object, options: &Options) -> Plan {
     let has = |name: &str| found.iter().any(|(entry, _)| entry.name == name);
     // Older loaders have a `malloc` of their own, for use until the C library is ready.
     let is_loader = has("_dl_debug_state") && !is_libc;
-    let prefixes: Vec<&str> = PREFIXES.into_iter().filter(|prefix| !is_loader && has(&format!("{prefix}malloc")) && has(&format!("{prefix}free"))).collect();
-    let has_own_new = prefixes.iter().any(|prefix| !prefix.is_empty()) || has("mallocx") || (!prefixes.is_empty() && !is_libc);
+    let prefixes: Vec<&str> = PREFIXES
+        .into_iter()
+        .filter(|prefix| !is_loader && has(&format!("{prefix}malloc")) && has(&format!("{prefix}free")))
+        .collect();
+    let has_own_new =
+        prefixes.iter().any(|prefix| !prefix.is_empty()) || has("mallocx") || (!prefixes.is_empty() && !is_libc);
     let wanted = |entry: &Entry| match entry.group {
-        Group::Heap => prefixes.contains(PREFIXES.iter().rfind(|prefix| entry.name.starts_with(**prefix)).unwrap_or(&"")),
+        Group::Heap => {
+            prefixes.contains(PREFIXES.iter().rfind(|prefix| entry.name.starts_with(**prefix)).unwrap_or(&""))
+        }
         Group::New => has_own_new,
         Group::Always => true,
         Group::Mappings => is_libc && options.tracks(Track::Mmap),
         Group::Threads => is_libc && options.tracks(Track::Threads),
         Group::Handles => options.tracks(Track::MpiHandles),
     };
-    let target = |function: &Function<'_>, probe| Target { name: function.name.to_owned(), address: function.address, size: function.size, probe };
+    let target = |function: &Function<'_>, probe| Target {
+        name: function.name.to_owned(),
+        address: function.address,
+        size: function.size,
+        probe,
+    };
     // Open MPI's handles are pointers. MPICH and its descendants use integers.
-    let probe = |entry: &Entry| if entry.group == Group::Handles && !is_open_mpi { entry.probe.narrowed() } else { entry.probe };
-    let mut targets: Vec<Target> = found.iter().filter(|(entry, _)| wanted(entry)).map(|(entry, function)| target(function, probe(entry))).collect();
+    let probe = |entry: &Entry| {
+        if entry.group == Group::Handles && !is_open_mpi { entry.probe.narrowed() } else { entry.probe }
+    };
+    let mut targets: Vec<Target> = found
+        .iter()
+        .filter(|(entry, _)| wanted(entry))
+        .map(|(entry, function)| target(function, probe(entry)))
+        .collect();
     // Of several names for one address, one that may throw decides how it is probed.
     targets.sort_by_key(|target| (target.address, target.probe.op() != op::NEW, target.probe.function()));
     targets.dedup_by_key(|target| target.address);
 
     let marker = options.iteration.as_ref().map_or(MARKER, |iteration| &iteration.function);
-    let marks = iteration::find(object, marker).iter().map(|function| target(function, Probe::new(op::MARK, 0, 0))).collect();
+    let marks =
+        iteration::find(object, marker).iter().map(|function| target(function, Probe::new(op::MARK, 0, 0))).collect();
     Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init") }
 }

@@ -24,9 +24,21 @@ impl Caller {
             return Self { uid: getuid(), gid: getgid(), sudo: None };
         };
         let user = User::from_uid(uid).ok().flatten();
-        let gid = number("SUDO_GID").map(Gid::from_raw).or(user.as_ref().map(|user| user.gid)).unwrap_or(Gid::from_raw(uid.as_raw()));
-        let groups = user.as_ref().and_then(|user| getgrouplist(&CString::new(&*user.name).ok()?, gid).ok()).unwrap_or_else(|| vec![gid]);
-        let variables = user.map(|user| vec![format!("USER={}", user.name), format!("LOGNAME={}", user.name), format!("HOME={}", user.dir.display())]);
+        let gid = number("SUDO_GID")
+            .map(Gid::from_raw)
+            .or(user.as_ref().map(|user| user.gid))
+            .unwrap_or(Gid::from_raw(uid.as_raw()));
+        let groups = user
+            .as_ref()
+            .and_then(|user| getgrouplist(&CString::new(&*user.name).ok()?, gid).ok())
+            .unwrap_or_else(|| vec![gid]);
+        let variables = user.map(|user| {
+            vec![
+                format!("USER={}", user.name),
+                format!("LOGNAME={}", user.name),
+                format!("HOME={}", user.dir.display()),
+            ]
+        });
         Self { uid, gid, sudo: Some((groups, variables.unwrap_or_default())) }
     }
 

@@ -41,8 +41,9 @@ impl<'a> Mapping<'a> {
 
 /// Whether `/proc` counts pids as we do. It does not in a pid namespace that has not mounted its own.
 pub fn is_ours() -> bool {
-    static OURS: LazyLock<bool> =
-        LazyLock::new(|| fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*std::process::id().to_string()));
+    static OURS: LazyLock<bool> = LazyLock::new(|| {
+        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*std::process::id().to_string())
+    });
     *OURS
 }
 
@@ -81,7 +82,8 @@ impl Proc {
     }
 
     pub fn text(&self, name: &str) -> String {
-        String::from_utf8(self.bytes(name)).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+        String::from_utf8(self.bytes(name))
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
     }
 
     /// The directory of a thread that still has the process's memory, which the main thread may not.
@@ -101,7 +103,11 @@ impl Proc {
 
     pub fn environment(&self) -> HashMap<String, String> {
         let pairs = self.text("environ");
-        pairs.split('\0').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
+        pairs
+            .split('\0')
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     /// Field `number` of `stat`, counted from 1 as in proc(5).
@@ -126,7 +132,11 @@ impl Proc {
 
 /// `roots` and all that descend from them, without this process.
 pub fn family(roots: &[u32]) -> Vec<u32> {
-    let pids = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for pid in pids.filter(|&pid| pid != std::process::id() && !roots.contains(&pid)) {
         children.entry(Proc::of(pid).stat(4).unwrap_or(0) as u32).or_default().push(pid);
@@ -167,7 +177,11 @@ impl PidFd {
 
 /// Reads the wait status of a process that has ended.
 pub fn ending(status: i32) -> Ending {
-    if libc::WIFSIGNALED(status) { Ending::Killed(libc::WTERMSIG(status)) } else { Ending::Exited(libc::WEXITSTATUS(status)) }
+    if libc::WIFSIGNALED(status) {
+        Ending::Killed(libc::WTERMSIG(status))
+    } else {
+        Ending::Exited(libc::WEXITSTATUS(status))
+    }
 }
 
 /// Milliseconds since the host booted: a clock that all tracers on one host share.

@@ -34,7 +34,11 @@ pub enum Entry {
 pub enum Message {
     Object(Arc<Object>),
     /// A program starts, in a new process or in that of the program `replaces`.
-    Begin { serial: u64, replaces: Option<u64>, identity: Box<Identity> },
+    Begin {
+        serial: u64,
+        replaces: Option<u64>,
+        identity: Box<Identity>,
+    },
     /// Written at once.
     Entries(u64, Vec<Entry>),
     /// Written with the next entries.
@@ -49,15 +53,20 @@ pub struct Scribe {
 
 impl Scribe {
     /// Starts the thread, which has only the caller's rights, and claims the directory from it.
-    pub fn start(caller: Caller, claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static) -> anyhow::Result<Self> {
+    pub fn start(
+        caller: Caller,
+        claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static,
+    ) -> anyhow::Result<Self> {
         let ((sender, messages), (answer, claimed)) = (mpsc::channel(), mpsc::channel::<anyhow::Result<()>>());
-        let thread = std::thread::spawn(move || match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
-            Ok(claim) => {
-                _ = answer.send(Ok(()));
-                Desk { claim, symbols: Symbols::default(), files: HashMap::default(), failure: None }.work(&messages)
-            }
-            Err(error) => answer.send(Err(error)).ok().and(None),
-        });
+        let thread =
+            std::thread::spawn(move || match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
+                Ok(claim) => {
+                    _ = answer.send(Ok(()));
+                    Desk { claim, symbols: Symbols::default(), files: HashMap::default(), failure: None }
+                        .work(&messages)
+                }
+                Err(error) => answer.send(Err(error)).ok().and(None),
+            });
         claimed.recv()??;
         Ok(Self { sender, thread })
     }
@@ -102,13 +111,16 @@ impl Desk {
             match message {
                 Message::Object(object) => self.symbols.add(object),
                 Message::Begin { serial, replaces, identity } => {
-                    let Output { file, mut encoder, .. } = replaces.and_then(|old| self.files.remove(&old)).unwrap_or_default();
+                    let Output { file, mut encoder, .. } =
+                        replaces.and_then(|old| self.files.remove(&old)).unwrap_or_default();
                     encoder.push(&Record::Identity(identity));
                     self.files.insert(serial, Output { file, encoder, ..Output::default() });
                     self.write(serial, Vec::new());
                 }
                 Message::Entries(serial, entries) => self.write(serial, entries),
-                Message::Later(serial, record) => _ = self.files.get_mut(&serial).map(|output| output.encoder.push(&record)),
+                Message::Later(serial, record) => {
+                    _ = self.files.get_mut(&serial).map(|output| output.encoder.push(&record))
+                }
                 Message::Finish => break,
             }
         }

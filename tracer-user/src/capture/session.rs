@@ -59,7 +59,8 @@ impl Session {
     async fn serve(&mut self) -> io::Result<Option<Ending>> {
         // SAFETY: the descriptors belong to parts of `self`, which keep them open for longer than this call.
         let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
-        let (signals, engine, exits) = (watch(self.inbox.descriptor())?, watch(self.engine.descriptor())?, watch(self.job.exit_descriptor())?);
+        let (signals, engine, exits) =
+            (watch(self.inbox.descriptor())?, watch(self.engine.descriptor())?, watch(self.job.exit_descriptor())?);
         let (started, mut child) = (Instant::now(), ChildState::default());
         let (mut next_tick, mut next_flush) = (started, started + FIRST_FLUSH);
         let mut deadline = if let Until::Interrupted(deadline) = self.until { deadline } else { None };
@@ -118,7 +119,9 @@ impl Session {
         for _ in 0..BATCH {
             let mut status = 0;
             // SAFETY: `status` is live.
-            let found = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WALL) };
+            let found = unsafe {
+                libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WALL)
+            };
             let Ok(pid @ 1..) = u32::try_from(found) else { return false };
             if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
                 self.engine.end(&mut self.job, pid, procfs::ending(status));

@@ -15,7 +15,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
-const RELAYED: [Signal; 11] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH];
+const RELAYED: [Signal; 11] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH];
 const ENDING: [Signal; 3] = [SIGHUP, SIGINT, SIGTERM];
 
 /// A sender that goes through a list of pids reaches the witness within this.
@@ -34,7 +35,10 @@ impl Inbox {
         let taken: SigSet = if relays { &RELAYED[..] } else { &ENDING }.iter().copied().chain([SIGCHLD]).collect();
         // Neither a write from the background nor a file-size limit may stop the tracer.
         let original_mask = (taken | SIGTTOU | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        Ok(Self { descriptor: SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?, original_mask })
+        Ok(Self {
+            descriptor: SignalFd::with_flags(&taken, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?,
+            original_mask,
+        })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -43,7 +47,10 @@ impl Inbox {
 
     /// The next signal other than `SIGCHLD`, which only serves to wake the tracer.
     pub fn next(&mut self) -> Option<Signal> {
-        self.descriptor.by_ref().filter_map(|info| Signal::try_from(info.ssi_signo as i32).ok()).find(|&signal| signal != SIGCHLD)
+        self.descriptor
+            .by_ref()
+            .filter_map(|info| Signal::try_from(info.ssi_signo as i32).ok())
+            .find(|&signal| signal != SIGCHLD)
     }
 }
 

@@ -50,7 +50,10 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     };
     let choice = match options.engine {
         EngineChoice::Ebpf => {
-            ensure!(options.sample == 0, "--sample needs the preload engine: a probe costs the same whether it counts or not. Use --engine preload");
+            ensure!(
+                options.sample == 0,
+                "--sample needs the preload engine: a probe costs the same whether it counts or not. Use --engine preload"
+            );
             Ok(seize().map_err(|error| anyhow!("{error:#}.\n{}, or use --engine preload", ebpf::REMEDY))?)
         }
         EngineChoice::Preload => Err(String::new()),
@@ -65,9 +68,11 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
         }
         Err(why) => {
             caller.assume()?;
-            preload::check(&options, command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
+            preload::check(&options, command)
+                .map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
             let (engine, variables) = Preload::start()?;
-            let template = Identity { engine: recording::Engine::Preload, sample: options.sample, ..Identity::default() };
+            let template =
+                Identity { engine: recording::Engine::Preload, sample: options.sample, ..Identity::default() };
             (Box::new(engine), variables, format!("the preload engine{why}"), template)
         }
     };
@@ -84,20 +89,29 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
 
 /// Traces `pids` and their descendants until they end, `duration` has passed, or a signal comes.
 pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Result<Outcome> {
-    ensure!(procfs::is_ours(), "/proc belongs to another pid namespace, so pids cannot be looked up. Mount this namespace's own /proc");
+    ensure!(
+        procfs::is_ours(),
+        "/proc belongs to another pid namespace, so pids cannot be looked up. Mount this namespace's own /proc"
+    );
     let caller = Caller::find();
     for &pid in pids {
         let process = Proc::of(pid);
         match procfs::field(&process.text("status"), "Tgid:") {
             None => bail!("there is no process {pid}. Find the pid with ps or pgrep"),
             Some(group) if group != pid.to_string() => bail!("{pid} is a thread. Name its process, {group}"),
-            Some(_) => ensure!(caller.may_trace(&process), "process {pid} is not yours. Attach as its owner, or as root"),
+            Some(_) => {
+                ensure!(caller.may_trace(&process), "process {pid} is not yours. Attach as its owner, or as root")
+            }
         }
-        ensure!(process.executable().is_some(), "process {pid} has no program to trace: it has ended, or is part of the kernel");
+        ensure!(
+            process.executable().is_some(),
+            "process {pid} has no program to trace: it has ended, or is part of the kernel"
+        );
     }
     let inbox = Inbox::new(false)?;
     raise_limits();
-    let mut engine = Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
+    let mut engine =
+        Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
     let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, &[program.into()]));
@@ -106,7 +120,13 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     engine.join(&mut job, pids);
     crate::say(format_args!("attached to {} processes; Ctrl-C ends the recording", job.processes.len()));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
-    conclude(Session { engine: Box::new(engine), job, inbox, until }, &caller, directory, None, "the ebpf engine".to_owned())
+    conclude(
+        Session { engine: Box::new(engine), job, inbox, until },
+        &caller,
+        directory,
+        None,
+        "the ebpf engine".to_owned(),
+    )
 }
 
 /// The tracer holds a descriptor for each object, link and file.
@@ -117,7 +137,8 @@ fn raise_limits() {
 fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {
     // The ranks of one job may run different programs, so they can agree on the tag alone.
     let program = launch::program_index(command).map(|index| Path::new(&command[index]));
-    let stem = program.filter(|_| name.rank.is_none()).and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+    let stem =
+        program.filter(|_| name.rank.is_none()).and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
     format!("leakrank-{}-{:08x}", stem.as_deref().unwrap_or("job"), name.tag).into()
 }
 
@@ -132,12 +153,19 @@ fn open_job(options: Options, template: Identity, name: &JobName, directory: &Pa
         host_memory: procfs::field(&memory, "MemTotal:").map_or(0, procfs::kilobytes),
         ..template
     };
-    let (directory, tag, is_guess, rank) = (directory.to_owned(), name.tag, name.is_guess, name.rank.as_ref().map(|rank| rank.rank));
+    let (directory, tag, is_guess, rank) =
+        (directory.to_owned(), name.tag, name.is_guess, name.rank.as_ref().map(|rank| rank.rank));
     let scribe = Scribe::start(caller.clone(), move || Claim::new(&directory, tag, is_guess, rank, &host))?;
     Ok(Job::new(options, template, caller.clone(), scribe)?)
 }
 
-fn conclude(mut session: Session, caller: &Caller, directory: PathBuf, rank: Option<u32>, engine: String) -> Result<Outcome> {
+fn conclude(
+    mut session: Session,
+    caller: &Caller,
+    directory: PathBuf,
+    rank: Option<u32>,
+    engine: String,
+) -> Result<Outcome> {
     let ending = session.run()?;
     let (programs, write_error) = session.job.finish();
     drop(session.engine);

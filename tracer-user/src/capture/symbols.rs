@@ -42,7 +42,9 @@ impl Symbols {
             let offsets: Vec<u64> = frames.iter().map(|&frame| frame_parts(frame).1.into()).collect();
             let look_up = |debug_syms| {
                 let source = Source::Elf(Elf { debug_syms, ..Elf::new(object.handle()) });
-                symbolizer.symbolize(&source, Input::VirtOffset(&offsets)).inspect_err(|error| log::debug!("{}: {error}", object.path))
+                symbolizer
+                    .symbolize(&source, Input::VirtOffset(&offsets))
+                    .inspect_err(|error| log::debug!("{}: {error}", object.path))
             };
             // Debug information that is damaged, or from another build, leaves the symbol table still good.
             let found = look_up(true).or_else(|_| look_up(false)).unwrap_or_default();
@@ -59,7 +61,8 @@ impl Symbols {
 /// The object is read through its descriptor, so the places beside it where a debug file may lie are spelled out.
 fn symbolizer(object: &Object) -> Symbolizer {
     let beside = object.path.rsplit_once('/').map_or("", |(directory, _)| directory);
-    let places = ["/usr/lib/debug".to_owned(), beside.to_owned(), format!("{beside}/.debug"), format!("/usr/lib/debug{beside}")];
+    let places =
+        ["/usr/lib/debug".to_owned(), beside.to_owned(), format!("{beside}/.debug"), format!("/usr/lib/debug{beside}")];
     Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).set_debug_dirs(Some(places)).build()
 }
 

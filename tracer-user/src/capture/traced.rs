@@ -40,6 +40,7 @@ pub struct Traced {
     /// The object whose copy of the iteration function is traced.
     marked: Option<u32>,
     has_allocator: bool,
+    has_last_sample: bool,
     notes: Vec<Note>,
 }
 
@@ -59,6 +60,7 @@ impl Traced {
             counts_written_at: 0,
             marked: None,
             has_allocator: false,
+            has_last_sample: false,
             notes: Vec::new(),
         }
     }
@@ -85,7 +87,8 @@ impl Traced {
         if plan.is_allocator && !plan.is_libc && loaded.object.path != self.executable {
             self.resources.allocators.push(number);
         }
-        let is_taken = self.modules.iter().any(|other| Some(other.object.number) == self.marked && other.object.number != number);
+        let is_taken =
+            self.modules.iter().any(|other| Some(other.object.number) == self.marked && other.object.number != number);
         let marks = if is_named && is_taken { &[][..] } else { &plan.marks };
         if !marks.is_empty() {
             self.marked = Some(number);
@@ -96,7 +99,13 @@ impl Traced {
     pub fn event(&mut self, kind: Kind, event: &Event) {
         match kind {
             Kind::Call | Kind::HandlesBefore | Kind::HandlesAfter => {
-                self.resources.event(kind, event, &self.modules, || self.process.living().text("maps"), &mut self.books);
+                self.resources.event(
+                    kind,
+                    event,
+                    &self.modules,
+                    || self.process.living().text("maps"),
+                    &mut self.books,
+                );
             }
             _ => self.books.event(kind, event),
         }
@@ -119,18 +128,30 @@ impl Traced {
         None
     }
 
-    /// The ledger's half of a reading of memory. `None` once the window has closed.
-    pub fn sample(&self) -> Option<memory::Request> {
+    /// The ledger's half of a reading of memory. The first after the window has closed is the last.
+    pub fn sample(&mut self) -> Option<memory::Request> {
         let counters = self.counters.as_ref();
         let at = self.books.moment(counters.map_or(self.progress.ticks, |counters| counters.now()));
-        let sample = MemorySample { at, heap: counters.map_or(0, |counters| counters.heap.get()), ..MemorySample::default() };
-        let request = memory::Request { serial: self.serial, process: self.process.clone(), sample, large_blocks: self.books.large_blocks() };
-        (!self.progress.finalized).then_some(request)
+        let sample =
+            MemorySample { at, heap: counters.map_or(0, |counters| counters.heap.get()), ..MemorySample::default() };
+        let request = memory::Request {
+            serial: self.serial,
+            process: self.process.clone(),
+            sample,
+            large_blocks: self.books.large_blocks(),
+            is_last: self.progress.finalized,
+        };
+        (!std::mem::replace(&mut self.has_last_sample, self.progress.finalized)).then_some(request)
+    }
+
+    pub fn wants_last_sample(&self) -> bool {
+        self.progress.finalized && !self.has_last_sample
     }
 
     pub fn read_peak_rss(&mut self) {
         let status = self.process.living().text("status");
-        self.progress.peak_rss = self.progress.peak_rss.max(procfs::field(&status, "VmHWM:").map_or(0, procfs::kilobytes));
+        self.progress.peak_rss =
+            self.progress.peak_rss.max(procfs::field(&status, "VmHWM:").map_or(0, procfs::kilobytes));
     }
 
     /// The records that bring the file up to date.
@@ -156,8 +177,13 @@ impl Traced {
     /// Notes what was looked for and never came.
     pub fn note_what_is_missing(&mut self, iteration_function: Option<&str>) {
         let Some(calls) = self.counters.as_ref().map(|counters| counters.calls.get()) else { return };
-        if !self.has_allocator && self.modules.iter().any(|loaded| loaded.object.path == self.executable && loaded.object.is_static()) {
-            let text = format!("no malloc was found in {}. If it is static and stripped, trace a copy that has its symbols", self.executable);
+        if !self.has_allocator
+            && self.modules.iter().any(|loaded| loaded.object.path == self.executable && loaded.object.is_static())
+        {
+            let text = format!(
+                "no malloc was found in {}. If it is static and stripped, trace a copy that has its symbols",
+                self.executable
+            );
             self.note(Topic::Gap, text);
         }
         match iteration_function {

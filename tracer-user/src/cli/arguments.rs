@@ -26,7 +26,10 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 fn warmup(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|count: &f64| count.is_finite() && *count >= 0.0).ok_or_else(|| "write a number from 0".to_owned())
+    text.parse()
+        .ok()
+        .filter(|count: &f64| count.is_finite() && *count >= 0.0)
+        .ok_or_else(|| "write a number from 0".to_owned())
 }
 
 /// Tells the leaks of a native or MPI job from its pools

@@ -10,13 +10,18 @@ pub fn run() -> Result<()> {
     let (trials, engine) = capture::examine()?;
     terminal::print(&Listing::default(), |page| {
         for trial in &trials {
-            page.say(0, format!("{}  {}: {}", if trial.passed { "ok  " } else { "FAIL" }, trial.subject, trial.finding));
+            page.say(
+                0,
+                format!("{}  {}: {}", if trial.passed { "ok  " } else { "FAIL" }, trial.subject, trial.finding),
+            );
             trial.fix.iter().flat_map(|fix| fix.lines()).for_each(|line| page.say(6, line));
         }
         page.gap();
         let answer = match engine {
             Some("ebpf") => "`leakrank run` will use the ebpf engine.",
-            Some(_) => "`leakrank run` will use the preload engine, which cannot attach, trace static programs or --track.",
+            Some(_) => {
+                "`leakrank run` will use the preload engine, which cannot attach, trace static programs or --track."
+            }
             None => "Neither engine can run here. Mend one of the failures above.",
         };
         page.say(0, answer);

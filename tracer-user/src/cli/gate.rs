@@ -34,31 +34,44 @@ pub fn check(asked: &Check) -> Result<u8> {
     let Check { max_growth, max_peak, deny_unused, allow_undecided, .. } = *asked;
     let check = gate::check(&job, &Rules { baseline, max_growth, max_peak, deny_unused, allow_undecided }, &uses);
     if let Some(path) = &asked.gen_suppressions {
-        let text = suppressions::generate(check.failing.iter().flat_map(|change| &change.after).flat_map(|leak| leak.sites.clone()));
+        let text = suppressions::generate(
+            check.failing.iter().flat_map(|change| &change.after).flat_map(|leak| leak.sites.clone()),
+        );
         deliver(path.as_deref().or(asked.listing.output.as_deref()), |out| out.write_all(text.as_bytes()))?;
     }
     match asked.format {
         _ if asked.gen_suppressions == Some(None) => {}
         CheckFormat::Text => terminal::print(&asked.listing, |page| text::check(page, &job, &check, &uses))?,
         CheckFormat::Json => terminal::print_json(&asked.listing, &json::check(&job, &check, &uses))?,
-        CheckFormat::Junit => deliver(asked.listing.output.as_deref(), |out| out.write_all(junit::render(&job, &check).as_bytes()))?,
+        CheckFormat::Junit => {
+            deliver(asked.listing.output.as_deref(), |out| out.write_all(junit::render(&job, &check).as_bytes()))?
+        }
     }
     Ok(check.outcome as u8)
 }
 
 pub fn diff(asked: &Diff) -> Result<()> {
-    let ((before, _), (after, _)) = (load(&asked.before, &asked.judging, None)?, load(&asked.after, &asked.judging, None)?);
+    let ((before, _), (after, _)) =
+        (load(&asked.before, &asked.judging, None)?, load(&asked.after, &asked.judging, None)?);
     let changes = diff::compare(&rates(&before), &after);
     let mut warnings = Vec::new();
     for (job, directory) in [(&before, &asked.before), (&after, &asked.after)] {
         let short = (job.is_short() && !job.is_empty()).then(|| "the run is too short to show leaks".to_owned());
         warnings.extend(job.warnings.iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())));
     }
-    if changes.iter().any(|change| change.before.zip(change.after.as_ref()).is_some_and(|(before, after)| before.per_second != after.rate.per_second)) {
+    if changes.iter().any(|change| {
+        change
+            .before
+            .zip(change.after.as_ref())
+            .is_some_and(|(before, after)| before.per_second != after.rate.per_second)
+    }) {
         warnings.push("one recording counts iterations and the other time, so rates were not compared".to_owned());
     }
     match asked.format {
         PlainFormat::Text => terminal::print(&asked.listing, |page| text::diff(page, &after, &changes, &warnings)),
-        PlainFormat::Json => terminal::print_json(&asked.listing, &json::diff(&after, &changes, before.complete && after.complete, &warnings)),
+        PlainFormat::Json => terminal::print_json(
+            &asked.listing,
+            &json::diff(&after, &changes, before.complete && after.complete, &warnings),
+        ),
     }
 }

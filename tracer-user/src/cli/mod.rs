@@ -23,7 +23,10 @@ const USAGE: u8 = 2;
 const RUN_FAILED: u8 = 125;
 
 pub fn main() -> ExitCode {
-    let is_run = std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-")).is_some_and(|word| word == "run");
+    let is_run = std::env::args_os()
+        .skip(1)
+        .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
+        .is_some_and(|word| word == "run");
     let failed = if is_run { RUN_FAILED } else { USAGE };
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
@@ -64,10 +67,19 @@ fn dispatch(Arguments { command, verbose }: Arguments) -> Result<u8> {
 
 fn manuals(directory: &std::path::Path) -> io::Result<()> {
     use clap_complete::Shell;
-    let places = [(Shell::Bash, "bash-completion/completions", "leakrank"), (Shell::Zsh, "zsh/vendor-completions", "_leakrank"), (Shell::Fish, "fish/vendor_completions.d", "leakrank.fish")];
+    let places = [
+        (Shell::Bash, "bash-completion/completions", "leakrank"),
+        (Shell::Zsh, "zsh/vendor-completions", "_leakrank"),
+        (Shell::Fish, "fish/vendor_completions.d", "leakrank.fish"),
+    ];
     for (shell, place, name) in places {
         std::fs::create_dir_all(directory.join(place))?;
-        clap_complete::generate(shell, &mut Arguments::command(), "leakrank", &mut std::fs::File::create(directory.join(place).join(name))?);
+        clap_complete::generate(
+            shell,
+            &mut Arguments::command(),
+            "leakrank",
+            &mut std::fs::File::create(directory.join(place).join(name))?,
+        );
     }
     std::fs::create_dir_all(directory.join("man/man1"))?;
     clap_mangen::generate_to(Arguments::command(), directory.join("man/man1"))

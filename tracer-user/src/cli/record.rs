@@ -32,7 +32,13 @@ impl Recorder {
 
 pub fn run(asked: Run, verbose: bool) -> Result<u8> {
     let Run { engine, release_after, empty_probes, .. } = asked;
-    let options = Options { engine, sample: asked.sample.unwrap_or(0), release_after, empty_probes, ..asked.recorder.options(verbose) };
+    let options = Options {
+        engine,
+        sample: asked.sample.unwrap_or(0),
+        release_after,
+        empty_probes,
+        ..asked.recorder.options(verbose)
+    };
     let outcome = capture::run(options, &asked.command)?;
     if let Some(job) = conclude(&outcome, &asked.recorder, false) {
         suggest_one_tracer_per_rank(&job, &outcome, &asked.command);
@@ -54,7 +60,9 @@ pub fn attach(asked: Attach, verbose: bool) -> Result<()> {
 fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job> {
     let directory = quote(outcome.directory.as_os_str());
     if let Some(error) = &outcome.write_error {
-        say(format_args!("the recording in {directory} is incomplete, because it could not be written: {error}. Make room, or name another place with -o"));
+        say(format_args!(
+            "the recording in {directory} is incomplete, because it could not be written: {error}. Make room, or name another place with -o"
+        ));
     }
     if !outcome.saw_a_process {
         say(format_args!("nothing was recorded: no program started under {}", outcome.engine));
@@ -70,18 +78,29 @@ fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job>
     if asked.quiet {
         return None;
     }
-    let (job, _) = show::load(&outcome.directory, &asked.judging, None).inspect_err(|error| say(format_args!("{error:#}"))).ok()?;
-    let mut page = if on_stdout { terminal::page(std::io::stdout(), &Listing::default()) } else { terminal::page(std::io::stderr(), &Listing::default()) };
+    let (job, _) = show::load(&outcome.directory, &asked.judging, None)
+        .inspect_err(|error| say(format_args!("{error:#}")))
+        .ok()?;
+    let mut page = if on_stdout {
+        terminal::page(std::io::stdout(), &Listing::default())
+    } else {
+        terminal::page(std::io::stderr(), &Listing::default())
+    };
     text::report(&mut page, &job);
     let summary = format!("\n{}\n\n", page.finish().trim_end());
-    _ = if on_stdout { std::io::stdout().write_all(summary.as_bytes()) } else { std::io::stderr().write_all(summary.as_bytes()) };
+    _ = if on_stdout {
+        std::io::stdout().write_all(summary.as_bytes())
+    } else {
+        std::io::stderr().write_all(summary.as_bytes())
+    };
     say(format_args!("the recording {closing}"));
     Some(job)
 }
 
 fn quote(word: &std::ffi::OsStr) -> String {
     let word = word.to_string_lossy();
-    let is_plain = !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "-_./:,=+@%".contains(letter));
+    let is_plain =
+        !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "-_./:,=+@%".contains(letter));
     if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
@@ -90,16 +109,28 @@ fn suggest_one_tracer_per_rank(job: &Job, outcome: &Outcome, command: &[OsString
     let seen = job.processes.iter().filter(|member| member.rank.is_some()).count() as u32;
     let size = job.processes.iter().filter_map(|member| member.identity.rank.as_ref()?.size).max();
     let is_missing = size.map_or(seen == 0, |size| seen < size);
-    let Some(program) = capture::program_index(command).filter(|_| is_missing && capture::is_starter(&command[0].to_string_lossy())) else { return };
+    let Some(program) =
+        capture::program_index(command).filter(|_| is_missing && capture::is_starter(&command[0].to_string_lossy()))
+    else {
+        return;
+    };
     let own: Vec<OsString> = std::env::args_os().collect();
-    let mut ours: Vec<String> = own[..own.len() - command.len()].iter().map(|word| quote(word)).filter(|word| word != "--").collect();
+    let mut ours: Vec<String> =
+        own[..own.len() - command.len()].iter().map(|word| quote(word)).filter(|word| word != "--").collect();
     // The directory is taken now, by this run.
-    let (taken, fresh) = (quote(outcome.directory.as_os_str()), quote(format!("{}-all", outcome.directory.components().as_path().display()).as_ref()));
+    let (taken, fresh) = (
+        quote(outcome.directory.as_os_str()),
+        quote(format!("{}-all", outcome.directory.components().as_path().display()).as_ref()),
+    );
     match ours.iter().rposition(|word| word.ends_with(&taken) && *word != "run") {
         Some(index) => ours[index] = format!("{}{fresh}", &ours[index][..ours[index].len() - taken.len()]),
         None => ours.push(format!("-o {fresh}")),
     }
-    let [launcher, rest] = [&command[..program], &command[program..]].map(|words| words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "));
+    let [launcher, rest] = [&command[..program], &command[program..]]
+        .map(|words| words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "));
     let which = if seen == 0 { "no rank was traced" } else { "some ranks were not traced" };
-    say(format_args!("{which}: ranks that start on other hosts, or under a daemon, need a tracer each. This traces them all:\n  {launcher} {} -- {rest}", ours.join(" ")));
+    say(format_args!(
+        "{which}: ranks that start on other hosts, or under a daemon, need a tracer each. This traces them all:\n  {launcher} {} -- {rest}",
+        ours.join(" ")
+    ));
 }

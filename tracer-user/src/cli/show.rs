@@ -61,9 +61,15 @@ pub fn report(asked: &Report) -> Result<()> {
     });
     match (asked.format, between.transpose()?) {
         (ReportFormat::Text, None) => terminal::print(&asked.listing, |page| text::report(page, &job)),
-        (ReportFormat::Text, Some((span, growth))) => terminal::print(&asked.listing, |page| text::between(page, span, &growth, &job.warnings)),
-        (ReportFormat::Json, between) => deliver(output, |out| json::report(out, &job, &uses, between.map(|(span, growth)| json::between(span, &growth)))),
-        (ReportFormat::Html, None) => deliver(output, |out| html::write(out, &job, Names { whole: asked.listing.full_names })),
+        (ReportFormat::Text, Some((span, growth))) => {
+            terminal::print(&asked.listing, |page| text::between(page, span, &growth, &job.warnings))
+        }
+        (ReportFormat::Json, between) => deliver(output, |out| {
+            json::report(out, &job, &uses, between.map(|(span, growth)| json::between(span, &growth)))
+        }),
+        (ReportFormat::Html, None) => {
+            deliver(output, |out| html::write(out, &job, Names { whole: asked.listing.full_names }))
+        }
         (ReportFormat::Html, Some(_)) => bail!("--by-iteration has no HTML form. Use --format text or json"),
     }
 }
@@ -91,18 +97,31 @@ fn warn_of_gaps(job: &Job) {
 
 pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
     let (job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
-    let before = asked.before.as_ref().map(|directory| load(directory, &asked.input.judging, None)).transpose()?.map(|(job, _)| job);
+    let before = asked
+        .before
+        .as_ref()
+        .map(|directory| load(directory, &asked.input.judging, None))
+        .transpose()?
+        .map(|(job, _)| job);
     let (view, names, ranks) = (asked.figures.view(), Names { whole: asked.full_names }, asked.figures.rank.as_ref());
     let side = |job, list: Option<&RankList>, directory: &Path| -> Result<Side<'_>> {
         let parts = [before.as_ref().map(|_| directory.display().to_string()), list.map(RankList::to_string)];
-        let name = parts.into_iter().flatten().reduce(|a, b| format!("{a}, {b}")).unwrap_or_else(|| "all processes".to_owned());
+        let name = parts
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| format!("{a}, {b}"))
+            .unwrap_or_else(|| "all processes".to_owned());
         Ok(Side { chosen: Job::choose(job, list).map_err(Error::msg)?, job, name })
     };
     let first = side(&job, ranks, &asked.input.directory)?;
     let svg = if asked.against.is_none() && before.is_none() {
         flamegraph::by_verdict(&first, view, names)?
     } else {
-        let second = side(before.as_ref().unwrap_or(&job), asked.against.as_ref().or(ranks), asked.before.as_ref().unwrap_or(&asked.input.directory))?;
+        let second = side(
+            before.as_ref().unwrap_or(&job),
+            asked.against.as_ref().or(ranks),
+            asked.before.as_ref().unwrap_or(&asked.input.directory),
+        )?;
         flamegraph::difference(&first, &second, view, names)?
     };
     before.iter().chain([&job]).for_each(warn_of_gaps);
@@ -110,7 +129,8 @@ pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
 }
 
 pub fn export(asked: &Export) -> Result<()> {
-    let is_binary_on_terminal = asked.format == ExportFormat::Pprof && asked.output.is_none() && std::io::stdout().is_terminal();
+    let is_binary_on_terminal =
+        asked.format == ExportFormat::Pprof && asked.output.is_none() && std::io::stdout().is_terminal();
     ensure!(!is_binary_on_terminal, "pprof's format is binary. Name a file with -o");
     let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.figures.rank.as_ref())?;
     warn_of_gaps(&job);
@@ -120,7 +140,8 @@ pub fn export(asked: &Export) -> Result<()> {
         ExportFormat::Speedscope => export::speedscope(out, &job, asked.figures.view()),
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
-            recording.read(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&process)));
+            recording
+                .read(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&process)));
             outcome
         }
     })

@@ -16,14 +16,21 @@ const WIDTH: usize = 110;
 const PROGRESS_EVERY: Duration = Duration::from_millis(300);
 
 pub fn wants_colour() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
 /// A page to be written to `stream`, unless `listing` names a file.
 pub fn page(stream: impl AsFd, listing: &Listing) -> Page {
     let is_terminal = listing.output.is_none() && stream.as_fd().is_terminal();
-    let measured = terminal_size::terminal_size_of(stream).filter(|_| is_terminal).map(|(width, _)| usize::from(width.0));
-    let width = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|&width| width != 0).or(measured).unwrap_or(WIDTH);
+    let measured =
+        terminal_size::terminal_size_of(stream).filter(|_| is_terminal).map(|(width, _)| usize::from(width.0));
+    let width = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|columns| columns.parse().ok())
+        .filter(|&width| width != 0)
+        .or(measured)
+        .unwrap_or(WIDTH);
     Page::new(Style { width, colour: is_terminal && wants_colour(), whole_names: listing.full_names, all: listing.all })
 }
 
@@ -31,13 +38,19 @@ pub fn page(stream: impl AsFd, listing: &Listing) -> Page {
 pub fn deliver(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let path = path.filter(|path| *path != Path::new("-"));
     let attempt = || {
-        let sink: Box<dyn Write> = if let Some(path) = path { Box::new(std::fs::File::create(path)?) } else { Box::new(io::stdout().lock()) };
+        let sink: Box<dyn Write> =
+            if let Some(path) = path { Box::new(std::fs::File::create(path)?) } else { Box::new(io::stdout().lock()) };
         let mut out = BufWriter::with_capacity(1 << 16, sink);
         write(&mut out).and_then(|()| out.flush())
     };
     match attempt() {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot write {}; check the path and the free space", path.unwrap_or("the output".as_ref()).display())),
+        outcome => outcome.with_context(|| {
+            format!(
+                "cannot write {}; check the path and the free space",
+                path.unwrap_or("the output".as_ref()).display()
+            )
+        }),
     }
 }
 

@@ -18,7 +18,8 @@ const KEY_WAIT: Duration = Duration::from_millis(100);
 pub fn run(asked: &Top) -> Result<()> {
     let (mut job, _) = show::load(&asked.input.directory, &asked.input.judging, None)?;
     ensure!(std::io::stdout().is_terminal(), "top needs a terminal. `leakrank report` reads a live recording too");
-    let (directory, settings, interval) = (asked.input.directory.clone(), asked.input.judging.settings(), asked.interval);
+    let (directory, settings, interval) =
+        (asked.input.directory.clone(), asked.input.judging.settings(), asked.interval);
     let (sender, updates) = mpsc::sync_channel(0);
     std::thread::spawn(move || {
         let mut cost = Duration::ZERO;
@@ -26,7 +27,9 @@ pub fn run(asked: &Top) -> Result<()> {
             // A login node is shared, so a large recording is read for at most a quarter of the time.
             std::thread::sleep(interval.max(cost * 3).max(KEY_WAIT));
             let started = Instant::now();
-            if Recording::open(&directory).is_ok_and(|recording| sender.send(Job::of(&recording, &settings, |_| {})).is_err()) {
+            if Recording::open(&directory)
+                .is_ok_and(|recording| sender.send(Job::of(&recording, &settings, |_| {})).is_err())
+            {
                 return;
             }
             cost = started.elapsed();
@@ -49,7 +52,9 @@ pub fn run(asked: &Top) -> Result<()> {
                 match key.code {
                     KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
                     KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
-                    KeyCode::Down | KeyCode::Char('j') => skipped = (skipped + 1).min(job.sites.len().saturating_sub(1)),
+                    KeyCode::Down | KeyCode::Char('j') => {
+                        skipped = (skipped + 1).min(job.sites.len().saturating_sub(1))
+                    }
                     KeyCode::Up | KeyCode::Char('k') => skipped = skipped.saturating_sub(1),
                     _ => {}
                 }

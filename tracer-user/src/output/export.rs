@@ -22,7 +22,11 @@ pub struct View {
 impl View {
     /// Each entry that has some of the figure.
     pub fn entries(self, job: &Job) -> impl Iterator<Item = (&Site, &Entry, u64)> {
-        let entries = job.sites.iter().filter(move |site| site.stack.kind == self.kind).flat_map(|site| site.entries.iter().map(move |entry| (site, entry)));
+        let entries = job
+            .sites
+            .iter()
+            .filter(move |site| site.stack.kind == self.kind)
+            .flat_map(|site| site.entries.iter().map(move |entry| (site, entry)));
         entries.map(move |(site, entry)| (site, entry, self.metric.of(entry))).filter(|(_, _, value)| *value != 0)
     }
 }
@@ -34,7 +38,11 @@ pub fn fold(stack: &Stack, name: impl Fn(&crate::recording::Frame) -> String) ->
     let safe = |name: String| {
         let name = printable(name.trim()).replace(';', "\u{ff1b}");
         let ends_in_number = name.rsplit_once(' ').is_some_and(|(_, last)| last.parse::<f64>().is_ok());
-        format!("{}{name}{}", if name.starts_with('#') { "_" } else { "" }, if ends_in_number || name.is_empty() { "_" } else { "" })
+        format!(
+            "{}{name}{}",
+            if name.starts_with('#') { "_" } else { "" },
+            if ends_in_number || name.is_empty() { "_" } else { "" }
+        )
     };
     let names: Vec<String> = stack.frames.iter().rev().map(|frame| safe(name(frame))).collect();
     if names.is_empty() { "[no stack]".to_owned() } else { names.join(";") }
@@ -45,7 +53,10 @@ pub fn folded(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> {
     for site in job.sites.iter().filter(|site| site.stack.kind == view.kind) {
         let total = site.total(|entry| view.metric.of(entry));
         if total != 0 {
-            lines.entry(fold(&site.stack, |frame| frame.name().into())).and_modify(|sum| *sum = sum.saturating_add(total)).or_insert(total);
+            lines
+                .entry(fold(&site.stack, |frame| frame.name().into()))
+                .and_modify(|sum| *sum = sum.saturating_add(total))
+                .or_insert(total);
         }
     }
     lines.iter().try_for_each(|(stack, value)| writeln!(out, "{stack} {value}"))
@@ -58,7 +69,8 @@ pub fn speedscope(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> 
     for (site, entry, value) in view.entries(job) {
         let stack = site.stack.frames.iter().rev().map(|frame| {
             *numbers.entry((frame.name(), &frame.path, frame.line)).or_insert_with(|| {
-                let mut described = json!({"name": frame.name(), "file": frame.path.as_ref().unwrap_or(&frame.module_path)});
+                let mut described =
+                    json!({"name": frame.name(), "file": frame.path.as_ref().unwrap_or(&frame.module_path)});
                 frame.line.into_iter().for_each(|line| described["line"] = line.into());
                 frames.push(described);
                 frames.len() - 1
@@ -69,7 +81,8 @@ pub fn speedscope(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> 
         weights.push(value);
     }
     let profile = |(process, (samples, weights)): (u32, (Vec<Vec<usize>>, Vec<u64>))| {
-        let (name, total) = (job.processes[process as usize].label(), weights.iter().copied().fold(0, u64::saturating_add));
+        let (name, total) =
+            (job.processes[process as usize].label(), weights.iter().copied().fold(0, u64::saturating_add));
         json!({"type": "sampled", "name": name, "unit": "bytes", "startValue": 0, "endValue": total, "samples": samples, "weights": weights})
     };
     let file = json!({
@@ -94,25 +107,64 @@ fn cell(text: &str) -> String {
 impl<'a> SeriesWriter<'a> {
     pub fn new(out: &'a mut dyn Write, job: &'a Job) -> io::Result<Self> {
         let mut table = csv::Writer::from_writer(out);
-        table.write_record(["process", "rank", "site", "kind", "verdict", "function", "file", "line", "iteration", "seconds", "last", "live_bytes", "live_blocks"])?;
+        table.write_record([
+            "process",
+            "rank",
+            "site",
+            "kind",
+            "verdict",
+            "function",
+            "file",
+            "line",
+            "iteration",
+            "seconds",
+            "last",
+            "live_bytes",
+            "live_blocks",
+        ])?;
         Ok(Self { table, job, sites: job.sites.iter().map(|site| (site.stack.id, site)).collect() })
     }
 
     /// Adds a process of the recording, if it is one of the job's.
     pub fn add(&mut self, process: &Process) -> io::Result<()> {
-        let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == process.file) else { return Ok(()) };
-        let (window, end) = (member.window, if member.window.is_time { member.progress.ticks } else { member.progress.iterations } + 1);
+        let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == process.file)
+        else {
+            return Ok(());
+        };
+        let (window, end) =
+            (member.window, if member.window.is_time { member.progress.ticks } else { member.progress.iterations } + 1);
         for history in &process.sites {
             let Some(site) = self.sites.get(&history.stack.id) else { continue };
             let Ok(index) = site.entries.binary_search_by_key(&number, |entry| entry.process) else { continue };
             let frame = site.user_frame().or(site.caller());
-            let (function, file) = (cell(&frame.map(|frame| frame.name()).unwrap_or_default()), cell(frame.and_then(|frame| frame.file()).unwrap_or_default()));
-            let mut points: BTreeMap<u64, _> = history.readings.iter().map(|reading| (window.position(reading.at).clamp(1, end), *reading)).collect();
+            let (function, file) = (
+                cell(&frame.map(|frame| frame.name()).unwrap_or_default()),
+                cell(frame.and_then(|frame| frame.file()).unwrap_or_default()),
+            );
+            let mut points: BTreeMap<u64, _> =
+                history.readings.iter().map(|reading| (window.position(reading.at).clamp(1, end), *reading)).collect();
             points.insert(end, history.totals.live);
             for (at, reading) in points {
-                let (iteration, seconds) = if window.is_time { (None, Some(at as f64 / member.pace())) } else { (Some(at), None) };
-                let place = (number, member.rank, format!("{:016x}", site.stack.id), site.stack.kind, site.entries[index].verdict(), &function, &file);
-                let row = (place, frame.and_then(|frame| frame.line), iteration, seconds, at == end, reading.bytes, reading.blocks);
+                let (iteration, seconds) =
+                    if window.is_time { (None, Some(at as f64 / member.pace())) } else { (Some(at), None) };
+                let place = (
+                    number,
+                    member.rank,
+                    format!("{:016x}", site.stack.id),
+                    site.stack.kind,
+                    site.entries[index].verdict(),
+                    &function,
+                    &file,
+                );
+                let row = (
+                    place,
+                    frame.and_then(|frame| frame.line),
+                    iteration,
+                    seconds,
+                    at == end,
+                    reading.bytes,
+                    reading.blocks,
+                );
                 self.table.serialize(row).map_err(|error| match error.into_kind() {
                     csv::ErrorKind::Io(error) => error,
                     other => io::Error::other(format!("{other:?}")),

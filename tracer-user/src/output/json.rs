@@ -20,7 +20,10 @@ pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     let text = serde_json::to_string(value)?;
     let is_control = |letter: char| letter.is_control();
     if text.contains(is_control) {
-        let safe: String = text.chars().map(|letter| if is_control(letter) { format!("\\u{:04x}", letter as u32) } else { letter.to_string() }).collect();
+        let safe: String = text
+            .chars()
+            .map(|letter| if is_control(letter) { format!("\\u{:04x}", letter as u32) } else { letter.to_string() })
+            .collect();
         return out.write_all(safe.as_bytes());
     }
     out.write_all(text.as_bytes())
@@ -42,7 +45,14 @@ struct FrameJson<'a> {
 }
 
 fn frame(frame: &Frame) -> FrameJson<'_> {
-    FrameJson { function: frame.function.as_deref(), file: frame.file(), line: frame.line, module: frame.module(), offset: frame.offset, inlined: frame.inlined }
+    FrameJson {
+        function: frame.function.as_deref(),
+        file: frame.file(),
+        line: frame.line,
+        module: frame.module(),
+        offset: frame.offset,
+        inlined: frame.inlined,
+    }
 }
 
 fn frames(stack: &Stack) -> Vec<FrameJson<'_>> {
@@ -185,7 +195,8 @@ fn document(job: &Job, mut fields: Value) -> Value {
 pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option<Value>) -> io::Result<()> {
     let failure = |each: &crate::analysis::Failure| json!({"process": each.process, "size": each.size, "count": each.count, "stack": frames(&each.stack)});
     let peak = hints::peak(job).map(|peak| {
-        let holders: Vec<Value> = peak.holders.iter().map(|(site, entry)| json!({"site": id(site), "bytes": entry.at_heap_peak})).collect();
+        let holders: Vec<Value> =
+            peak.holders.iter().map(|(site, entry)| json!({"site": id(site), "bytes": entry.at_heap_peak})).collect();
         json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders})
     });
     let fields = json!({
@@ -211,7 +222,11 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
 
 pub fn between((from, to): (u64, u64), growth: &[Growth<'_>]) -> Value {
     let site = |each: &Growth<'_>| {
-        let steps: Vec<Value> = each.steps.iter().map(|(at, change)| json!({"iteration": at, "bytes": change.bytes, "blocks": change.blocks})).collect();
+        let steps: Vec<Value> = each
+            .steps
+            .iter()
+            .map(|(at, change)| json!({"iteration": at, "bytes": change.bytes, "blocks": change.blocks}))
+            .collect();
         json!({"site": id(each.site), "bytes": each.total.bytes, "blocks": each.total.blocks, "iterations": steps})
     };
     json!({"from": from, "to": to, "sites": growth.iter().map(site).collect::<Vec<_>>()})
@@ -219,7 +234,8 @@ pub fn between((from, to): (u64, u64), growth: &[Growth<'_>]) -> Value {
 
 pub fn ranks(job: &Job) -> Value {
     let group = |group: &ranks::Group<'_>| {
-        let mut ranks: Vec<u32> = group.processes.iter().filter_map(|&process| job.processes[process as usize].rank).collect();
+        let mut ranks: Vec<u32> =
+            group.processes.iter().filter_map(|&process| job.processes[process as usize].rank).collect();
         ranks.sort_unstable();
         json!({
             "label": job.describe(group.processes.iter().copied()), "ranks": ranks, "role": group.role, "executable": group.program,
@@ -227,15 +243,22 @@ pub fn ranks(job: &Job) -> Value {
         })
     };
     let row = |row: &ranks::Row<'_>| {
-        let leaking = row.site.entries.iter().filter(|entry| entry.verdict() == Verdict::Leak).filter_map(|entry| job.member(entry).rank);
+        let leaking = row
+            .site
+            .entries
+            .iter()
+            .filter(|entry| entry.verdict() == Verdict::Leak)
+            .filter_map(|entry| job.member(entry).rank);
         json!({
             "id": id(row.site), "kind": row.site.stack.kind, "verdict": row.site.verdict, "owner": row.site.origin.owner,
             "difference": row.difference, "master": row.master, "workers": row.workers, "levels_off": row.levels_off,
             "leaking_ranks": leaking.collect::<Vec<_>>(), "stack": frames(&row.site.stack),
         })
     };
-    let master = job.main_processes().find(|member| member.role == crate::analysis::Role::Master).and_then(|member| member.rank);
-    let (groups, sites): (Vec<_>, Vec<_>) = (ranks::groups(job).iter().map(group).collect(), ranks::compare(job).iter().map(row).collect());
+    let master =
+        job.main_processes().find(|member| member.role == crate::analysis::Role::Master).and_then(|member| member.rank);
+    let (groups, sites): (Vec<_>, Vec<_>) =
+        (ranks::groups(job).iter().map(group).collect(), ranks::compare(job).iter().map(row).collect());
     document(job, json!({"master": master, "groups": groups, "sites": sites, "memory": job_memory(job)}))
 }
 

@@ -7,20 +7,39 @@ use crate::analysis::gate::Check;
 
 pub fn render(job: &Job, check: &Check<'_>) -> String {
     let case = |name: &str, problem: Option<(&str, String)>| match problem {
-        Some((tag, text)) => format!("    <testcase classname=\"leakrank\" name=\"{}\"><{tag} message=\"{1}\">{1}</{tag}></testcase>\n", escape(name), escape(&text)),
+        Some((tag, text)) => format!(
+            "    <testcase classname=\"leakrank\" name=\"{}\"><{tag} message=\"{1}\">{1}</{tag}></testcase>\n",
+            escape(name),
+            escape(&text)
+        ),
         None => format!("    <testcase classname=\"leakrank\" name=\"{}\"/>\n", escape(name)),
     };
     let names = Names { whole: true };
     let mut cases = Vec::new();
     for change in &check.failing {
-        let text = change.after.as_ref().map(|leak| format!("{} leaks {}. {}", names.site(leak.sites[0]), names::rate(change.name.0, leak.rate), job.reason(leak.sites[0])));
+        let text = change.after.as_ref().map(|leak| {
+            format!(
+                "{} leaks {}. {}",
+                names.site(leak.sites[0]),
+                names::rate(change.name.0, leak.rate),
+                job.reason(leak.sites[0])
+            )
+        });
         cases.push(case(&names.signature(&change.name), Some(("failure", text.unwrap_or_default()))));
     }
-    cases.extend((1..).zip(&check.breaches).map(|(number, breach)| case(&format!("limit {number}"), Some(("failure", breach.clone())))));
+    cases.extend(
+        (1..)
+            .zip(&check.breaches)
+            .map(|(number, breach)| case(&format!("limit {number}"), Some(("failure", breach.clone())))),
+    );
     let failures = cases.len();
     cases.extend(check.passing.iter().map(|change| case(&names.signature(&change.name), None)));
-    cases.push(case("the recording can be judged", (!check.doubts.is_empty()).then(|| ("error", check.doubts.join("; ")))));
-    let counts = format!("tests=\"{}\" failures=\"{failures}\" errors=\"{}\"", cases.len(), u8::from(!check.doubts.is_empty()));
+    cases.push(case(
+        "the recording can be judged",
+        (!check.doubts.is_empty()).then(|| ("error", check.doubts.join("; "))),
+    ));
+    let counts =
+        format!("tests=\"{}\" failures=\"{failures}\" errors=\"{}\"", cases.len(), u8::from(!check.doubts.is_empty()));
     let warnings: Vec<String> = job.warnings.iter().map(|warning| escape(warning)).collect();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"leakrank\" {counts}>\n{}    <system-err>{}</system-err>\n  </testsuite>\n</testsuites>\n",

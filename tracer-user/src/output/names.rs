@@ -43,13 +43,21 @@ impl Names {
 
     /// `remember_tile (tiles.c:21)`.
     pub fn place(self, frame: &Frame) -> String {
-        if frame.function.is_some() { format!("{} ({})", self.function(frame), source(frame)) } else { self.function(frame) }
+        if frame.function.is_some() {
+            format!("{} ({})", self.function(frame), source(frame))
+        } else {
+            self.function(frame)
+        }
     }
 
     /// The user's nearest line, and what it called if that is not the allocator itself.
     pub fn site(self, site: &Site) -> String {
         let Some(frame) = site.user_frame().or(site.caller()) else { return "[no stack]".to_owned() };
-        let inner = site.origin.user.filter(|&user| user > site.origin.caller).map(|user| self.function(&site.stack.frames[user - 1]));
+        let inner = site
+            .origin
+            .user
+            .filter(|&user| user > site.origin.caller)
+            .map(|user| self.function(&site.stack.frames[user - 1]));
         match site.mpi_call().map(Into::into).or(inner) {
             Some(call) => format!("{call} in {}", self.place(frame)),
             None => self.place(frame),
@@ -58,13 +66,23 @@ impl Names {
 
     /// `remember_tile < send_tiles < main`.
     pub fn signature(self, (_, functions): &Name) -> String {
-        functions.iter().map(|name| if self.whole { name.clone() } else { shorten(name) }).collect::<Vec<_>>().join(" < ")
+        functions
+            .iter()
+            .map(|name| if self.whole { name.clone() } else { shorten(name) })
+            .collect::<Vec<_>>()
+            .join(" < ")
     }
 }
 
 /// Bytes, or a count for a kind with no size.
 pub fn amount(kind: Kind, value: f64) -> String {
-    if kind.has_size() { units::bytes(value) } else if value == 1.0 { units::counted(1, kind.words().1) } else { format!("{} {}", units::number(value), kind.words().1) }
+    if kind.has_size() {
+        units::bytes(value)
+    } else if value == 1.0 {
+        units::counted(1, kind.words().1)
+    } else {
+        format!("{} {}", units::number(value), kind.words().1)
+    }
 }
 
 pub fn rate(kind: Kind, rate: Rate) -> String {
@@ -82,8 +100,13 @@ pub fn forecast(forecast: &Forecast) -> String {
         "host" => "the host's memory",
         _ => "the limit",
     };
-    let iterations = forecast.iterations.map(|count| format!("{} iterations, about ", units::number(count))).unwrap_or_default();
-    format!("At this rate it reaches {whose}, {}, in {iterations}{}.", units::size(forecast.limit_bytes), units::duration(forecast.seconds))
+    let iterations =
+        forecast.iterations.map(|count| format!("{} iterations, about ", units::number(count))).unwrap_or_default();
+    format!(
+        "At this rate it reaches {whose}, {}, in {iterations}{}.",
+        units::size(forecast.limit_bytes),
+        units::duration(forecast.seconds)
+    )
 }
 
 /// The answer in a sentence.
@@ -105,7 +128,9 @@ pub fn headline(job: &Job) -> String {
 pub fn subject(job: &Job) -> String {
     let main: Vec<_> = job.main_processes().collect();
     let Some(first) = main.first().copied().or(job.processes.first()) else { return String::new() };
-    let distinct = |name: fn(&crate::analysis::Member) -> &str| main.iter().map(|member| name(member)).collect::<std::collections::BTreeSet<_>>();
+    let distinct = |name: fn(&crate::analysis::Member) -> &str| {
+        main.iter().map(|member| name(member)).collect::<std::collections::BTreeSet<_>>()
+    };
     let programs = distinct(|member| member.identity.program()).into_iter().take(3).collect::<Vec<_>>().join(" and ");
     let size = units::counted(main.len().max(1) as u64, if first.rank.is_some() { "ranks" } else { "processes" });
     let hosts = match distinct(|member| &member.identity.host).len() {
@@ -115,7 +140,11 @@ pub fn subject(job: &Job) -> String {
     let seconds = units::duration((first.progress.ticks * tracer_common::clock::TICK_MILLIS) as f64 / 1e3);
     let length = match first.progress.iterations {
         0 => format!("{seconds} on the time clock"),
-        count => format!("{} of {} in {seconds}", units::counted(count, "iterations"), first.identity.iteration_function.as_deref().unwrap_or("the marker")),
+        count => format!(
+            "{} of {} in {seconds}",
+            units::counted(count, "iterations"),
+            first.identity.iteration_function.as_deref().unwrap_or("the marker")
+        ),
     };
     format!("{}: {size}{hosts}, {length}", if programs.is_empty() { first.identity.program() } else { &programs })
 }
@@ -124,7 +153,11 @@ pub fn subject(job: &Job) -> String {
 pub fn sparkline(curve: &[f64], width: usize) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let most = curve.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    let bar = |index: usize| curve.get(index * curve.len().saturating_sub(1) / (width - 1)).map(|value| BARS[((value / most * 7.0).round() as usize).min(7)]);
+    let bar = |index: usize| {
+        curve
+            .get(index * curve.len().saturating_sub(1) / (width - 1))
+            .map(|value| BARS[((value / most * 7.0).round() as usize).min(7)])
+    };
     (0..width).filter_map(bar).collect()
 }
 

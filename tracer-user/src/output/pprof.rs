@@ -87,7 +87,12 @@ pub fn write(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> {
         });
         let (location_id, member) = (location_id.collect(), job.member(entry));
         let rank = member.rank.map_or("none".to_owned(), |rank| rank.to_string());
-        let labels = [("rank", &*rank), ("verdict", entry.verdict().name()), ("owner", site.origin.owner.name()), ("host", &member.identity.host)];
+        let labels = [
+            ("rank", &*rank),
+            ("verdict", entry.verdict().name()),
+            ("owner", site.origin.owner.name()),
+            ("host", &member.identity.host),
+        ];
         let label = labels.map(|(key, value)| Pair { first: text(key), second: text(value) }).into();
         profile.sample.push(Sample { location_id, value: vec![i64::try_from(value).unwrap_or(i64::MAX)], label });
     }

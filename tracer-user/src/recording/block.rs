@@ -59,7 +59,8 @@ impl Encoder {
             return;
         }
         let mut deflate = DeflateEncoder::new(Vec::new(), Compression::new(3));
-        let packed = deflate.write_all(&self.open).and_then(|()| deflate.finish()).expect("writing to memory cannot fail");
+        let packed =
+            deflate.write_all(&self.open).and_then(|()| deflate.finish()).expect("writing to memory cannot fail");
         let mut body = [self.program, packed.len() as u32, self.open.len() as u32].map(u32::to_le_bytes).concat();
         body.extend(packed);
         self.ready.extend([SYNC.as_slice(), &crc32fast::hash(&body).to_le_bytes(), &body].concat());

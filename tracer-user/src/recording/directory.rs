@@ -41,7 +41,9 @@ pub enum Error {
 
 fn list(directory: &Path) -> io::Result<Vec<String>> {
     let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names.filter(|name| name.as_ref().map_or(true, |name| name.ends_with(EXTENSION) && !name.starts_with('.'))).collect()
+    names
+        .filter(|name| name.as_ref().map_or(true, |name| name.ends_with(EXTENSION) && !name.starts_with('.')))
+        .collect()
 }
 
 /// One tracer's right to write in a directory.
@@ -62,7 +64,9 @@ impl Claim {
         let host = host.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let prefix = format!("{place}{host}-{:08x}-", crate::random() as u32);
         let is_taken = || {
-            let foreign = |name: &String| !name.starts_with(&job) || (is_guess && name.starts_with(&place) && !name.starts_with(&prefix));
+            let foreign = |name: &String| {
+                !name.starts_with(&job) || (is_guess && name.starts_with(&place) && !name.starts_with(&prefix))
+            };
             list(directory).map(|names| names.iter().any(foreign)).map_err(unwritable)
         };
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unwritable)?;
@@ -115,17 +119,24 @@ impl Recording {
         let mut any_sound = false;
         for path in names.iter().map(|name| directory.join(name)) {
             let mut header = [0; 16];
-            match File::open(&path).and_then(|mut file| file.read_exact(&mut header)).map(|()| block::version(&header)) {
+            match File::open(&path).and_then(|mut file| file.read_exact(&mut header)).map(|()| block::version(&header))
+            {
                 Ok(Some(version)) if version > block::VERSION => return Err(Error::TooNew(path, version)),
                 Ok(Some(_)) => any_sound = true,
-                Ok(None) => any_sound = any_sound || fs::read(&path).is_ok_and(|bytes| !block::decode(&bytes).blocks.is_empty()),
+                Ok(None) => {
+                    any_sound = any_sound || fs::read(&path).is_ok_and(|bytes| !block::decode(&bytes).blocks.is_empty())
+                }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && names.len() == 1 => {
                     return Err(Error::Unreadable(path, error));
                 }
                 Err(_) => {}
             }
         }
-        if any_sound { Ok(Self { directory: directory.to_owned(), names }) } else { Err(Error::Ruined(directory.to_owned())) }
+        if any_sound {
+            Ok(Self { directory: directory.to_owned(), names })
+        } else {
+            Err(Error::Ruined(directory.to_owned()))
+        }
     }
 
     /// How many processes it has.
@@ -142,7 +153,9 @@ impl Recording {
             let start = |first: usize| {
                 let (sender, receiver) = mpsc::sync_channel(2);
                 let (names, catalogue) = (self.names.iter().skip(first).step_by(readers), &catalogue);
-                scope.spawn(move || names.map(|name| self.process(name, catalogue)).try_for_each(|process| sender.send(process).ok()));
+                scope.spawn(move || {
+                    names.map(|name| self.process(name, catalogue)).try_for_each(|process| sender.send(process).ok())
+                });
                 receiver
             };
             let results: Vec<_> = (0..readers).map(start).collect();

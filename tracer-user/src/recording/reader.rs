@@ -44,9 +44,11 @@ impl Tables<'_> {
     }
 
     fn expand(&self, number: u32, catalogue: &mut Catalogue, into: &mut Vec<Arc<Frame>>) {
-        let (module, offset, symbols) = self.frames.get(&number).map_or((u32::MAX, 0, &[][..]), |(a, b, c)| (*a, *b, c));
+        let (module, offset, symbols) =
+            self.frames.get(&number).map_or((u32::MAX, 0, &[][..]), |(a, b, c)| (*a, *b, c));
         let module_path = self.modules.get(&module).cloned().unwrap_or_else(|| "[unknown]".into());
-        let key = (module_path.clone(), offset, symbols.first().map(|symbol| symbol.name.to_string()).unwrap_or_default());
+        let key =
+            (module_path.clone(), offset, symbols.first().map(|symbol| symbol.name.to_string()).unwrap_or_default());
         into.extend_from_slice(catalogue.frames.entry(key).or_insert_with(|| {
             let bare = Frame { module_path, offset, ..Frame::default() };
             let named = symbols.iter().enumerate().map(|(index, symbol)| Frame {
@@ -73,9 +75,13 @@ fn is_plausible(record: &Record<'_>) -> bool {
         Record::Totals { totals, .. } => {
             is_sane(&totals.live) && totals.peak_bytes.max(totals.at_heap_peak).max(totals.allocations) < MAX_COUNT
         }
-        Record::Progress(progress) => progress.lost.iter().chain([&progress.ticks, &progress.iterations]).all(|&count| count < MAX_COUNT),
+        Record::Progress(progress) => {
+            progress.lost.iter().chain([&progress.ticks, &progress.iterations]).all(|&count| count < MAX_COUNT)
+        }
         Record::Failed { count, .. } => *count < MAX_COUNT,
-        Record::Memory(sample) => [sample.heap, sample.rss, sample.pss, sample.uptime].iter().all(|&bytes| bytes < MAX_COUNT),
+        Record::Memory(sample) => {
+            [sample.heap, sample.rss, sample.pss, sample.uptime].iter().all(|&bytes| bytes < MAX_COUNT)
+        }
         Record::Shared(mappings) => mappings.iter().all(|mapping| mapping.rss.max(mapping.pss) < MAX_COUNT),
         _ => true,
     }
@@ -98,7 +104,9 @@ pub fn parse(name: &str, bytes: &[u8], catalogue: &Mutex<Catalogue>) -> Process 
                 _ if !is_plausible(&record) => damaged += used,
                 Record::Identity(identity) => process.identity = *identity,
                 Record::Module { number, path } => _ = tables.modules.insert(number, path.into()),
-                Record::Frame { number, module, offset, symbols } => _ = tables.frames.insert(number, (module, offset, symbols)),
+                Record::Frame { number, module, offset, symbols } => {
+                    _ = tables.frames.insert(number, (module, offset, symbols))
+                }
                 Record::Site { number, id, kind, allocator, frames, end, born } => {
                     tables.site(&mut process, number).born = born;
                     stacks.push((number, id, kind, allocator, frames, end));
@@ -134,7 +142,8 @@ pub fn parse(name: &str, bytes: &[u8], catalogue: &Mutex<Catalogue>) -> Process 
 
     process.sites.iter_mut().for_each(put_in_order);
     if damaged != 0 {
-        let text = format!("{name} is damaged or cut short: {damaged} of its bytes were skipped. Copy it again if you can");
+        let text =
+            format!("{name} is damaged or cut short: {damaged} of its bytes were skipped. Copy it again if you can");
         process.notes.push(Note { topic: Topic::Gap, text });
     }
     process

@@ -39,16 +39,25 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<BTreeMap<Name, Rate>, Mistake> 
                 entries.push((number, (kind, Vec::new()), Rate { amount: f64::NAN, per_second: false, ranks: 1 }));
             }
             ("rate", Some((_, _, rate))) => {
-                let amount = |text: &str| text.parse::<f64>().ok().filter(|amount| amount.is_finite() && *amount >= 0.0);
+                let amount =
+                    |text: &str| text.parse::<f64>().ok().filter(|amount| amount.is_finite() && *amount >= 0.0);
                 (rate.amount, rate.per_second) = match rest.split_whitespace().collect::<Vec<_>>()[..] {
-                    [number, "per", unit @ ("iteration" | "second")] => amount(number).map(|amount| (amount, unit == "second")),
+                    [number, "per", unit @ ("iteration" | "second")] => {
+                        amount(number).map(|amount| (amount, unit == "second"))
+                    }
                     _ => None,
                 }
                 .ok_or_else(|| mistake("write it like `rate 144 per iteration` or `rate 0.5 per second`"))?;
             }
-            ("ranks", Some((_, _, rate))) => rate.ranks = rest.parse().map_err(|_| mistake("write it like `ranks 4`"))?,
+            ("ranks", Some((_, _, rate))) => {
+                rate.ranks = rest.parse().map_err(|_| mistake("write it like `ranks 4`"))?
+            }
             ("in", Some((_, (_, functions), _))) if !rest.is_empty() => functions.push(rest.to_owned()),
-            _ => return Err(mistake("an entry is a `leak` line and then `rate`, `ranks` and `in` lines. `check --write-baseline` makes such a file")),
+            _ => {
+                return Err(mistake(
+                    "an entry is a `leak` line and then `rate`, `ranks` and `in` lines. `check --write-baseline` makes such a file",
+                ));
+            }
         }
     }
     let mut leaks = BTreeMap::new();
@@ -69,16 +78,31 @@ mod tests {
     #[test]
     fn what_is_written_is_read_back_however_it_was_saved() {
         let rate = Rate { amount: 0.96, per_second: false, ranks: 4 };
-        let leaks = BTreeMap::from([((Kind::MpiComm, vec!["MPI_Comm_dup".to_owned(), "{lambda(int)#1}::operator new".to_owned()]), rate)]);
+        let leaks = BTreeMap::from([(
+            (Kind::MpiComm, vec!["MPI_Comm_dup".to_owned(), "{lambda(int)#1}::operator new".to_owned()]),
+            rate,
+        )]);
         let text = write(&leaks);
-        for text in [text.replace('\n', " \r\n"), format!("\u{feff}{text}"), text.replace("    ", "\t"), text.trim_end().to_owned(), text] {
+        for text in [
+            text.replace('\n', " \r\n"),
+            format!("\u{feff}{text}"),
+            text.replace("    ", "\t"),
+            text.trim_end().to_owned(),
+            text,
+        ] {
             assert_eq!(parse("f", text.as_bytes()), Ok(leaks.clone()));
         }
     }
 
     #[test]
     fn a_mistake_names_its_line() {
-        for (text, line) in [("version 2", 1), ("leak hep", 1), ("leak heap\nrate 1,5 per iteration", 2), ("\nleak heap\nin f", 2), ("in f", 1)] {
+        for (text, line) in [
+            ("version 2", 1),
+            ("leak hep", 1),
+            ("leak heap\nrate 1,5 per iteration", 2),
+            ("\nleak heap\nin f", 2),
+            ("in f", 1),
+        ] {
             assert_eq!(parse("f", text.as_bytes()).unwrap_err().line, line, "{text}");
         }
     }

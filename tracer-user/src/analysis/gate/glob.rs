@@ -18,7 +18,12 @@ pub fn matches<P, T>(pattern: &[P], items: &[T], is_any: impl Fn(&P) -> bool, fi
 
 /// `*` is any text and, if `has_single` is set, `?` is any one byte.
 pub fn text(pattern: &str, text: &str, has_single: bool) -> bool {
-    matches(pattern.as_bytes(), text.as_bytes(), |&byte| byte == b'*', |&byte, &other| byte == other || (has_single && byte == b'?'))
+    matches(
+        pattern.as_bytes(),
+        text.as_bytes(),
+        |&byte| byte == b'*',
+        |&byte, &other| byte == other || (has_single && byte == b'?'),
+    )
 }
 
 #[cfg(test)]
@@ -27,7 +32,11 @@ mod tests {
 
     #[test]
     fn wildcards_match_whole_names() {
-        assert!(text("opal_*_grow*", "opal_free_list_grow_st", true) && text("m?lloc", "malloc", true) && text("*", "", true));
+        assert!(
+            text("opal_*_grow*", "opal_free_list_grow_st", true)
+                && text("m?lloc", "malloc", true)
+                && text("*", "", true)
+        );
         assert!(!text("alloc", "malloc", true) && !text("m?lloc", "malloc", false) && !text("a*b", "ab_", true));
     }
 

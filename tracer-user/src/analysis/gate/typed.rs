@@ -16,7 +16,9 @@ impl Mistake {
 }
 
 fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>());
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+    };
     match bytes {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
@@ -27,6 +29,11 @@ fn decode(bytes: &[u8]) -> String {
 /// The lines that say something, trimmed, with their numbers. A comment starts a line, or is ` # ` and what follows.
 pub fn lines(bytes: &[u8]) -> Vec<(usize, String)> {
     let text = decode(bytes).replace("\r\n", "\n").replace(['\t', '\u{a0}'], " ").replace('\u{feff}', "");
-    let lines = (1..).zip(text.split(['\n', '\r'])).map(|(number, line)| (number, line.split(" # ").next().unwrap_or(line).trim()));
-    lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| (number, line.to_owned())).collect()
+    let lines = (1..)
+        .zip(text.split(['\n', '\r']))
+        .map(|(number, line)| (number, line.split(" # ").next().unwrap_or(line).trim()));
+    lines
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .map(|(number, line)| (number, line.to_owned()))
+        .collect()
 }

@@ -157,7 +157,11 @@ pub fn judge(series: &Series, measure: Measure) -> Judgement {
 /// The series up to the falls that it ends with, if they all come late enough to be shutdown.
 fn without_teardown(series: &Series) -> Option<Series> {
     let falls = series.points().windows(2).rev().take_while(|pair| pair[1].1 < pair[0].1);
-    falls.last().map(|pair| pair[1].0).filter(|&first| first > series.part_way(1.0 - TEARDOWN)).map(|first| series.until(first - 1))
+    falls
+        .last()
+        .map(|pair| pair[1].0)
+        .filter(|&first| first > series.part_way(1.0 - TEARDOWN))
+        .map(|first| series.until(first - 1))
 }
 
 fn judge_shape(series: &Series, measure: Measure) -> Judgement {
@@ -171,8 +175,10 @@ fn judge_shape(series: &Series, measure: Measure) -> Judgement {
     }
     floor::leak(series).unwrap_or_else(|| {
         // A climb after the last fall may be one more tooth of a saw, unless it has gone far above the others.
-        let outgrown = series.at(series.end) > 1.5 * series.extremes(series.start, calm).1;
+        let outgrown = series.at(series.end) > 2.5 * series.extremes(series.start, calm).1;
         let climb = outgrown.then(|| rising::judge(&kept, measure));
-        climb.filter(|found| calm <= series.part_way(0.75) || found.shape.verdict() != Verdict::Leak).unwrap_or_else(|| floor::level(series))
+        climb
+            .filter(|found| calm <= series.part_way(0.75) || found.shape.verdict() != Verdict::Leak)
+            .unwrap_or_else(|| floor::level(series))
     })
 }

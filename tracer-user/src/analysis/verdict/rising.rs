@@ -20,11 +20,15 @@ type Step = (u64, f64);
 
 pub fn judge(series: &Series, measure: Measure) -> Judgement {
     let steps: Vec<Step> = series.changes().collect();
-    let Some(&(last, _)) = steps.last() else { return Judgement { figures: (series.at(series.end), series.at(series.end)), ..Judgement::of(Shape::Level) } };
+    let Some(&(last, _)) = steps.last() else {
+        return Judgement { figures: (series.at(series.end), series.at(series.end)), ..Judgement::of(Shape::Level) };
+    };
     let grace = if measure.is_time { (GRACE * series.length() as f64) as u64 } else { 0 };
     let active = series.until(series.end.saturating_sub(grace).max(last));
     let widest = gaps(&steps).max().unwrap_or(0);
-    let leak = regular(&active, &steps, measure).or_else(|| regular(&active, &bursts(&steps, widest / 10), measure)).or_else(|| dense(&active, &steps, measure));
+    let leak = regular(&active, &steps, measure)
+        .or_else(|| regular(&active, &bursts(&steps, widest / 10), measure))
+        .or_else(|| dense(&active, &steps, measure));
     leak.unwrap_or_else(|| not_a_leak(series, &steps))
 }
 
@@ -34,13 +38,18 @@ fn gaps(steps: &[Step]) -> impl DoubleEndedIterator<Item = u64> + '_ {
 
 /// Joins steps that come within `gap` of each other: one slab can take several iterations to fill.
 fn bursts(steps: &[Step], gap: u64) -> Vec<Step> {
-    steps.chunk_by(|a, b| b.0 - a.0 <= gap).map(|burst| (burst[burst.len() - 1].0, burst.iter().map(|step| step.1).sum())).collect()
+    steps
+        .chunk_by(|a, b| b.0 - a.0 <= gap)
+        .map(|burst| (burst[burst.len() - 1].0, burst.iter().map(|step| step.1).sum()))
+        .collect()
 }
 
 /// The gap to expect after the last step: as the last, or longer by as much again if steps are doubling.
 fn next_gap(steps: &[Step]) -> f64 {
     match *steps {
-        [.., a, b, c] if c.1 >= 1.3 * b.1 => (c.0 - b.0) as f64 * ((c.0 - b.0) as f64 / (b.0 - a.0) as f64).clamp(1.0, c.1 / b.1),
+        [.., a, b, c] if c.1 >= 1.3 * b.1 => {
+            (c.0 - b.0) as f64 * ((c.0 - b.0) as f64 / (b.0 - a.0) as f64).clamp(1.0, c.1 / b.1)
+        }
         [.., b, c] => (c.0 - b.0) as f64,
         _ => 0.0,
     }
@@ -82,14 +91,24 @@ fn regular(series: &Series, steps: &[Step], measure: Measure) -> Option<Judgemen
             _ => is_long_enough(series, first - 1, measure) && (!after_warm_up || first <= series.part_way(0.5) + 1),
         };
         let middle = steps[steps.len() - 1 - count as usize / 2].0;
-        let (early, late) = (series.rise(first, middle) / (middle - first) as f64, series.rise(middle, last) / (last - middle).max(1) as f64);
+        let (early, late) = (
+            series.rise(first, middle) / (middle - first) as f64,
+            series.rise(middle, last) / (last - middle).max(1) as f64,
+        );
         if is_even && covers && late >= early * if after_warm_up { 0.98 } else { 0.92 } {
             let shape = match steps[steps.len() - 2].1 {
                 before if height >= 1.3 * before && mean_gap > 2.0 && height >= 1.6 * pair[1].1 => Shape::Doubling,
                 _ if mean_gap < 1.5 || f64::from(count) > 200.0 => Shape::Steady,
                 _ => Shape::Stairs,
             };
-            found = Some(Judgement { shape, span: (first, last), since: onset(steps, first), rate: mean, steps: count as u32 + 1, ..Judgement::default() });
+            found = Some(Judgement {
+                shape,
+                span: (first, last),
+                since: onset(steps, first),
+                rate: mean,
+                steps: count as u32 + 1,
+                ..Judgement::default()
+            });
         }
     }
     found
@@ -99,7 +118,8 @@ fn regular(series: &Series, steps: &[Step], measure: Measure) -> Option<Judgemen
 fn onset(steps: &[Step], from: u64) -> u64 {
     let index = steps.partition_point(|step| step.0 < from).min(steps.len() - 1);
     let widest = gaps(&steps[index..]).max().unwrap_or(0);
-    let first = steps[..=index].windows(2).rposition(|pair| pair[1].0 - pair[0].0 > 2 * widest).map_or(0, |before| before + 1);
+    let first =
+        steps[..=index].windows(2).rposition(|pair| pair[1].0 - pair[0].0 > 2 * widest).map_or(0, |before| before + 1);
     steps[first].0 - 1
 }
 
@@ -112,7 +132,8 @@ fn decay(series: &Series, steps: &[Step], from: u64) -> (f64, f64) {
     let error = if steps.len() >= 24 {
         // With many steps their real scatter can be measured: less than chance if they are even, more if in bursts.
         let edge = |bin: usize| from + (span * bin as f64 / bins as f64) as u64;
-        let rates: Vec<f64> = (0..bins).map(|bin| series.rise(edge(bin), edge(bin + 1)) / (edge(bin + 1) - edge(bin)) as f64).collect();
+        let rates: Vec<f64> =
+            (0..bins).map(|bin| series.rise(edge(bin), edge(bin + 1)) / (edge(bin + 1) - edge(bin)) as f64).collect();
         let variance = rates.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).sum::<f64>() / (2 * (bins - 1)) as f64;
         let measured = (12.0 * variance / bins as f64).sqrt() * span / grown;
         measured.max(by_chance * (12.0 / steps.len() as f64).min(0.5))
@@ -126,22 +147,34 @@ fn decay(series: &Series, steps: &[Step], from: u64) -> (f64, f64) {
 fn dense(series: &Series, steps: &[Step], measure: Measure) -> Option<Judgement> {
     let after_widest = steps.windows(2).max_by_key(|pair| pair[1].0 - pair[0].0).map(|pair| pair[1].0 - 1)?;
     let starts = [steps[0].0 - 1, series.part_way(0.1), series.part_way(0.25), after_widest, series.part_way(0.5)];
-    starts.into_iter().filter(|&from| from + 1 >= steps[0].0 && is_long_enough(series, from, measure)).find_map(|from| {
-        let inside = &steps[steps.partition_point(|step| step.0 <= from)..];
-        let span = series.end - from;
-        let quiet = series.end - inside.last()?.0;
-        let quarters_grow = (0..4).all(|quarter| series.rise(from + span * quarter / 4, from + span * (quarter + 1) / 4) > 0.0);
-        if inside.len() < 8 || !quarters_grow || quiet > 2 * gaps(inside).max()? {
-            return None;
-        }
-        let (rate, share) = (series.rise(from, series.end) / span as f64, span as f64 / series.length() as f64);
-        // Less of a cache's decay shows in a shorter stretch, and what slows as a logarithm does shows less still.
-        let bound = CACHE_DECAY * if rate_before(series, from) > 0.5 * rate { share * share } else { share.max(0.6) };
-        let (exponent, error) = decay(series, inside, from);
-        let holds = error < 1.0 && exponent.max(-error) + 2.6 * error < bound && exponent < 0.3 * share + 3.0 * error;
-        let shape = if inside.len() as u64 * 2 > span.min(400) { Shape::Steady } else { Shape::Stairs };
-        holds.then(|| Judgement { shape, span: (from, series.end), since: onset(steps, from + 1), rate, steps: inside.len() as u32, ..Judgement::default() })
-    })
+    starts.into_iter().filter(|&from| from + 1 >= steps[0].0 && is_long_enough(series, from, measure)).find_map(
+        |from| {
+            let inside = &steps[steps.partition_point(|step| step.0 <= from)..];
+            let span = series.end - from;
+            let quiet = series.end - inside.last()?.0;
+            let quarters_grow =
+                (0..4).all(|quarter| series.rise(from + span * quarter / 4, from + span * (quarter + 1) / 4) > 0.0);
+            if inside.len() < 8 || !quarters_grow || quiet > 2 * gaps(inside).max()? {
+                return None;
+            }
+            let (rate, share) = (series.rise(from, series.end) / span as f64, span as f64 / series.length() as f64);
+            // Less of a cache's decay shows in a shorter stretch, and what slows as a logarithm does shows less still.
+            let bound =
+                CACHE_DECAY * if rate_before(series, from) > 0.5 * rate { share * share } else { share.max(0.6) };
+            let (exponent, error) = decay(series, inside, from);
+            let holds =
+                error < 1.0 && exponent.max(-error) + 2.6 * error < bound && exponent < 0.3 * share + 3.0 * error;
+            let shape = if inside.len() as u64 * 2 > span.min(400) { Shape::Steady } else { Shape::Stairs };
+            holds.then(|| Judgement {
+                shape,
+                span: (from, series.end),
+                since: onset(steps, from + 1),
+                rate,
+                steps: inside.len() as u32,
+                ..Judgement::default()
+            })
+        },
+    )
 }
 
 fn not_a_leak(series: &Series, steps: &[Step]) -> Judgement {
@@ -151,7 +184,8 @@ fn not_a_leak(series: &Series, steps: &[Step]) -> Judgement {
     let patience = if steps.len() < 5 { 1.25 } else { 2.0 };
     let is_settled = quiet >= MIN_QUIET * length as f64 && quiet > (patience * widest).max(1.25 * next_gap(steps));
 
-    let [middle, three_quarters] = [0.5, 0.75].map(|share| first - 1 + ((series.end + 1 - first) as f64 * share) as u64);
+    let [middle, three_quarters] =
+        [0.5, 0.75].map(|share| first - 1 + ((series.end + 1 - first) as f64 * share) as u64);
     let (early, late) = (series.rise(series.start, middle), series.rise(middle, series.end));
     let late_steps = steps.len() - steps.partition_point(|step| step.0 <= middle);
     let still_slows = series.rise(three_quarters, series.end) <= 0.72 * series.rise(middle, three_quarters);

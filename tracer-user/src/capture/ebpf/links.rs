@@ -25,7 +25,10 @@ const BREAKPOINT: u8 = 0xcc;
 fn is_overwritten(memory: Option<&std::fs::File>, loaded: &Loaded, target: &Target) -> bool {
     let mut found = [0; HOOK_BYTES];
     memory.is_some_and(|memory| memory.read_exact_at(&mut found, target.address.wrapping_add(loaded.bias)).is_ok())
-        && found.iter().zip(loaded.object.bytes_at(target.address)).any(|(&found, &original)| found != original && found != BREAKPOINT)
+        && found
+            .iter()
+            .zip(loaded.object.bytes_at(target.address))
+            .any(|(&found, &original)| found != original && found != BREAKPOINT)
 }
 
 pub struct Request<'a> {
@@ -37,16 +40,26 @@ pub struct Request<'a> {
 }
 
 /// Attaches to `targets`, and adds the links to `links`. Returns the functions that had to be left out.
-pub fn attach<'a>(linker: &Linker, request: &Request<'_>, targets: &[&'a Target], links: &mut Vec<OwnedFd>) -> io::Result<Vec<&'a Target>> {
+pub fn attach<'a>(
+    linker: &Linker,
+    request: &Request<'_>,
+    targets: &[&'a Target],
+    links: &mut Vec<OwnedFd>,
+) -> io::Result<Vec<&'a Target>> {
     let Request { pid, process, tag, loaded, empty } = *request;
     let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
     let memory = std::fs::File::open(process.living().path("mem")).ok();
-    let (skipped, targets): (Vec<&Target>, Vec<_>) = targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
+    let (skipped, targets): (Vec<&Target>, Vec<_>) =
+        targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
 
     let mut points: Vec<(u64, Probe)> = Vec::new();
     for target in targets {
         let code = Code::of(object, target.address, target.size);
-        let entry = if empty == Some(EmptyProbes::Symbols) { target.address } else { placement::entry(code, target.probe.op() == op::FREE) };
+        let entry = if empty == Some(EmptyProbes::Symbols) {
+            target.address
+        } else {
+            placement::entry(code, target.probe.op() == op::FREE)
+        };
         if target.probe.ends_at_ret() {
             for exit in placement::exits(object, target.address) {
                 if !points.iter().any(|&(address, probe)| address == exit && probe.phase() == phase::AT_RET) {
@@ -64,11 +77,19 @@ pub fn attach<'a>(linker: &Linker, request: &Request<'_>, targets: &[&'a Target]
     for (on_return, may_be_empty) in [(true, true), (true, false), (false, true), (false, false)] {
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
             .iter()
-            .filter(|(_, probe)| (probe.phase() == phase::RETURNED) == on_return && (empty.is_some() && probe.op() <= op::FREE) == may_be_empty)
+            .filter(|(_, probe)| {
+                (probe.phase() == phase::RETURNED) == on_return
+                    && (empty.is_some() && probe.op() <= op::FREE) == may_be_empty
+            })
             .filter_map(|&(address, probe)| Some((object.file_range(address)?.start, tag << 32 | u64::from(probe.0))))
             .unzip();
         if !offsets.is_empty() {
-            links.extend(linker.link(&Probes { path: &path, pid, offsets: &offsets, cookies: &cookies, on_return }, may_be_empty)?);
+            links.extend(
+                linker.link(
+                    &Probes { path: &path, pid, offsets: &offsets, cookies: &cookies, on_return },
+                    may_be_empty,
+                )?,
+            );
         }
     }
     Ok(skipped)

@@ -26,7 +26,9 @@ pub struct Loaded {
 
 fn data(map: &Map) -> Option<&MapData> {
     match map {
-        Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => Some(data),
+        Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => {
+            Some(data)
+        }
         _ => None,
     }
 }
@@ -35,7 +37,8 @@ impl Loaded {
     pub fn new(ring_bytes: u32, verbose: bool) -> Result<Self> {
         let mut object = aya_obj::Object::parse(OBJECT)?;
         let features = aya::features().btf().context("eBPF is not allowed to this user, or this kernel lacks it")?;
-        let types = sys::load_types(&object.fixup_and_sanitize_btf(features)?.context("the probes have no types")?.to_bytes())?;
+        let types =
+            sys::load_types(&object.fixup_and_sanitize_btf(features)?.context("the probes have no types")?.to_bytes())?;
         // An LRU map hands its entries to the cores in batches of 128, and evicts when one core finds none left.
         let threads = 1024 + 256 * aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let level = if verbose { u8::MAX } else { 0 };
@@ -48,8 +51,11 @@ impl Loaded {
             .context("eBPF maps cannot be made")?;
 
         // aya has made the maps, but cannot load a program for a uprobe-multi link, so the linking is repeated here.
-        let (definitions, sections) = (std::mem::take(&mut object.maps), object.functions.keys().map(|(section, _)| *section).collect());
-        let descriptors = definitions.iter().filter_map(|(name, map)| Some((name.as_str(), data(maps.map(name)?)?.fd().as_fd().as_raw_fd(), map)));
+        let (definitions, sections) =
+            (std::mem::take(&mut object.maps), object.functions.keys().map(|(section, _)| *section).collect());
+        let descriptors = definitions
+            .iter()
+            .filter_map(|(name, map)| Some((name.as_str(), data(maps.map(name)?)?.fd().as_fd().as_raw_fd(), map)));
         object.relocate_maps(descriptors, &sections)?;
         object.relocate_calls(&sections)?;
         object.sanitize_functions(aya::features());
@@ -57,7 +63,14 @@ impl Loaded {
     }
 
     pub fn map(&self, name: &str) -> Result<OwnedFd> {
-        Ok(self.maps.map(name).and_then(data).with_context(|| format!("the probes have no map {name}"))?.fd().as_fd().try_clone_to_owned()?)
+        Ok(self
+            .maps
+            .map(name)
+            .and_then(data)
+            .with_context(|| format!("the probes have no map {name}"))?
+            .fd()
+            .as_fd()
+            .try_clone_to_owned()?)
     }
 
     pub fn ring(&mut self) -> Result<RingBuf<MapData>> {
@@ -69,11 +82,20 @@ impl Loaded {
         let key = self.object.programs.get("leakrank").context("the probes have no program")?.function_key();
         let function = self.object.functions.get(&key).context("the probes have no code")?;
         let functions = function.func_info.func_info_bytes();
-        let program = sys::Program { instructions: &function.instructions, types: self.types.as_fd(), functions: &functions };
+        let program =
+            sys::Program { instructions: &function.instructions, types: self.types.as_fd(), functions: &functions };
         let real = sys::load_program(&program, multi, &mut []).map_err(|error| explain(&program, multi, &error))?;
         // r0 = 0; exit
-        let nothing = [0xb7, 0x95].map(|code| bpf_insn { code, _bitfield_align_1: [], _bitfield_1: Default::default(), off: 0, imm: 0 });
-        let empty = with_empty.then(|| sys::load_program(&sys::Program { instructions: &nothing, functions: &[], ..program }, multi, &mut []));
+        let nothing = [0xb7, 0x95].map(|code| bpf_insn {
+            code,
+            _bitfield_align_1: [],
+            _bitfield_1: Default::default(),
+            off: 0,
+            imm: 0,
+        });
+        let empty = with_empty.then(|| {
+            sys::load_program(&sys::Program { instructions: &nothing, functions: &[], ..program }, multi, &mut [])
+        });
         Ok(Linker { real, empty: empty.transpose()?, multi })
     }
 }
@@ -87,10 +109,17 @@ fn explain(program: &sys::Program<'_>, multi: bool, error: &io::Error) -> anyhow
     let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
     log::debug!("the verifier says:\n{log}");
     match log.lines().rev().find(|line| !line.starts_with("processed ")) {
-        Some(line) if line.contains("unknown func") || line.contains("invalid func") || log.contains("unrecognized bpf_ld_imm64") => {
+        Some(line)
+            if line.contains("unknown func")
+                || line.contains("invalid func")
+                || log.contains("unrecognized bpf_ld_imm64") =>
+        {
             anyhow!("this kernel is too old for the eBPF probes, which need bpf_loop (Linux 5.17)")
         }
-        line => anyhow!("the kernel refused the eBPF probes, which need Linux 5.17 ({}; -v shows more)", line.map_or(error.to_string(), Into::into)),
+        line => anyhow!(
+            "the kernel refused the eBPF probes, which need Linux 5.17 ({}; -v shows more)",
+            line.map_or(error.to_string(), Into::into)
+        ),
     }
 }
 
@@ -106,17 +135,23 @@ impl Linker {
     /// Dropping what this returns detaches the probes, which takes tens of milliseconds for each.
     pub fn link(&self, probes: &Probes<'_>, may_be_empty: bool) -> io::Result<Vec<OwnedFd>> {
         let program = self.empty.as_ref().filter(|_| may_be_empty).unwrap_or(&self.real).as_fd();
-        if self.multi { sys::link_multi(program, probes).map(|link| vec![link]) } else { sys::link_each(program, probes) }
+        if self.multi {
+            sys::link_multi(program, probes).map(|link| vec![link])
+        } else {
+            sys::link_each(program, probes)
+        }
     }
 
     /// Probes [`arch::probe_me`] in `pid`, which is this process or a copy of it, for the ledger whose tag is zero.
     pub fn link_trial(&self, pid: u32) -> Result<Vec<OwnedFd>> {
         let (address, maps) = (arch::probe_me as *const () as u64, Proc::own().text("maps"));
-        let mapping = maps.lines().filter_map(Mapping::parse).find(|mapping| (mapping.start..mapping.end).contains(&address));
+        let mapping =
+            maps.lines().filter_map(Mapping::parse).find(|mapping| (mapping.start..mapping.end).contains(&address));
         let offset = mapping.map(|mapping| address - mapping.start + mapping.offset).context("/proc is not mounted")?;
         let pid = NonZeroU32::new(pid).context("a pid is never zero")?;
         let cookies = [Probe::new(op::MARK, 0, 0).0.into()];
-        let probes = Probes { path: "/proc/self/exe".as_ref(), pid, offsets: &[offset], cookies: &cookies, on_return: false };
+        let probes =
+            Probes { path: "/proc/self/exe".as_ref(), pid, offsets: &[offset], cookies: &cookies, on_return: false };
         self.link(&probes, false).context("eBPF probes cannot be attached")
     }
 

@@ -32,7 +32,8 @@ use super::traced::Counters;
 use crate::recording::{Ending, Topic};
 
 /// What to do when probes are not allowed.
-pub const REMEDY: &str = "For eBPF, run as root (sudo leakrank ...) or see `leakrank doctor` for the capabilities to ask for";
+pub const REMEDY: &str =
+    "For eBPF, run as root (sudo leakrank ...) or see `leakrank doctor` for the capabilities to ask for";
 
 /// The ring's size for a tracer of one rank. A tracer of a whole job has four times as much.
 const RING_BYTES: u64 = 2 << 20;
@@ -100,7 +101,10 @@ impl Ebpf {
     pub fn try_on(&self, child: u32) -> Result<String> {
         self.linker.link_trial(child)?;
         let way = if self.linker.multi { "uprobe-multi links" } else { "perf events, which are slow to detach" };
-        Ok(format!("they load, attach to a child through {way}, and cost {:.1} µs a hit", f64::from(self.probe_nanos) / 1e3))
+        Ok(format!(
+            "they load, attach to a child through {way}, and cost {:.1} µs a hit",
+            f64::from(self.probe_nanos) / 1e3
+        ))
     }
 
     /// Starts on the program that `pid` now runs.
@@ -108,7 +112,8 @@ impl Ebpf {
         self.close(job, pid);
         let (tables, mut tag) = (&mut self.tables, 0);
         let open = |_: &Options| -> Result<Counters, String> {
-            let counters = tables.open().ok_or("one tracer follows 4,095 processes at most. Start one for each rank")?;
+            let counters =
+                tables.open().ok_or("one tracer follows 4,095 processes at most. Start one for each rank")?;
             counters.holds.set((!attached).into());
             tag = counters.tag.get();
             Ok(Rc::new(counters))
@@ -124,13 +129,16 @@ impl Ebpf {
 
     /// Gives the probes the rows of each new object, and attaches to its functions.
     fn refresh(&mut self, job: &mut Job, pid: u32, is_running: bool) {
-        let Some(((traced, changes, plans, options), probed)) = job.refresh(pid).zip(self.probed.get_mut(&pid)) else { return };
+        let Some(((traced, changes, plans, options), probed)) = job.refresh(pid).zip(self.probed.get_mut(&pid)) else {
+            return;
+        };
         let Some(counters) = traced.counters.clone() else { return };
         for index in &changes.removed {
             self.tables.modules.remove(&module_key(probed.tag, *index));
             self.closer.close(probed.links.remove(index).into_iter().flatten());
         }
-        let added: Vec<_> = changes.added.iter().filter_map(|&index| Some((index, traced.modules.0[index].clone()?))).collect();
+        let added: Vec<_> =
+            changes.added.iter().filter_map(|&index| Some((index, traced.modules.0[index].clone()?))).collect();
         for (index, loaded) in &added {
             let entry = Module::default();
             loaded.publish(&entry, self.tables.rows.place(&loaded.object));
@@ -141,17 +149,36 @@ impl Ebpf {
             traced.progress.in_mpi |= is_running && plan.is_mpi;
             let targets = traced.targets(loaded, plan, options.iteration.is_some());
             if !targets.is_empty() {
-                let request = links::Request { pid, process: &traced.process, tag: probed.tag, loaded, empty: options.empty_probes };
+                let request = links::Request {
+                    pid,
+                    process: &traced.process,
+                    tag: probed.tag,
+                    loaded,
+                    empty: options.empty_probes,
+                };
                 match links::attach(&self.linker, &request, &targets, probed.links.entry(*index).or_default()) {
                     // Whoever overwrites the functions that map memory calls `syscall`, which is traced too.
-                    Ok(skipped) => skipped.iter().filter(|target| ![op::MAP, op::NOTICE].contains(&target.probe.op())).for_each(|target| {
-                        traced.note(Topic::Gap, format!("{} was not traced, because the program has overwritten it", target.name));
-                    }),
+                    Ok(skipped) => skipped
+                        .iter()
+                        .filter(|target| ![op::MAP, op::NOTICE].contains(&target.probe.op()))
+                        .for_each(|target| {
+                            traced.note(
+                                Topic::Gap,
+                                format!("{} was not traced, because the program has overwritten it", target.name),
+                            );
+                        }),
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(error) => traced.note(Topic::Gap, format!("probes could not be attached to {}: {error}", loaded.object.path)),
+                    Err(error) => traced
+                        .note(Topic::Gap, format!("probes could not be attached to {}: {error}", loaded.object.path)),
                 }
                 if traced.process.path("exe").read_link().is_err() && traced.process.executable().is_some() {
-                    traced.note(Topic::Gap, format!("{} was loaded after the main thread had ended, when probes can no longer be added", loaded.object.path));
+                    traced.note(
+                        Topic::Gap,
+                        format!(
+                            "{} was loaded after the main thread had ended, when probes can no longer be added",
+                            loaded.object.path
+                        ),
+                    );
                 }
             }
             loaded.object.release_pages();
@@ -167,7 +194,9 @@ impl Ebpf {
             // SAFETY: there are enough bytes, and any are valid for an event.
             let event = unsafe { bytes.as_ptr().cast::<Event>().read_unaligned() };
             drop(item);
-            let Some((kind, &pid)) = Kind::from_code(event.kind).zip(self.pid_of_tag.get(&event.ledger)) else { continue };
+            let Some((kind, &pid)) = Kind::from_code(event.kind).zip(self.pid_of_tag.get(&event.ledger)) else {
+                continue;
+            };
             match kind {
                 Kind::Site => _ = self.pid_of_site.insert(event.site, pid),
                 Kind::Loaded if !loaded.contains(&pid) => loaded.push(pid),
@@ -223,7 +252,11 @@ impl Engine for Ebpf {
         for map in &self.tables.sites.maps {
             map.for_each(|key, tally| {
                 if let Some(traced) = self.pid_of_site.get(key).and_then(|pid| job.processes.get_mut(pid)) {
-                    traced.books.update_heap(*key, tally, traced.counters.as_ref().map_or(0, |counters| counters.peak.get()));
+                    traced.books.update_heap(
+                        *key,
+                        tally,
+                        traced.counters.as_ref().map_or(0, |counters| counters.peak.get()),
+                    );
                 }
             });
         }

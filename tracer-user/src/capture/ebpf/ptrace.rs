@@ -16,8 +16,10 @@ fn request(request: c_uint, thread: u32, data: usize) -> io::Result<()> {
 
 pub fn seize(pid: u32) -> anyhow::Result<()> {
     use libc::{PTRACE_O_TRACECLONE, PTRACE_O_TRACEEXEC, PTRACE_O_TRACEEXIT, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
-    let events = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
-    request(libc::PTRACE_SEIZE, pid, events as usize).context("ptrace, by which eBPF probes follow a job, is not allowed")
+    let events =
+        PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
+    request(libc::PTRACE_SEIZE, pid, events as usize)
+        .context("ptrace, by which eBPF probes follow a job, is not allowed")
 }
 
 /// Why a thread has stopped.

@@ -100,16 +100,21 @@ pub fn link_multi(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<Ow
 pub fn link_each(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<Vec<OwnedFd>> {
     const CLOSE_ON_EXEC: u64 = 8;
     let path = CString::new(probes.path.as_os_str().as_bytes())?;
-    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?.trim().parse().map_err(io::Error::other)?;
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?
+        .trim()
+        .parse()
+        .map_err(io::Error::other)?;
     let link = |(&offset, &cookie): (&u64, &u64)| {
         // The first nine words of `perf_event_attr`: type and size, config, ..., config1, config2.
         let event = [pair(kind, 72), probes.on_return.into(), 0, 0, 0, 0, 0, path.as_ptr() as u64, offset];
         // SAFETY: the structure has the size that it states, the path is live, and both descriptors are new.
         unsafe {
-            let event = match libc::syscall(libc::SYS_perf_event_open, event.as_ptr(), probes.pid.get(), -1, -1, CLOSE_ON_EXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                descriptor => OwnedFd::from_raw_fd(descriptor as i32),
-            };
+            let event =
+                match libc::syscall(libc::SYS_perf_event_open, event.as_ptr(), probes.pid.get(), -1, -1, CLOSE_ON_EXEC)
+                {
+                    -1 => return Err(io::Error::last_os_error()),
+                    descriptor => OwnedFd::from_raw_fd(descriptor as i32),
+                };
             let target = pair(number(program), event.as_raw_fd() as u32);
             open(bpf_cmd::BPF_LINK_CREATE, &mut [target, bpf_attach_type::BPF_PERF_EVENT as u64, cookie])
         }
@@ -139,7 +144,10 @@ impl<K: Default, V: Default> Table<K, V> {
         unsafe {
             let table = Self::new(open(bpf_cmd::BPF_MAP_CREATE, &mut shape)?);
             let inner = table.0.as_raw_fd();
-            bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut [number(outer).into(), &raw const index as u64, &raw const inner as u64, 0])?;
+            bpf(
+                bpf_cmd::BPF_MAP_UPDATE_ELEM,
+                &mut [number(outer).into(), &raw const index as u64, &raw const inner as u64, 0],
+            )?;
             Ok(table)
         }
     }
@@ -172,7 +180,13 @@ impl<K: Default, V: Default> Table<K, V> {
         let mut position = 0u64;
         let (position, mut from) = (&raw mut position as u64, 0);
         loop {
-            let mut attributes = [from, position, keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64, pair(BATCH as u32, self.0.as_raw_fd() as u32)];
+            let mut attributes = [
+                from,
+                position,
+                keys.as_mut_ptr() as u64,
+                values.as_mut_ptr() as u64,
+                pair(BATCH as u32, self.0.as_raw_fd() as u32),
+            ];
             // SAFETY: both arrays have room for the count, and the position is a live word.
             let outcome = unsafe { bpf(bpf_cmd::BPF_MAP_LOOKUP_BATCH, &mut attributes) };
             // The last batch comes with "not found".

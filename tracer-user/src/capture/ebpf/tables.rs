@@ -80,7 +80,12 @@ impl Tables {
         let (modules, sites, blocks) = unsafe {
             (
                 Table::new(loaded.map("MODULES")?),
-                Tiers::new(loaded.map("SITES")?, loaded.map("MORE_SITES")?, FIRST_SITES as u64, options.max_sites.unwrap_or(MAX_SITES)),
+                Tiers::new(
+                    loaded.map("SITES")?,
+                    loaded.map("MORE_SITES")?,
+                    FIRST_SITES as u64,
+                    options.max_sites.unwrap_or(MAX_SITES),
+                ),
                 Tiers::new(loaded.map("BLOCKS")?, loaded.map("MORE_BLOCKS")?, FIRST_BLOCKS as u64, options.max_blocks),
             )
         };

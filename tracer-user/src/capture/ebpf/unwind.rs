@@ -57,11 +57,14 @@ fn rows(object: &Object) -> Vec<Row> {
     let mut common: Option<gimli::CommonInformationEntry<_>> = None;
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
-        let parsed = partial.parse(|section, bases, offset| match common.as_ref().filter(|common| common.offset() == offset.0) {
-            Some(common) => Ok(common.clone()),
-            None => EhFrame::cie_from_offset(section, bases, offset).inspect(|found| common = Some(found.clone())),
+        let parsed = partial.parse(|section, bases, offset| {
+            match common.as_ref().filter(|common| common.offset() == offset.0) {
+                Some(common) => Ok(common.clone()),
+                None => EhFrame::cie_from_offset(section, bases, offset).inspect(|found| common = Some(found.clone())),
+            }
         });
-        functions.extend(parsed.ok().filter(|function| function.len() != 0 && function.end_address() <= u32::MAX.into()));
+        functions
+            .extend(parsed.ok().filter(|function| function.len() != 0 && function.end_address() <= u32::MAX.into()));
     }
     let mut order: Vec<(u64, usize)> = functions.iter().map(|function| function.initial_address()).zip(0..).collect();
     order.sort_unstable();
@@ -82,7 +85,8 @@ fn rows(object: &Object) -> Vec<Row> {
                 reached = row.end_address();
             }
         }
-        let is_padding = reached == function.end_address() && order.get(place + 1).is_some_and(|next| next.0.saturating_sub(reached) < cfi::PADDING);
+        let is_padding = reached == function.end_address()
+            && order.get(place + 1).is_some_and(|next| next.0.saturating_sub(reached) < cfi::PADDING);
         add(reached, if is_padding { Rule::OUTERMOST } else { Rule::UNKNOWN });
     }
     rows

@@ -41,27 +41,50 @@ impl Hooks {
     }
 
     /// Writes the hooks for `targets` of a new object. `maps` is the process's list of mappings.
-    pub fn add(&mut self, ledger: &Ledger, traced: &mut Traced, (loaded, plan): (&Loaded, &Plan), targets: &[&Target], maps: &str) {
+    pub fn add(
+        &mut self,
+        ledger: &Ledger,
+        traced: &mut Traced,
+        (loaded, plan): (&Loaded, &Plan),
+        targets: &[&Target],
+        maps: &str,
+    ) {
         let shared = ledger.shared();
-        let remote = |word: &Word| shared.address.get().wrapping_add(word as *const Word as u64 - shared as *const _ as u64);
+        let remote =
+            |word: &Word| shared.address.get().wrapping_add(word as *const Word as u64 - shared as *const _ as u64);
         let is_executable = loaded.object.path == traced.executable;
         for &target in targets {
-            let code = Code { address: target.address.wrapping_add(loaded.bias), ..Code::of(&loaded.object, target.address, target.size) };
+            let code = Code {
+                address: target.address.wrapping_add(loaded.bias),
+                ..Code::of(&loaded.object, target.address, target.size)
+            };
             let action = match target.probe.op() {
                 op::MARK => Ok(Action::Count(remote(&ledger.calls))),
                 op::MPI_INIT => Ok(Action::Count(remote(&ledger.inits))),
                 op::MPI_FINALIZE => Ok(Action::Count(remote(&ledger.closed))),
                 operation if operation > op::FREE || plan.is_libc => continue,
-                _ if is_executable && stub::is_leaf(code) => Err("its callers may rely on the registers that it leaves alone"),
+                _ if is_executable && stub::is_leaf(code) => {
+                    Err("its callers may rely on the registers that it leaves alone")
+                }
                 _ => Ok(Action::Gate(shared.gate.get(), target.probe)),
             };
             let built = action.and_then(|action| {
-                let page = self.free_page(maps, code.address).filter(|_| self.pending.len() < HOOKS).ok_or("there is no free page near it")?;
+                let page = self
+                    .free_page(maps, code.address)
+                    .filter(|_| self.pending.len() < HOOKS)
+                    .ok_or("there is no free page near it")?;
                 Ok((stub::build(code, &action, page)?, page))
             });
             match built {
                 Ok((stub, page)) => {
-                    let hook = Hook { state: Word::default(), target: stub.target, stub_address: page, original: stub.original, patch: stub.patch, stub: stub.code };
+                    let hook = Hook {
+                        state: Word::default(),
+                        target: stub.target,
+                        stub_address: page,
+                        original: stub.original,
+                        patch: stub.patch,
+                        stub: stub.code,
+                    };
                     ledger.set_hook(self.pending.len(), hook);
                     self.pending.push(target.clone());
                     self.pages.push(page);
@@ -76,7 +99,12 @@ impl Hooks {
     fn free_page(&self, maps: &str, address: u64) -> Option<u64> {
         let mut page = address & !(PAGE - 1);
         let taken: Vec<_> = maps.lines().filter_map(Mapping::parse).map(|mapping| mapping.start..mapping.end).collect();
-        while let Some(start) = taken.iter().find(|range| range.contains(&page)).map(|range| range.start).or(self.pages.contains(&page).then_some(page)) {
+        while let Some(start) = taken
+            .iter()
+            .find(|range| range.contains(&page))
+            .map(|range| range.start)
+            .or(self.pages.contains(&page).then_some(page))
+        {
             page = start.checked_sub(PAGE)?;
         }
         (page >= LOWEST_ADDRESS).then_some(page)
@@ -86,7 +114,10 @@ impl Hooks {
 fn refuse(traced: &mut Traced, target: &Target, reason: &str) {
     let start = format!("`{}` cannot be hooked safely: {reason}", demangle(&target.name, false));
     match target.probe.op() {
-        op::MARK => traced.note(Topic::Iteration, format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf")),
+        op::MARK => traced.note(
+            Topic::Iteration,
+            format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf"),
+        ),
         _ => traced.note(Topic::Gap, format!("{start}. Use --engine ebpf")),
     }
 }

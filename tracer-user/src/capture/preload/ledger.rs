@@ -71,7 +71,8 @@ impl Ledger {
         let count = self.shared().sites.get().min(self.capacity) as usize;
         self.drain(traced);
         // SAFETY: `capacity` sites follow the structure, and they are made of atomic words.
-        let sites = unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast::<Shared>().add(1).cast::<Site>(), count) };
+        let sites =
+            unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast::<Shared>().add(1).cast::<Site>(), count) };
         (1..).zip(sites).for_each(|(key, site)| traced.books.update_heap(key, &site.tally, self.peak.get()));
     }
 }

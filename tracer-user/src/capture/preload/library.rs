@@ -17,11 +17,16 @@ pub struct Library(pub PathBuf, #[allow(dead_code, reason = "held to keep the pa
 /// A real file is best: it outlives the supervisor, and a home directory reaches the job's other hosts.
 pub fn install() -> io::Result<Library> {
     let uid = getuid();
-    let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.metadata().is_ok_and(|found| found.uid() == uid.as_raw()));
+    let home = std::env::var_os("HOME")
+        .map(PathBuf::from)
+        .filter(|home| home.metadata().is_ok_and(|found| found.uid() == uid.as_raw()));
     let home = home.or_else(|| Some(User::from_uid(uid).ok()??.dir).filter(|_| std::env::var_os("SUDO_UID").is_some()));
-    let shared = [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()].map(|place| place.join(format!("leakrank-{uid}")));
+    let shared =
+        [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()].map(|place| place.join(format!("leakrank-{uid}")));
     let mut places = home.map(|home| home.join(".cache/leakrank/preload")).into_iter().chain(shared);
-    if let Some(path) = places.find_map(|place| install_in(&place).inspect_err(|error| log::debug!("{}: {error}", place.display())).ok()) {
+    if let Some(path) = places
+        .find_map(|place| install_in(&place).inspect_err(|error| log::debug!("{}: {error}", place.display())).ok())
+    {
         return Ok(Library(path, None));
     }
     let mut file = File::from(memfd_create("leakrank-preload", MFdFlags::MFD_CLOEXEC)?);

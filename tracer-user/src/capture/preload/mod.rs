@@ -25,10 +25,10 @@ use self::ledger::Ledger;
 use self::library::Library;
 use super::engine::Engine;
 use super::job::Job;
+use super::launch;
 use super::object::Object;
 use super::options::Options;
 use super::traced::Counters;
-use super::launch;
 use crate::recording::{Ending, Topic};
 
 /// Refuses what this engine cannot do, before anything runs.
@@ -40,9 +40,14 @@ pub fn check(options: &Options, command: &[OsString]) -> Result<()> {
     let found = path.metadata()?;
     let changes_user = found.mode() & libc::S_ISUID != 0 && found.uid() != getuid().as_raw();
     let changes_group = found.mode() & libc::S_ISGID != 0 && found.gid() != getgid().as_raw();
-    ensure!(!changes_user && !changes_group, "{} is setuid or setgid, so the loader would not preload a library into it", path.display());
+    ensure!(
+        !changes_user && !changes_group,
+        "{} is setuid or setgid, so the loader would not preload a library into it",
+        path.display()
+    );
     // The loader itself can be run as a program, and it does preload.
-    let is_static = File::open(&path).ok().and_then(|file| Object::new(file, "", 0)).is_some_and(|object| object.is_static());
+    let is_static =
+        File::open(&path).ok().and_then(|file| Object::new(file, "", 0)).is_some_and(|object| object.is_static());
     let is_loader = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ld-"));
     ensure!(!is_static || is_loader, "{} is a static program, into which no library can be preloaded", path.display());
     Ok(())
@@ -67,14 +72,20 @@ pub struct Preload {
 impl Preload {
     /// Returns the variables that the job must be given.
     pub fn start() -> Result<(Self, Vec<OsString>)> {
-        let library = library::install().context("the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place")?;
+        let library = library::install().context(
+            "the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place",
+        )?;
         let name = format!("leakrank-{:016x}", crate::random());
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        let variables = [format!("LD_PRELOAD={}", library.0.display()), format!("{}={name}", SOCKET_VARIABLE.to_string_lossy())];
-        Ok((Self { listener, waiting: Vec::new(), ready, served: HashMap::new(), _library: library }, variables.map(Into::into).into()))
+        let variables =
+            [format!("LD_PRELOAD={}", library.0.display()), format!("{}={name}", SOCKET_VARIABLE.to_string_lossy())];
+        Ok((
+            Self { listener, waiting: Vec::new(), ready, served: HashMap::new(), _library: library },
+            variables.map(Into::into).into(),
+        ))
     }
 
     fn answer(&mut self, job: &mut Job, stream: &UnixStream, request: u8) -> io::Result<()> {
@@ -92,7 +103,13 @@ impl Preload {
         }
         let descriptors: Vec<RawFd> = file.iter().map(File::as_raw_fd).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];
-        sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&[0])], &rights[..descriptors.len()], MsgFlags::MSG_NOSIGNAL, None)?;
+        sendmsg::<()>(
+            stream.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &rights[..descriptors.len()],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
         Ok(())
     }
 
@@ -101,7 +118,8 @@ impl Preload {
         job.watch(pid);
         let mut made = None;
         job.begin(pid, false, |options| -> Result<Counters, String> {
-            let (ledger, file) = Ledger::new(options).map_err(|error| format!("its ledger could not be made: {error}"))?;
+            let (ledger, file) =
+                Ledger::new(options).map_err(|error| format!("its ledger could not be made: {error}"))?;
             let ledger = Rc::new(ledger);
             self.served.insert(pid, Served { ledger: ledger.clone(), hooks: Hooks::default(), inherits_hooks });
             made = Some(file);
@@ -111,13 +129,18 @@ impl Preload {
     }
 
     fn refresh(&mut self, job: &mut Job, pid: u32) {
-        let Some(((traced, changes, plans, options), served)) = job.refresh(pid).zip(self.served.get_mut(&pid)) else { return };
+        let Some(((traced, changes, plans, options), served)) = job.refresh(pid).zip(self.served.get_mut(&pid)) else {
+            return;
+        };
         let (ledger, shared) = (&served.ledger, served.ledger.shared());
         served.hooks.review(ledger, traced, true);
         changes.removed.iter().for_each(|&index| shared.modules[index].end.set(0));
         for (&index, plan) in changes.added.iter().zip(&plans) {
             let Some(loaded) = traced.modules.0[index].clone() else { continue };
-            let header = loaded.object.unwind_header().map(|range| [range.start, range.end].map(|address| address.wrapping_add(loaded.bias)));
+            let header = loaded
+                .object
+                .unwind_header()
+                .map(|range| [range.start, range.end].map(|address| address.wrapping_add(loaded.bias)));
             loaded.publish(&shared.modules[index], header.unwrap_or_default());
             if !loaded.contains(shared.gate.get()) {
                 let targets = traced.targets(&loaded, plan, options.iteration.is_some());
@@ -146,7 +169,9 @@ impl Engine for Preload {
 
     fn service(&mut self, job: &mut Job) {
         while let Ok((stream, _)) = self.listener.accept() {
-            if stream.set_nonblocking(true).is_ok() && self.ready.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok() {
+            if stream.set_nonblocking(true).is_ok()
+                && self.ready.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok()
+            {
                 self.waiting.push(stream);
             }
         }
@@ -184,7 +209,10 @@ impl Engine for Preload {
         if let Some((served, traced)) = self.served.remove(&pid).zip(job.processes.get_mut(&pid))
             && served.ledger.shared().address.get() == 0
         {
-            traced.note(Topic::Gap, format!("{} could not map its ledger. Raise `ulimit -v`, or lower --max-sites", traced.executable));
+            traced.note(
+                Topic::Gap,
+                format!("{} could not map its ledger. Raise `ulimit -v`, or lower --max-sites", traced.executable),
+            );
         }
         job.end(pid, ending);
     }

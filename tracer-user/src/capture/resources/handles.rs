@@ -23,10 +23,22 @@ pub struct Handles {
 }
 
 impl Handles {
-    pub fn made(&mut self, accounts: &mut Accounts, kind: Kind, probe: Probe, handle: u64, site: u64, modules: &Modules) {
+    pub fn made(
+        &mut self,
+        accounts: &mut Accounts,
+        kind: Kind,
+        probe: Probe,
+        handle: u64,
+        site: u64,
+        modules: &Modules,
+    ) {
         // Open MPI's predefined handles point into static data. Files are pointers in every library.
         let is_integer = probe.is_narrow() && kind != Kind::MpiFile;
-        let predefined = if is_integer { handle < FIRST_MPICH_OBJECT } else { handle == 0 || modules.iter().any(|module| module.contains(handle)) };
+        let predefined = if is_integer {
+            handle < FIRST_MPICH_OBJECT
+        } else {
+            handle == 0 || modules.iter().any(|module| module.contains(handle))
+        };
         if !predefined && site != 0 {
             let sites = self.live.entry((kind, handle)).or_default();
             if sites.is_empty() {

@@ -30,9 +30,15 @@ impl Mappings {
             "mmap" => second,
             "mremap" => third,
             // The call does not say how large the segment is. If it has been detached already, it counts for a page.
-            "shmat" => maps().lines().filter_map(Mapping::parse).find(|found| found.start == call.result).map_or(PAGE, |found| found.end - found.start),
+            "shmat" => maps()
+                .lines()
+                .filter_map(Mapping::parse)
+                .find(|found| found.start == call.result)
+                .map_or(PAGE, |found| found.end - found.start),
             "munmap" if !failed => return self.cut(accounts, first, second),
-            "shmdt" if !failed => return self.cut(accounts, first, self.0.get(&first).map_or(0, |(end, _)| end - first)),
+            "shmdt" if !failed => {
+                return self.cut(accounts, first, self.0.get(&first).map_or(0, |(end, _)| end - first));
+            }
             _ => return,
         };
         if failed {
@@ -54,7 +60,13 @@ impl Mappings {
         if size == 0 || !start.is_multiple_of(PAGE) {
             return;
         }
-        let touched: Vec<_> = self.0.range(..end).rev().take_while(|(_, (to, _))| *to > start).map(|(&from, &rest)| (from, rest)).collect();
+        let touched: Vec<_> = self
+            .0
+            .range(..end)
+            .rev()
+            .take_while(|(_, (to, _))| *to > start)
+            .map(|(&from, &rest)| (from, rest))
+            .collect();
         for (from, (to, site)) in touched {
             self.0.remove(&from);
             let pieces = [(from, start), (end, to)].into_iter().filter(|(from, to)| from < to);

@@ -68,7 +68,14 @@ impl Resources {
         resources
     }
 
-    pub fn event(&mut self, kind: event::Kind, event: &Event, modules: &Modules, maps: impl Fn() -> String, books: &mut Books) {
+    pub fn event(
+        &mut self,
+        kind: event::Kind,
+        event: &Event,
+        modules: &Modules,
+        maps: impl Fn() -> String,
+        books: &mut Books,
+    ) {
         let [now, a, b, c, d, e, ..] = event.words;
         match now.checked_sub(clock::CALLS) {
             Some(calls) => self.accounts.clock.calls.set(calls.max(self.accounts.clock.calls.get())),
@@ -80,9 +87,16 @@ impl Resources {
         match function.kind {
             Kind::Mmap => {
                 let raw = MAPPING_CALLS.iter().find(|call| probe.op() == op::SYSCALL && call.0 == e).map(|call| call.1);
-                let is_heap = books.caller(site).is_some_and(|frame| self.allocators.contains(&tracer_common::arch::frame_parts(frame).0));
+                let is_heap = books
+                    .caller(site)
+                    .is_some_and(|frame| self.allocators.contains(&tracer_common::arch::frame_parts(frame).0));
                 let (result, arguments) = if probe.op() == op::NOTICE { (0, [a, b, 0]) } else { (a, [b, c, d]) };
-                let call = mappings::Call { name: raw.unwrap_or(&function.name), arguments, result, site: if is_heap { 0 } else { site } };
+                let call = mappings::Call {
+                    name: raw.unwrap_or(&function.name),
+                    arguments,
+                    result,
+                    site: if is_heap { 0 } else { site },
+                };
                 self.mappings.apply(accounts, &call, maps);
             }
             Kind::Thread => self.threads.apply(accounts, probe, site, [a, b, c]),

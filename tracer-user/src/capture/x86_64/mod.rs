@@ -40,7 +40,9 @@ impl<'a> Code<'a> {
 
     /// The instructions from the start, on past the function's end.
     fn onwards(&self) -> impl Iterator<Item = Instruction> + 'a {
-        Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE).into_iter().take_while(|found| !found.is_invalid())
+        Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE)
+            .into_iter()
+            .take_while(|found| !found.is_invalid())
     }
 
     fn instructions(&self) -> impl Iterator<Item = Instruction> + 'a {

@@ -15,26 +15,43 @@ const LOOK_AHEAD: usize = 8;
 const MAX_TAIL_CALLS: usize = 32;
 
 /// The registers that a probe reads: the arguments, and those that the walk starts from.
-const NEEDED: [Register; 8] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RSP, Register::RBP];
+const NEEDED: [Register; 8] = [
+    Register::RDI,
+    Register::RSI,
+    Register::RDX,
+    Register::RCX,
+    Register::R8,
+    Register::R9,
+    Register::RSP,
+    Register::RBP,
+];
 
 fn is_emulated(instruction: &Instruction) -> bool {
     let pushes_register = instruction.code() == iced_x86::Code::Push_r64;
     let is_nop = instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1;
-    pushes_register || is_nop || instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near() || instruction.is_call_near()
+    pushes_register
+        || is_nop
+        || instruction.is_jmp_short_or_near()
+        || instruction.is_jcc_short_or_near()
+        || instruction.is_call_near()
 }
 
 fn is_harmless(instruction: &Instruction) -> bool {
-    let is_written = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess | OpAccess::None);
+    let is_written =
+        |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess | OpAccess::None);
     let mut factory = InstructionInfoFactory::new();
     let effects = factory.info(instruction);
     instruction.flow_control() == FlowControl::Next
-        && !effects.used_registers().iter().any(|used| is_written(used.access()) && NEEDED.contains(&used.register().full_register()))
+        && !effects
+            .used_registers()
+            .iter()
+            .any(|used| is_written(used.access()) && NEEDED.contains(&used.register().full_register()))
         && !effects.used_memory().iter().any(|used| is_written(used.access()))
 }
 
 fn tests_first_argument(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == Mnemonic::Test && [instruction.op0_register(), instruction.op1_register()] == [Register::RDI; 2]
+    instruction.mnemonic() == Mnemonic::Test
+        && [instruction.op0_register(), instruction.op1_register()] == [Register::RDI; 2]
 }
 
 /// The first emulated instruction that each call passes exactly once with its arguments and stack pointer intact,
@@ -56,7 +73,8 @@ pub fn entry(code: Code<'_>, skip_null: bool) -> u64 {
         previous = instruction;
     }
     // Some kernels refuse a probe on `endbr64`.
-    let after_marker = code.onwards().next().filter(|first| first.mnemonic() == Mnemonic::Endbr64).map(|first| first.next_ip());
+    let after_marker =
+        code.onwards().next().filter(|first| first.mnemonic() == Mnemonic::Endbr64).map(|first| first.next_ip());
     best.or(after_marker).unwrap_or(code.address)
 }
 
@@ -64,7 +82,8 @@ pub fn entry(code: Code<'_>, skip_null: bool) -> u64 {
 pub fn exits(object: &Object, address: u64) -> BTreeSet<u64> {
     let (mut exits, mut seen, mut waiting) = (BTreeSet::new(), BTreeSet::new(), vec![address]);
     let import = |jump: &Instruction| {
-        let through_table = jump.is_jmp_near_indirect() && jump.op0_kind() == OpKind::Memory && jump.is_ip_rel_memory_operand();
+        let through_table =
+            jump.is_jmp_near_indirect() && jump.op0_kind() == OpKind::Memory && jump.is_ip_rel_memory_operand();
         through_table.then(|| object.own_import(jump.ip_rel_memory_address()))
     };
     while let Some(address) = waiting.pop().filter(|_| seen.len() < MAX_TAIL_CALLS) {

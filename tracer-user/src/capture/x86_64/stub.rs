@@ -26,7 +26,8 @@ pub struct Stub {
 }
 
 fn jump(from: u64, to: u64) -> Result<[u8; PATCH_BYTES], &'static str> {
-    let distance = i32::try_from(to.wrapping_sub(from + PATCH_BYTES as u64) as i64).map_err(|_| "there is no free page near it")?;
+    let distance = i32::try_from(to.wrapping_sub(from + PATCH_BYTES as u64) as i64)
+        .map_err(|_| "there is no free page near it")?;
     let [a, b, c, d] = distance.to_le_bytes();
     Ok([0xe9, a, b, c, d])
 }
@@ -37,9 +38,13 @@ impl Action {
             // push rax; mov rax, counter; lock inc qword [rax]; pop rax
             Self::Count(counter) => [&b"\x50\x48\xb8"[..], &counter.to_le_bytes(), b"\xf0\x48\xff\x00\x58"].concat(),
             // mov r10d, probe; lea r11, [past the address]; jmp [address]; address
-            Self::Gate(gate, probe) => {
-                [&b"\x41\xba"[..], &probe.0.to_le_bytes(), b"\x4c\x8d\x1d\x0e\0\0\0\xff\x25\0\0\0\0", &gate.to_le_bytes()].concat()
-            }
+            Self::Gate(gate, probe) => [
+                &b"\x41\xba"[..],
+                &probe.0.to_le_bytes(),
+                b"\x4c\x8d\x1d\x0e\0\0\0\xff\x25\0\0\0\0",
+                &gate.to_le_bytes(),
+            ]
+            .concat(),
         }
     }
 }
@@ -49,10 +54,12 @@ fn displaced(code: Code<'_>) -> Result<Vec<Instruction>, &'static str> {
     let mut all = code.onwards().skip_while(|found| found.mnemonic() == Mnemonic::Endbr64).peekable();
     let start = all.peek().filter(|_| code.size != 0).ok_or("its extent is unknown")?.ip();
     let end = start + PATCH_BYTES as u64;
-    let (moved, beyond): (Vec<_>, Vec<_>) = all.take_while(|found| found.ip() < end).partition(|found| code.range().contains(&found.ip()));
+    let (moved, beyond): (Vec<_>, Vec<_>) =
+        all.take_while(|found| found.ip() < end).partition(|found| code.range().contains(&found.ip()));
     let covered = beyond.last().or(moved.last()).is_some_and(|last| last.next_ip() >= end);
     // Padding runs up to an aligned address. Anything else after a function belongs to the next.
-    let is_padding = |found: &Instruction| matches!(found.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && found.ip() % 16 != 0;
+    let is_padding =
+        |found: &Instruction| matches!(found.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && found.ip() % 16 != 0;
     if !covered || !beyond.iter().all(is_padding) {
         Err("it is shorter than a jump")
     } else if code.jumps_into(start + 1..end) {
@@ -72,7 +79,8 @@ pub fn build(code: Code<'_>, action: &Action, address: u64) -> Result<Stub, &'st
     let call = moved.pop_if(|last| last.is_call_near());
     let mut bytes = action.encode();
     let block = InstructionBlock::new(&moved, address + bytes.len() as u64);
-    let encoded = BlockEncoder::encode(64, block, BlockEncoderOptions::NONE).map_err(|_| "its first instructions cannot be moved")?;
+    let encoded = BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)
+        .map_err(|_| "its first instructions cannot be moved")?;
     if !encoded.reloc_infos.is_empty() {
         return Err("there is no free page near it");
     }
@@ -94,7 +102,9 @@ pub fn build(code: Code<'_>, action: &Action, address: u64) -> Result<Stub, &'st
 pub fn is_leaf(code: Code<'_>) -> bool {
     code.instructions().all(|found| match found.flow_control() {
         FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch => false,
-        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => code.range().contains(&found.near_branch_target()),
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+            code.range().contains(&found.near_branch_target())
+        }
         _ => true,
     })
 }

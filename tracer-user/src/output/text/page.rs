@@ -67,7 +67,11 @@ impl Page {
     }
 
     fn put(&mut self, indent: usize, ink: Ink, line: &str) {
-        let (start, end) = if self.style.colour && ink as u8 != 0 { (format!("\x1b[{}m", ink as u8), "\x1b[0m") } else { (String::new(), "") };
+        let (start, end) = if self.style.colour && ink as u8 != 0 {
+            (format!("\x1b[{}m", ink as u8), "\x1b[0m")
+        } else {
+            (String::new(), "")
+        };
         self.text.push_str(&format!("{:indent$}{start}{}{end}\n", "", line.trim_end()));
     }
 
@@ -82,7 +86,11 @@ impl Page {
         while !rest.is_empty() {
             let line = fitting(rest, room);
             let whole_word = || if self.style.whole_names { rest.find(' ').unwrap_or(rest.len()) } else { line.len() };
-            let end = if line.len() == rest.len() || rest[line.len()..].starts_with(' ') { line.len() } else { line.rfind(' ').filter(|&end| end > 0).unwrap_or_else(whole_word) };
+            let end = if line.len() == rest.len() || rest[line.len()..].starts_with(' ') {
+                line.len()
+            } else {
+                line.rfind(' ').filter(|&end| end > 0).unwrap_or_else(whole_word)
+            };
             self.put(indent, ink, &rest[..end]);
             rest = rest[end..].trim_start();
         }
@@ -90,14 +98,21 @@ impl Page {
 
     /// Writes rows in columns, the first `numbers` of them flush right. Rows that are too long are cut.
     pub(super) fn table<const N: usize>(&mut self, indent: usize, numbers: usize, rows: &[[String; N]]) {
-        let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| width(&printable(&row[column]))).max().unwrap_or(0));
+        let widths: [usize; N] =
+            std::array::from_fn(|column| rows.iter().map(|row| width(&printable(&row[column]))).max().unwrap_or(0));
         for row in rows {
             let cell = |(column, text): (usize, &String)| {
                 let text = printable(text);
                 let padding = " ".repeat(widths[column] - width(&text));
                 if column < numbers { format!("{padding}{text}") } else { format!("{text}{padding}") }
             };
-            let line = row.iter().enumerate().filter(|(column, _)| widths[*column] != 0).map(cell).collect::<Vec<_>>().join("  ");
+            let line = row
+                .iter()
+                .enumerate()
+                .filter(|(column, _)| widths[*column] != 0)
+                .map(cell)
+                .collect::<Vec<_>>()
+                .join("  ");
             let (line, room) = (line.trim_end(), self.style.width - indent);
             let cut = (width(line) > room && !self.style.whole_names).then(|| format!("{}…", fitting(line, room - 1)));
             self.put(indent, Ink::Plain, cut.as_deref().unwrap_or(line));

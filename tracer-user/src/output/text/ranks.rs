@@ -11,7 +11,11 @@ use crate::units;
 const OVERSTATED: (f64, u64) = (1.5, 128 << 20);
 
 fn spread(spread: Spread, show: impl Fn(u64) -> String) -> String {
-    if show(spread.min) == show(spread.max) { show(spread.median) } else { [spread.min, spread.median, spread.max].map(show).join(" / ") }
+    if show(spread.min) == show(spread.max) {
+        show(spread.median)
+    } else {
+        [spread.min, spread.median, spread.max].map(show).join(" / ")
+    }
 }
 
 fn groups(page: &mut Page, job: &Job, most: usize) {
@@ -24,9 +28,22 @@ fn groups(page: &mut Page, job: &Job, most: usize) {
             count if group.leak_rate == 0.0 => count.to_string(),
             _ => format!("{} per {unit}", units::bytes(group.leak_rate)),
         };
-        let role = if group.role == Role::Master { "master" } else if group.is_outlier { "OUTLIER" } else { "workers" };
+        let role = if group.role == Role::Master {
+            "master"
+        } else if group.is_outlier {
+            "OUTLIER"
+        } else {
+            "workers"
+        };
         let program = if has_programs { group.program } else { "" };
-        [role.into(), job.describe(group.processes.iter().copied()), program.into(), spread(group.live_heap, units::size), units::size(group.peak_rss.max), leaks]
+        [
+            role.into(),
+            job.describe(group.processes.iter().copied()),
+            program.into(),
+            spread(group.live_heap, units::size),
+            units::size(group.peak_rss.max),
+            leaks,
+        ]
     };
     let head = ["", "", "", "live heap", "peak RSS", "growth"].map(String::from);
     page.table(2, 0, &[head].into_iter().chain(groups.iter().take(most).map(row)).collect::<Vec<_>>());
@@ -41,7 +58,10 @@ pub(super) fn summary(page: &mut Page, job: &Job) {
         groups(page, job, page.most(4));
     }
     let hosts = memory::hosts(job);
-    if hosts.iter().any(|host| host.summed_rss as f64 > OVERSTATED.0 * host.summed_pss as f64 && host.summed_rss - host.summed_pss > OVERSTATED.1) {
+    if hosts.iter().any(|host| {
+        host.summed_rss as f64 > OVERSTATED.0 * host.summed_pss as f64
+            && host.summed_rss - host.summed_pss > OVERSTATED.1
+    }) {
         sums(page, &hosts, page.most(1));
     }
 }
@@ -61,7 +81,13 @@ pub fn ranks(page: &mut Page, job: &Job) {
             Difference::LargerOnWorkers => "larger on workers",
             Difference::Uneven => "uneven on workers",
         };
-        [show(row.master), spread(row.workers, show), row.site.verdict.name().into(), difference.into(), page.names().site(row.site)]
+        [
+            show(row.master),
+            spread(row.workers, show),
+            row.site.verdict.name().into(),
+            difference.into(),
+            page.names().site(row.site),
+        ]
     };
     let head = ["master", "workers: min / median / max", "verdict", "", "site"].map(String::from);
     let lines: Vec<_> = [head].into_iter().chain(shown.iter().map(line)).collect();
@@ -74,16 +100,29 @@ pub fn ranks(page: &mut Page, job: &Job) {
         page.more(2, rows.len(), shown.len());
     }
     if let Some(row) = rows.iter().find(|row| row.levels_off) {
-        page.say(2, format!("The pool under {} is larger on the master but levels off, as it does when one rank talks to many.", page.names().site(row.site)));
+        page.say(
+            2,
+            format!(
+                "The pool under {} is larger on the master but levels off, as it does when one rank talks to many.",
+                page.names().site(row.site)
+            ),
+        );
     }
 
-    let largest = |role| job.processes.iter().filter(|member| member.role == role).max_by_key(|member| member.footprint.most.rss);
-    let parts: Vec<_> = [Role::Master, Role::Worker].into_iter().filter_map(largest).filter_map(|member| Some((member.label(), member.footprint.parts?.named()))).collect();
+    let largest =
+        |role| job.processes.iter().filter(|member| member.role == role).max_by_key(|member| member.footprint.most.rss);
+    let parts: Vec<_> = [Role::Master, Role::Worker]
+        .into_iter()
+        .filter_map(largest)
+        .filter_map(|member| Some((member.label(), member.footprint.parts?.named())))
+        .collect();
     if !parts.is_empty() {
         page.gap();
         page.paint(0, Ink::Bold, "Resident memory");
         let head = ["", "live heap", "allocator", "other anonymous", "shared", "files", "stacks"].map(String::from);
-        let row = |(label, parts): &(String, [(&str, u64); 6])| std::array::from_fn(|column| if column == 0 { label.clone() } else { units::size(parts[column - 1].1) });
+        let row = |(label, parts): &(String, [(&str, u64); 6])| {
+            std::array::from_fn(|column| if column == 0 { label.clone() } else { units::size(parts[column - 1].1) })
+        };
         page.table(2, 0, &[head].into_iter().chain(parts.iter().map(row)).collect::<Vec<_>>());
     }
     super::report::climbs(page, job);
@@ -97,16 +136,40 @@ fn sums(page: &mut Page, hosts: &[memory::Host], most: usize) {
     let Some(first) = fullest.first() else { return };
     let total = |figure: fn(&memory::Host) -> u64| units::size(hosts.iter().map(figure).fold(0, u64::saturating_add));
     page.gap();
-    page.paint(0, Ink::Bold, format!("The job's memory: summed RSS {}, summed PSS {}", total(|host| host.summed_rss), total(|host| host.summed_pss)));
+    page.paint(
+        0,
+        Ink::Bold,
+        format!(
+            "The job's memory: summed RSS {}, summed PSS {}",
+            total(|host| host.summed_rss),
+            total(|host| host.summed_pss)
+        ),
+    );
     let row = |host: &&memory::Host| {
         let limit = host.cgroup.and_then(|cgroup| cgroup.limit).map_or_else(|| "none".to_owned(), units::size);
-        let cgroup = host.cgroup.map(|cgroup| format!("cgroup {}, limit {limit}, {}", units::size(cgroup.usage), units::counted(cgroup.oom_kills, "OOM kills")));
+        let cgroup = host.cgroup.map(|cgroup| {
+            format!(
+                "cgroup {}, limit {limit}, {}",
+                units::size(cgroup.usage),
+                units::counted(cgroup.oom_kills, "OOM kills")
+            )
+        });
         let [rss, pss] = [host.summed_rss, host.summed_pss].map(units::size);
-        [host.host.clone(), units::counted(host.processes as u64, "processes"), format!("RSS {rss}"), format!("PSS {pss}"), cgroup.unwrap_or_default()]
+        [
+            host.host.clone(),
+            units::counted(host.processes as u64, "processes"),
+            format!("RSS {rss}"),
+            format!("PSS {pss}"),
+            cgroup.unwrap_or_default(),
+        ]
     };
     page.table(2, 0, &fullest.iter().take(most).map(row).collect::<Vec<_>>());
     page.more(2, hosts.len(), most);
-    let shared = first.shared.iter().take(2).map(|mapping| format!("{} in {}", units::size(mapping.rss.saturating_sub(mapping.pss)), mapping.name));
+    let shared = first
+        .shared
+        .iter()
+        .take(2)
+        .map(|mapping| format!("{} in {}", units::size(mapping.rss.saturating_sub(mapping.pss)), mapping.name));
     if !first.shared.is_empty() {
         page.say(2, format!("Counted more than once on {}: {}.", first.host, shared.collect::<Vec<_>>().join("; ")));
     }

@@ -21,7 +21,14 @@ pub fn report(page: &mut Page, job: &Job) {
     page.say(0, names::subject(job));
     let in_full = page.most(3);
     leaks.iter().take(in_full).for_each(|finding| leak(page, job, finding));
-    let brief = |finding: &Finding<'_>| [names::finding_rate(job, finding), job.describe(finding.processes()), finding.lead().origin.owner.name().into(), page.names().site(finding.lead())];
+    let brief = |finding: &Finding<'_>| {
+        [
+            names::finding_rate(job, finding),
+            job.describe(finding.processes()),
+            finding.lead().origin.owner.name().into(),
+            page.names().site(finding.lead()),
+        ]
+    };
     let rows: Vec<_> = leaks.iter().skip(in_full).take(5).map(brief).collect();
     if !rows.is_empty() {
         page.gap();
@@ -38,7 +45,13 @@ pub fn report(page: &mut Page, job: &Job) {
     let functions = hints::iteration_functions(job);
     if !functions.is_empty() {
         page.gap();
-        page.say(0, format!("For rates per iteration, add --iteration with your loop's function. Perhaps: {}", functions.join(", ")));
+        page.say(
+            0,
+            format!(
+                "For rates per iteration, add --iteration with your loop's function. Perhaps: {}",
+                functions.join(", ")
+            ),
+        );
     }
     page.warnings(&job.warnings);
 }
@@ -49,32 +62,68 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     page.gap();
     let of_kind = if kind == Kind::Mmap { " of mappings" } else { "" };
     let who = job.describe(finding.processes());
-    page.paint(0, Ink::Red, format!("LEAK  {}{of_kind} on {who}, owner {}", names::finding_rate(job, finding), site.origin.owner.name()));
+    page.paint(
+        0,
+        Ink::Red,
+        format!("LEAK  {}{of_kind} on {who}, owner {}", names::finding_rate(job, finding), site.origin.owner.name()),
+    );
     page.paint(2, Ink::Bold, names.site(site));
-    if let Some(caller) = site.caller().filter(|_| site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && kind.has_size()) {
+    if let Some(caller) =
+        site.caller().filter(|_| site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && kind.has_size())
+    {
         page.say(2, format!("allocated by {}", names.place(caller)));
     }
     let outer = site.stack.frames.iter().skip(site.origin.user.unwrap_or(site.origin.caller) + 1);
-    let outer: Vec<String> = outer.filter(|frame| crate::analysis::origin::owner_of(frame) != Owner::Runtime && frame.name() != "_start").take(page.most(3)).map(|frame| names.place(frame)).collect();
+    let outer: Vec<String> = outer
+        .filter(|frame| crate::analysis::origin::owner_of(frame) != Owner::Runtime && frame.name() != "_start")
+        .take(page.most(3))
+        .map(|frame| names.place(frame))
+        .collect();
     if !outer.is_empty() {
-        page.say(2, format!("called from {}{}", outer.join(" < "), if site.stack.end == StackEnd::Complete { "" } else { " (the stack is cut short)" }));
+        page.say(
+            2,
+            format!(
+                "called from {}{}",
+                outer.join(" < "),
+                if site.stack.end == StackEnd::Complete { "" } else { " (the stack is cut short)" }
+            ),
+        );
     }
     let blocks = units::counted(finding.in_worst_process(|_, entry| entry.live_blocks as f64) as u64, kind.words().1);
     let live = match finding.usual_block() {
         Some(usual) => {
-            let each = job.wording(site, entry, true).rate(finding.in_worst_process(|_, entry| entry.detail().block_rate));
-            format!("{} live in {blocks}, usually of {}; {each}", units::bytes(finding.in_worst_process(|_, entry| entry.live_bytes as f64)), units::size(usual))
+            let each =
+                job.wording(site, entry, true).rate(finding.in_worst_process(|_, entry| entry.detail().block_rate));
+            format!(
+                "{} live in {blocks}, usually of {}; {each}",
+                units::bytes(finding.in_worst_process(|_, entry| entry.live_bytes as f64)),
+                units::size(usual)
+            )
         }
         None => format!("{blocks} live"),
     };
     let estimate = if member.identity.sample == 0 { "" } else { "about " };
     page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
-    page.say(2, [Some(job.reason(site)), finding.forecast(job).as_ref().map(names::forecast), finding.advice(job)].into_iter().flatten().collect::<Vec<_>>().join(" "));
+    page.say(
+        2,
+        [Some(job.reason(site)), finding.forecast(job).as_ref().map(names::forecast), finding.advice(job)]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "),
+    );
 
     let other = |other: &&Site| {
         // Of two paths to one line, the frame in which they differ says which this is.
-        let fork = other.stack.frames.iter().zip(&site.stack.frames).find(|(own, lead)| own != lead).filter(|_| names.site(other) == names.site(site));
-        let place = fork.map_or_else(|| names.site(other), |(frame, _)| format!("the same line, through {}", names.place(frame)));
+        let fork = other
+            .stack
+            .frames
+            .iter()
+            .zip(&site.stack.frames)
+            .find(|(own, lead)| own != lead)
+            .filter(|_| names.site(other) == names.site(site));
+        let place = fork
+            .map_or_else(|| names.site(other), |(frame, _)| format!("the same line, through {}", names.place(frame)));
         [job.wording(other, other.worst(), false).rate(other.rate(other.worst())), place]
     };
     let rows: Vec<_> = finding.sites.iter().skip(1).take(page.most(3)).map(other).collect();
@@ -86,13 +135,27 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
 }
 
 pub(super) fn climbs(page: &mut Page, job: &Job) {
-    let climbing: Vec<_> = (0..).zip(&job.processes).filter(|(_, member)| member.role != Role::Other).filter_map(|(index, member)| Some((index, member.footprint.climb.as_ref()?))).collect();
+    let climbing: Vec<_> = (0..)
+        .zip(&job.processes)
+        .filter(|(_, member)| member.role != Role::Other)
+        .filter_map(|(index, member)| Some((index, member.footprint.climb.as_ref()?)))
+        .collect();
     let Some((_, worst)) = climbing.iter().max_by_key(|(_, climb)| climb.rss_growth) else { return };
     let who = job.describe(climbing.iter().filter(|(_, climb)| climb.part == worst.part).map(|(index, _)| *index));
     page.gap();
-    page.paint(0, Ink::Red, format!("{}  RSS climbs by {} on {who} while the live heap is flat", if worst.fragmentation { "FRAGMENTATION" } else { "GROWTH" }, units::size(worst.rss_growth)));
+    page.paint(
+        0,
+        Ink::Red,
+        format!(
+            "{}  RSS climbs by {} on {who} while the live heap is flat",
+            if worst.fragmentation { "FRAGMENTATION" } else { "GROWTH" },
+            units::size(worst.rss_growth)
+        ),
+    );
     let cause = match worst.part {
-        _ if worst.fragmentation => "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator.",
+        _ if worst.fragmentation => {
+            "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator."
+        }
         "live heap" => "Blocks that were allocated earlier are being touched for the first time.",
         _ => "That memory does not come from malloc, or another allocator holds it. --track mmap finds who maps it.",
     };
@@ -104,27 +167,49 @@ fn failures(page: &mut Page, job: &Job) {
     page.gap();
     for failures in same.iter().take(page.most(2)) {
         let (first, count) = (&failures[0], failures.iter().map(|failure| failure.count).fold(0, u64::saturating_add));
-        let place = first.stack.frames.get(first.origin.user.unwrap_or(first.origin.caller)).map(|frame| page.names().place(frame)).unwrap_or_default();
+        let place = first
+            .stack
+            .frames
+            .get(first.origin.user.unwrap_or(first.origin.caller))
+            .map(|frame| page.names().place(frame))
+            .unwrap_or_default();
         let size = match first.size {
             size if size >= ABSURD => format!("{size} bytes ({} as a signed number: an overflow?)", size as i64),
             size => units::size(size),
         };
         let who = job.describe(failures.iter().map(|failure| failure.process));
-        page.paint(0, Ink::Yellow, format!("FAILED  {} for {size} on {who}, in {place}", units::counted(count, "requests")));
+        page.paint(
+            0,
+            Ink::Yellow,
+            format!("FAILED  {} for {size} on {who}, in {place}", units::counted(count, "requests")),
+        );
     }
     page.more(2, same.len(), page.most(2));
 }
 
 fn undecided(page: &mut Page, job: &Job) {
     let mut findings = job.findings(Verdict::Undecided);
-    findings.retain(|finding| finding.entries().any(|(_, entry)| job.member(entry).role != Role::Other && (entry.shape != Shape::Short || entry.live_blocks != 0)));
+    findings.retain(|finding| {
+        finding.entries().any(|(_, entry)| {
+            job.member(entry).role != Role::Other && (entry.shape != Shape::Short || entry.live_blocks != 0)
+        })
+    });
     if findings.is_empty() {
         return;
     }
     let live = |finding: &Finding<'_>| finding.entries().map(|(_, entry)| entry.live_bytes as f64).sum::<f64>();
-    findings.sort_by_cached_key(|finding| Reverse((finding.lead().worst().shape == Shape::Unclear, live(finding) as u64)));
+    findings
+        .sort_by_cached_key(|finding| Reverse((finding.lead().worst().shape == Shape::Unclear, live(finding) as u64)));
     page.gap();
-    page.paint(0, Ink::Yellow, format!("Undecided: {}, with {} live", units::counted(findings.len() as u64, "places"), units::bytes(findings.iter().map(live).sum())));
+    page.paint(
+        0,
+        Ink::Yellow,
+        format!(
+            "Undecided: {}, with {} live",
+            units::counted(findings.len() as u64, "places"),
+            units::bytes(findings.iter().map(live).sum())
+        ),
+    );
     for finding in findings.iter().take(page.most(1)) {
         page.say(2, format!("{}. {}", page.names().site(finding.lead()), job.reason(finding.lead())));
     }
@@ -135,8 +220,14 @@ fn pools(page: &mut Page, job: &Job) {
     // By owner and the line that leads to them: the bytes, and the site that has most.
     let mut groups: BTreeMap<(Owner, String), (u64, &Site)> = BTreeMap::new();
     let (mut by_owner, mut count) = (BTreeMap::<Owner, u64>::new(), 0);
-    let held = |site: &Site| site.total(|entry| if job.member(entry).role == Role::Other { 0 } else { entry.live_bytes });
-    for site in job.sites.iter().filter(|site| site.verdict == Verdict::Pool && site.stack.kind == Kind::Heap && site.suppressed_by.is_none() && held(site) != 0) {
+    let held =
+        |site: &Site| site.total(|entry| if job.member(entry).role == Role::Other { 0 } else { entry.live_bytes });
+    for site in job.sites.iter().filter(|site| {
+        site.verdict == Verdict::Pool
+            && site.stack.kind == Kind::Heap
+            && site.suppressed_by.is_none()
+            && held(site) != 0
+    }) {
         let owner = if site.origin.mpi_call.is_some() { Owner::Mpi } else { site.origin.owner };
         let group = groups.entry((owner, page.names().site(site))).or_insert((0, site));
         *group = (group.0.saturating_add(held(site)), if held(site) > held(group.1) { site } else { group.1 });
@@ -147,11 +238,24 @@ fn pools(page: &mut Page, job: &Job) {
         return;
     }
     let total = by_owner.values().copied().fold(0, u64::saturating_add);
-    let shares: Vec<String> = by_owner.iter().map(|(owner, &bytes)| format!("{} {}", owner.name(), units::size(bytes))).collect();
+    let shares: Vec<String> =
+        by_owner.iter().map(|(owner, &bytes)| format!("{} {}", owner.name(), units::size(bytes))).collect();
     page.gap();
-    page.paint(0, Ink::Bold, format!("Pools, filled once and held: {} at {} ({})", units::size(total), units::counted(count, "sites"), shares.join(", ")));
+    page.paint(
+        0,
+        Ink::Bold,
+        format!(
+            "Pools, filled once and held: {} at {} ({})",
+            units::size(total),
+            units::counted(count, "sites"),
+            shares.join(", ")
+        ),
+    );
     let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, (bytes, _))| Reverse(*bytes));
+    // A pool that filled while the loop ran is the kind that is taken for a leak, so it counts for more.
+    groups.sort_by_key(|(_, (bytes, site))| {
+        Reverse(bytes.saturating_add(site.total(|entry| entry.detail().growth).saturating_mul(8)))
+    });
     let row = |((owner, name), (bytes, site)): &((Owner, String), (u64, &Site))| {
         let who = job.describe(site.entries.iter().filter(|entry| entry.live_bytes != 0).map(|entry| entry.process));
         [units::size(*bytes), owner.name().to_owned(), who, name.clone()]
@@ -170,15 +274,40 @@ fn peak(page: &mut Page, job: &Job) {
     if passed || page.most(0) != 0 || (resident != 0 && highest > resident) {
         page.gap();
         let untouched = if resident != 0 && highest > resident { ", so much of it was never touched" } else { "" };
-        page.paint(0, Ink::Bold, format!("Peak heap: {} requested on {}, with RSS at most {}{untouched}", units::size(highest), peak.member.label(), units::size(resident)));
-        let rows: Vec<_> = peak.holders.iter().take(page.most(2)).map(|(site, entry)| [units::size(entry.at_heap_peak), entry.verdict().name().into(), page.names().site(site)]).collect();
+        page.paint(
+            0,
+            Ink::Bold,
+            format!(
+                "Peak heap: {} requested on {}, with RSS at most {}{untouched}",
+                units::size(highest),
+                peak.member.label(),
+                units::size(resident)
+            ),
+        );
+        let rows: Vec<_> = peak
+            .holders
+            .iter()
+            .take(page.most(2))
+            .map(|(site, entry)| {
+                [units::size(entry.at_heap_peak), entry.verdict().name().into(), page.names().site(site)]
+            })
+            .collect();
         page.table(2, 1, &rows);
     }
     let is_large = |sizes: &[u64]| sizes[sizes.len() - 1] >= highest / 20 || page.most(0) != 0;
-    let doubling: Vec<_> = hints::doubling(job).into_iter().filter(|(_, sizes)| is_large(sizes)).take(page.most(1)).collect();
+    let doubling: Vec<_> =
+        hints::doubling(job).into_iter().filter(|(_, sizes)| is_large(sizes)).take(page.most(1)).collect();
     for (site, sizes) in doubling {
         let last: Vec<String> = sizes[sizes.len().saturating_sub(4)..].iter().map(|&size| units::size(size)).collect();
         page.gap();
-        page.say(0, format!("A buffer grew by doubling in {}, through {} sizes: …, {}", page.names().site(site), sizes.len(), last.join(", ")));
+        page.say(
+            0,
+            format!(
+                "A buffer grew by doubling in {}, through {} sizes: …, {}",
+                page.names().site(site),
+                sizes.len(),
+                last.join(", ")
+            ),
+        );
     }
 }

@@ -1,0 +1,58 @@
+//! `cargo xtask bench`: accuracy, cost beside other tools, and scale. Every target is a ratio within one run.
+
+mod accuracy;
+mod cost;
+mod footprint;
+mod measure;
+mod scale;
+
+use leakrank_tests::lab::Lab;
+
+/// What all parts share.
+pub struct Bench {
+    lab: Lab,
+    quick: bool,
+    /// Rows of the closing table.
+    targets: Vec<String>,
+}
+
+impl Bench {
+    /// Notes a figure that should be at most `limit`.
+    fn at_most(&mut self, measure: &str, figure: f64, limit: f64) {
+        self.targets.push(format!(
+            "| {measure} | {figure:.3} | at most {limit:.3} | {} |",
+            if figure <= limit { "met" } else { "MISSED" }
+        ));
+    }
+}
+
+type Part = (&'static str, fn(&mut Bench));
+
+const PARTS: [Part; 6] = [
+    ("verdicts", accuracy::run),
+    ("churn", cost::churn),
+    ("programs", cost::programs),
+    ("footprint", footprint::run),
+    ("ledger", footprint::ledger),
+    ("scale", scale::run),
+];
+
+fn main() {
+    let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word == "--quick");
+    if let Some(unknown) = names.iter().find(|name| PARTS.iter().all(|part| part.0 != *name)) {
+        eprintln!("there is no part `{unknown}`. Pass --quick, or any of: {}", PARTS.map(|part| part.0).join(", "));
+        std::process::exit(2);
+    }
+    let mut bench = Bench { lab: Lab::default(), quick: !flags.is_empty(), targets: Vec::new() };
+    print!(
+        "{}",
+        bench
+            .lab
+            .run("echo \"$(nproc) cores,$(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2), Linux $(uname -r)\"")
+    );
+    PARTS
+        .iter()
+        .filter(|part| names.is_empty() || names.iter().any(|name| name == part.0))
+        .for_each(|part| part.1(&mut bench));
+    println!("\n## Targets\n\n| measure | figure | target | |\n|---|---|---|---|\n{}", bench.targets.join("\n"));
+}

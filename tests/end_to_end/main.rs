@@ -1,0 +1,21 @@
+//! End-to-end tests: the real binary, real probes, real MPI libraries and a real browser.
+
+#[macro_use]
+mod support;
+
+mod attach;
+mod bad_input;
+mod clusters;
+mod death;
+mod exactness;
+mod gate;
+mod languages;
+mod memory;
+mod mpi;
+mod outputs;
+mod preload;
+mod privilege;
+mod recordings;
+mod shipped;
+mod tracking;
+mod verdicts;

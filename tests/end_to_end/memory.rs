@@ -1,0 +1,39 @@
+//! Memory that is shared, or that the allocator holds.
+
+use crate::support::*;
+
+#[test]
+fn pages_shared_by_forked_readers_count_once_in_pss() {
+    let lab = lab!("/usr/bin/python3");
+    lab.build("families");
+    for (engine, program) in [("ebpf", "./families readers"), ("preload", "/usr/bin/python3 $P/readers.py")] {
+        lab.run("rm -rf rec");
+        let running = Running::start(&lab, &format!("leakrank run -q -o rec --engine {engine} -- {program}"));
+        pause(2000);
+        let sum = format!(
+            "for pid in {0} $(pgrep -P {0}); do cat /proc/$pid/smaps_rollup; done | awk '/^Pss:/ {{ sum += $2 }} END {{ print sum }}'",
+            running.job
+        );
+        let kernel = lab.run(&sum).trim().parse::<f64>().unwrap() * 1024.0;
+        assert_eq!(running.finish().0, Some(0));
+        let memory = &Report::of(&lab, "rec").0["memory"];
+        let (rss, pss) = (number(&memory["summed_rss"]) as f64, number(&memory["summed_pss"]) as f64);
+        assert!(
+            (16.9..18.5).contains(&(rss / f64::from(256 << 20))) && (pss / kernel - 1.0).abs() < 0.05,
+            "{engine}: {memory} against {kernel}"
+        );
+        expect(&lab, "leakrank report rec", 0, &["summed RSS 4.", "inherited through fork", "UsePss"]);
+    }
+}
+
+#[test]
+fn fragmentation_is_a_finding_and_not_a_leak() {
+    let lab = lab!();
+    lab.build("resources");
+    for engine in ENGINES {
+        let report = trace(&lab, &format!("--engine {engine} --iteration fragment_step -- ./resources fragments"));
+        report.assert_no_leak();
+        assert_eq!(report.main()[0]["memory"]["climb"]["fragmentation"], true, "{}", report.main()[0]);
+        expect(&lab, "leakrank report rec", 0, &["FRAGMENTATION", "held by the allocator"]);
+    }
+}

@@ -1,0 +1,241 @@
+//! Tracing a command, and asking questions of its report.
+
+use std::io::{BufRead as _, BufReader, Read as _, Write as _};
+use std::process::{Child, ChildStdout, Stdio};
+use std::time::{Duration, Instant};
+
+pub use leakrank_tests::lab::{Lab, repository};
+pub use serde_json::{Value, json};
+
+pub const ENGINES: [&str; 2] = ["ebpf", "preload"];
+pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
+pub const AS_NOBODY: &str =
+    "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all env HOME=$LAB/home TMPDIR=$LAB";
+
+/// A lab for a test that needs root and these programs. Without them it returns, loudly, or fails in CI.
+macro_rules! lab {
+    ($($program:literal),*) => {
+        match $crate::support::lab_with(&[$($program),*]) {
+            Some(lab) => lab,
+            None => return,
+        }
+    };
+}
+
+pub fn lab_with(programs: &[&str]) -> Option<Lab> {
+    let lab = Lab::default();
+    let lacks = |test: &str| !lab.attempt(test).status.success();
+    let missing = programs
+        .iter()
+        .copied()
+        .find(|name| lacks(&format!("command -v {name} || test -e {name}")))
+        .or(lacks("test $(id -u) = 0").then_some("root"));
+    let Some(missing) = missing else { return Some(lab) };
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {missing}");
+    // Written past the harness, which would hide it.
+    _ = writeln!(
+        std::io::stderr(),
+        "SKIPPED {}: it needs {missing}. `cargo xtask test` provides it",
+        std::thread::current().name().unwrap_or("")
+    );
+    None
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is no array"))
+}
+
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is no count"))
+}
+
+/// The functions of a site, innermost first.
+pub fn functions(site: &Value) -> Vec<&str> {
+    list(&site["stack"]).iter().map(|frame| frame["function"].as_str().unwrap_or("?")).collect()
+}
+
+pub fn total(site: &Value, field: &str) -> u64 {
+    list(&site["per_process"]).iter().map(|entry| number(&entry[field])).sum()
+}
+
+/// Asserts that `text` has each of `parts`, wherever its lines were wrapped.
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    parts.iter().for_each(|part| assert!(flat.contains(part), "no `{part}` in:\n{text}"));
+}
+
+/// The exit status of a command, and all that it prints.
+pub fn outcome(lab: &Lab, line: &str) -> (i32, String) {
+    let done = lab.attempt(&format!("{{ {line}\n}} 2>&1"));
+    (done.status.code().unwrap_or(-1), String::from_utf8_lossy(&done.stdout).into_owned())
+}
+
+#[track_caller]
+pub fn expect(lab: &Lab, line: &str, status: i32, parts: &[&str]) -> String {
+    let (found, text) = outcome(lab, line);
+    assert_eq!(found, status, "`{line}`:\n{text}");
+    assert_says(&text, parts);
+    text
+}
+
+pub fn json_of(lab: &Lab, line: &str) -> Value {
+    serde_json::from_str(&lab.run(line)).unwrap()
+}
+
+pub struct Report(pub Value);
+
+/// Runs `leakrank run` with these arguments, into a fresh `rec`.
+pub fn trace(lab: &Lab, arguments: &str) -> Report {
+    lab.run(&format!("rm -rf rec; timeout 300 leakrank run -q -o rec {arguments} > printed"));
+    Report::of(lab, "rec")
+}
+
+impl Report {
+    pub fn of(lab: &Lab, arguments: &str) -> Self {
+        Self(json_of(lab, &format!("leakrank report {arguments} --format json")))
+    }
+
+    pub fn sites(&self) -> &[Value] {
+        list(&self.0["sites"])
+    }
+
+    /// The processes that are not launchers or helpers.
+    pub fn main(&self) -> Vec<&Value> {
+        list(&self.0["processes"]).iter().filter(|process| process["role"] != "other").collect()
+    }
+
+    pub fn through(&self, function: &str) -> Vec<&Value> {
+        self.sites().iter().filter(|site| functions(site).contains(&function)).collect()
+    }
+
+    /// The worst site that passes through `function`.
+    #[track_caller]
+    pub fn site(&self, function: &str) -> &Value {
+        self.through(function)
+            .first()
+            .unwrap_or_else(|| panic!("no site passes through {function}: {}", self.warnings()))
+    }
+
+    /// The heap bytes and blocks that are live under `function`.
+    #[track_caller]
+    pub fn live(&self, function: &str) -> (u64, u64) {
+        self.site(function);
+        let heap = self.through(function).into_iter().filter(|site| site["kind"] == "heap");
+        heap.fold((0, 0), |sum, site| (sum.0 + total(site, "live_bytes"), sum.1 + total(site, "live_blocks")))
+    }
+
+    pub fn leaks_of(&self, kind: &str) -> Vec<&Value> {
+        self.sites()
+            .iter()
+            .filter(|site| site["verdict"] == "leak" && site["kind"].as_str().unwrap().starts_with(kind))
+            .collect()
+    }
+
+    /// The user's nearest function for each leaking site of a kind, sorted, each once.
+    pub fn leaking(&self, kind: &str) -> Vec<&str> {
+        let mut names: Vec<_> = self
+            .leaks_of(kind)
+            .iter()
+            .map(|site| functions(site)[site["user_frame"].as_u64().unwrap_or(0) as usize])
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    pub fn warnings(&self) -> String {
+        self.0["warnings"].to_string()
+    }
+
+    #[track_caller]
+    pub fn assert_complete(&self) {
+        assert_eq!(self.0["complete"], true, "{}", self.warnings());
+    }
+
+    #[track_caller]
+    pub fn assert_no_leak(&self) {
+        let leaks: Vec<_> = self.leaks_of("").iter().map(|site| (functions(site), &site["reason"])).collect();
+        assert!(leaks.is_empty(), "{leaks:?}");
+    }
+}
+
+pub fn signal(pid: i32, signal: i32) {
+    // SAFETY: it takes no pointers.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn pause(millis: u64) {
+    std::thread::sleep(Duration::from_millis(millis));
+}
+
+/// A command in a process group of its own, whose program has announced itself.
+pub struct Running {
+    child: Child,
+    lines: BufReader<ChildStdout>,
+    pub pid: i32,
+    /// The pid that the program announced.
+    pub job: i32,
+}
+
+impl Running {
+    pub fn start(lab: &Lab, line: &str) -> Self {
+        use std::os::unix::process::CommandExt as _;
+        let mut child = lab
+            .command(&format!("exec {line}"))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let (mut lines, mut first) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        lines.read_line(&mut first).unwrap();
+        let job = first
+            .split_whitespace()
+            .nth(1)
+            .and_then(|pid| pid.parse().ok())
+            .unwrap_or_else(|| panic!("`{line}` printed `{first}`"));
+        Self { pid: child.id() as i32, child, lines, job }
+    }
+
+    /// Waits for the end. Returns the exit status and the rest of the output.
+    pub fn finish(mut self) -> (Option<i32>, String) {
+        let mut rest = String::new();
+        self.lines.read_to_string(&mut rest).unwrap();
+        (self.child.wait().unwrap().code(), rest)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            signal(-self.pid, libc::SIGKILL);
+            _ = self.child.wait();
+        }
+    }
+}
+
+/// Whether the first bytes of `malloc` in a process that we started hold a breakpoint.
+pub fn has_probe(pid: i32) -> bool {
+    use std::os::unix::fs::FileExt as _;
+    let base = |process: &str| {
+        let maps = std::fs::read_to_string(format!("/proc/{process}/maps")).unwrap();
+        u64::from_str_radix(maps.lines().find(|line| line.contains("/libc.so")).unwrap().split('-').next().unwrap(), 16)
+            .unwrap()
+    };
+    let (offset, mut code) = (libc::malloc as *const () as u64 - base("self"), [0; 8]);
+    std::fs::File::open(format!("/proc/{pid}/mem"))
+        .unwrap()
+        .read_exact_at(&mut code, base(&pid.to_string()) + offset)
+        .unwrap();
+    code.contains(&0xcc)
+}

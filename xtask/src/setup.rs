@@ -1,0 +1,88 @@
+//! Installs what a chore needs and the machine lacks, and says so first.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+
+use crate::shell::{as_root, cache, command, output, run};
+
+pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
+pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
+    pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
+    iproute2 libcap2-bin util-linux procps tmux";
+pub const BENCH: &str = "heaptrack liblsan0";
+
+/// Installs those of Debian's `packages` that are missing.
+pub fn packages(packages: &str) -> Result<()> {
+    if output(&mut command("dpkg-query --version")).is_none() {
+        eprintln!("This is not Debian, so nothing is installed. These packages, or their like, are needed: {packages}");
+        return Ok(());
+    }
+    let is_installed =
+        |name: &&str| output(command("dpkg-query -W -f=${db:Status-Status}").arg(name)).as_deref() == Some("installed");
+    let missing: Vec<&str> = packages.split_whitespace().filter(|name| !is_installed(name)).collect();
+    if !missing.is_empty() {
+        eprintln!("Installing with apt-get: {}", missing.join(" "));
+        run(&mut as_root("apt-get update"))?;
+        run(as_root("env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends").args(missing))?;
+    }
+    Ok(())
+}
+
+/// Installs the tools that check the HTML report, at the versions in the lock file.
+pub fn web_tools() -> Result<()> {
+    if output(&mut command("npm --version")).is_none() {
+        packages("nodejs npm")?;
+    }
+    if output(command("npm ls").current_dir("tracer-user/web")).is_none() {
+        run(command("npm ci --no-audit --no-fund --ignore-scripts").current_dir("tracer-user/web"))?;
+    }
+    Ok(())
+}
+
+pub fn rust_component(name: &str, probe: &str) -> Result<()> {
+    if output(&mut command(probe)).is_some() { Ok(()) } else { run(command("rustup component add").arg(name)) }
+}
+
+/// Unpacks one package of conda-forge in the cache, unless `inside` is there already, and returns that path.
+pub fn conda(name: &str, version: &str, inside: &str) -> Result<PathBuf> {
+    let prefix = cache(&format!("{name}-{version}"))?;
+    if !prefix.join(inside).exists() {
+        run(command("micromamba create -y -c conda-forge --no-deps -p").arg(&prefix).arg(format!("{name}={version}")))?;
+    }
+    Ok(prefix.join(inside))
+}
+
+/// The source of `core`, from which the probes' copy of it is built.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = Path::new(&output(&mut command("rustc --print sysroot")).context("rustc cannot be run")?).join(LIBRARY);
+    let version = output(&mut command("rustc --version"))
+        .and_then(|line| Some(line.split(' ').nth(1)?.to_owned()))
+        .unwrap_or_default();
+    let is_cached = cache(&format!("rust-src-{version}"))?.join(LIBRARY).exists();
+    if own.exists() || (!is_cached && run(&mut command("rustup component add rust-src")).is_ok()) {
+        return Ok(own);
+    }
+    conda("rust-src", &version, LIBRARY).context("the probes need Rust's source: run `rustup component add rust-src`")
+}
+
+/// The directory that holds `bpf-linker`. Its LLVM must be at least as new as rustc's.
+pub fn bpf_linker() -> Result<PathBuf> {
+    let tools = cache("tools")?;
+    packages("llvm-22")?;
+    if !tools.join("bin/bpf-linker").exists() {
+        packages("llvm-22-dev libpolly-22-dev libzstd-dev")?;
+        let mut install =
+            command("cargo install bpf-linker --version 0.13.0 --no-default-features --features llvm-22 --root");
+        run(install
+            .arg(&tools)
+            .env("LLVM_PREFIX", "/usr/lib/llvm-22")
+            .env("PATH", path_with(Path::new("/usr/lib/llvm-22/bin"))))?;
+    }
+    Ok(tools.join("bin"))
+}
+
+pub fn path_with(directory: &Path) -> String {
+    format!("{}:{}", directory.display(), std::env::var("PATH").unwrap_or_default())
+}

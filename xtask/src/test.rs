@@ -1,0 +1,54 @@
+//! The linters, the tests and the benchmark.
+
+use anyhow::Result;
+
+use crate::shell::{command, is_root, run as run_command};
+use crate::{probes, setup};
+
+const BUILD: &str = "--release --locked --workspace";
+const LINTS: [&str; 8] = [
+    "cargo fmt --all --check",
+    "cargo fmt --check --manifest-path tracer-ebpf/Cargo.toml",
+    "rustfmt --check --edition 2024 tests/programs/forgets.rs",
+    "cargo clippy --locked --workspace --all-targets -- -D warnings",
+    "cargo clippy --locked --package tracer-preload --features standalone --profile preload -- -D warnings",
+    "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
+    "pyflakes3 tests/programs",
+    "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh xtask/guest-init.sh",
+];
+
+fn prepare(more: &str) -> Result<()> {
+    setup::packages(&[setup::DEMO, setup::TESTS, more].join(" "))?;
+    setup::web_tools()
+}
+
+/// Builds everything, and runs a cargo command whose programs need root to load probes.
+fn privileged(verb: &str, arguments: &[String]) -> Result<()> {
+    run_command(&mut command(&format!("cargo build {BUILD} --bins --tests")))?;
+    let mut cargo = command(verb);
+    if !is_root() {
+        eprintln!("Loading probes needs root, so this runs under sudo.");
+        let path = std::env::var("PATH")?;
+        cargo
+            .arg("--config")
+            .arg(format!("target.'cfg(all())'.runner = ['sudo', '-E', 'env', {:?}]", format!("PATH={path}")));
+    }
+    run_command(cargo.arg("--").args(arguments).env("LEAKRANK", std::fs::canonicalize("target/release/leakrank")?))
+}
+
+pub fn run() -> Result<()> {
+    prepare("")?;
+    setup::rust_component("rustfmt", "cargo fmt --version")?;
+    setup::rust_component("clippy", "cargo clippy --version")?;
+    LINTS.iter().try_for_each(|lint| run_command(&mut command(lint)))?;
+    run_command(probes::cargo("clippy")?.args(["--", "-D", "warnings"]))?;
+    ["npx eslint .", "npx tsc"]
+        .iter()
+        .try_for_each(|lint| run_command(command(lint).current_dir("tracer-user/web")))?;
+    privileged(&format!("cargo test {BUILD}"), &[])
+}
+
+pub fn bench(arguments: &[String]) -> Result<()> {
+    prepare(setup::BENCH)?;
+    privileged("cargo run --release --locked --package leakrank-tests --bin bench", arguments)
+}
