@@ -204,6 +204,6 @@ fn what_does_not_fit_is_counted_and_names_the_flag() {
         assert_ne!(outcome(&lab, "leakrank check rec").0, 0);
     };
     over("--engine ebpf --max-blocks 1 -- ./crowded 150000 1", 150_000, "--max-blocks");
-    over("--engine ebpf --buffer 4KiB -- ./crowded 5000 5000", 5000, "--buffer");
+    over("--engine ebpf --buffer 4KiB --release-after 0.1s -- ./crowded 50000 50000", 50_000, "--buffer");
     over("--engine preload --max-sites 100 -- ./crowded 1000 1000", 1000, "--max-sites");
 }

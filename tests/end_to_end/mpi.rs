@@ -83,8 +83,8 @@ fn the_time_clock_finds_the_same_leak() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
     for engine in ENGINES {
-        let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles 30000 leak"));
-        assert_tile_leak(&report, 4, 30000);
+        let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles 15000 leak"));
+        assert_tile_leak(&report, 4, 15000);
         assert!(report.sites()[0]["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
         assert_eq!(report.0["suggested_iteration_functions"][0], "send_round");
     }

@@ -53,7 +53,9 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
                 .all(|site| site["reason"].as_str().unwrap().contains(|letter: char| letter.is_ascii_digit()))
         );
         assert_eq!(ebpf.sites(), preload.sites());
-        assert_eq!(ebpf.0["peak"]["holders"][0]["site"], ebpf.site("scratch")["id"]);
+        assert!(
+            list(&ebpf.0["peak"]["holders"]).contains(&json!({"site": ebpf.site("scratch")["id"], "bytes": 8 << 20}))
+        );
     }
 }
 
@@ -90,7 +92,7 @@ fn a_leak_comes_with_its_diagnosis() {
     };
     assert_eq!(json!([change("steady")["bytes"], change("steady")["blocks"]]), json!([400, 10]));
     assert_eq!(change("one_in_fifty")["iterations"], json!([{"iteration": 18, "bytes": 1000, "blocks": 1}]));
-    expect(&lab, "leakrank report rec --by-iteration 10..20", 0, &["+400 B +10", "█"]);
+    expect(&lab, "leakrank report rec --by-iteration 10..20 --all", 0, &["+400 B +10", "█"]);
     assert_says(
         Report::of(&lab, "rec --warmup 100").site("warm_up")["reason"].as_str().unwrap(),
         &["before iteration 101"],

@@ -265,15 +265,7 @@ impl Confusion {
                 progress: Progress { iterations: length as u64, ..Progress::default() },
                 ..Process::default()
             };
-            let job = Job::from_processes([process], &Settings::default());
-            let verdict = job.sites[0].verdict;
-            if std::env::var("DBG").is_ok()
-                && length >= 100
-                && case.decidable
-                && (verdict == Verdict::Leak) != (number < LEAKS)
-            {
-                eprintln!("{} {length} {:?}", SHAPES[number], job.sites[0].worst().detail().judgement);
-            }
+            let verdict = Job::from_processes([process], &Settings::default()).sites[0].verdict;
             let class = if !case.decidable {
                 Class::Undecidable
             } else if length >= 100 {

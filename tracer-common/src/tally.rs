@@ -35,7 +35,7 @@ pub struct Process {
     pub salt: Word,
     /// How many entries of the module table are in use.
     pub modules: Word,
-    /// Not zero if a thread that loads a library should be stopped for the tracer.
+    /// Not zero if the tracer can stop a thread that loads a library, or that is filling the ring.
     pub holds: Word,
     /// Live bytes. It starts a cache line, apart from the words above, which are mostly read.
     pub heap: Word,

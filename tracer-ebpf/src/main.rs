@@ -13,11 +13,11 @@ mod store;
 mod x86_64;
 
 use aya_ebpf::EbpfContext as _;
-use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_send_signal_thread};
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use tracer_common::event::Kind;
-use tracer_common::kernel::{HOLD_SIGNAL, SLOTS};
+use tracer_common::kernel::SLOTS;
 use tracer_common::ledger::{self, ADDRESS_SPACE, Request};
 use tracer_common::probe::{Probe, op, phase};
 use tracer_common::tally::Process;
@@ -41,7 +41,7 @@ pub fn leakrank(context: ProbeContext) -> u32 {
             op::MARK => _ = process.calls.add(1),
             op::MPI_INIT => _ = process.inits.add(1),
             op::MPI_FINALIZE => close(&context, process),
-            op::LOADER => hold(process),
+            op::LOADER => libraries_changed(Tables::of(process)),
             op::NOTICE | op::THREAD_END => resources::notice(process, registers, probe),
             op::SYSCALL if probe.phase() == phase::ENTER && !resources::is_mapping_call(registers.argument(0)) => {}
             _ => call(process, registers, probe),
@@ -63,15 +63,10 @@ fn close(context: &ProbeContext, process: &Process) {
     aya_log_ebpf::debug!(context, "ledger {} closed with {} bytes live", process.tag.get(), process.heap.get());
 }
 
-/// Tells the tracer that libraries have come or gone, and stops the thread for it if it is the thread's ptracer.
 #[inline(never)]
-fn hold(process: &Process) {
-    if process.holds.get() != 0 {
-        process.held.add(1);
-        // SAFETY: the helper takes any signal number.
-        unsafe { bpf_send_signal_thread(HOLD_SIGNAL) };
-    }
-    Tables::of(process).wake(Kind::Loaded);
+fn libraries_changed(tables: &Tables) {
+    tables.hold();
+    tables.wake(Kind::Loaded);
 }
 
 /// Handles either end of a function whose result matters.

@@ -4,9 +4,9 @@
 //! user space adds larger ones behind it as it fills.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::bpf_ringbuf_query;
+use aya_ebpf::helpers::generated::{bpf_ringbuf_query, bpf_send_signal_thread};
 use tracer_common::event::{Event, Kind};
-use tracer_common::kernel::{BlockKey, TIERS, is_in_crowd};
+use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, TIERS, is_in_crowd};
 use tracer_common::ledger::{self, Block, Store};
 use tracer_common::tally::{Context, Loss, Process, Tally};
 
@@ -54,6 +54,17 @@ impl Tables {
         _ = maps::EVENTS.output(Event::new(kind, self.0.tag.get(), 0, [0; 4]), BPF_RB_FORCE_WAKEUP.into());
     }
 
+    /// Stops the thread, once it is back in user space, until the tracer has read the ring. Only a tracer that is the
+    /// thread's ptracer can do that.
+    #[inline(always)]
+    pub fn hold(&self) {
+        if self.0.holds.get() != 0 {
+            self.0.held.add(1);
+            // SAFETY: the helper takes any signal number.
+            unsafe { bpf_send_signal_thread(HOLD_SIGNAL) };
+        }
+    }
+
     /// Makes the counters of a new site. Returns false if there is no room.
     #[inline(always)]
     pub fn add_site(&self, site: u64) -> bool {
@@ -94,6 +105,10 @@ impl Context for Tables {
             unsafe { bpf_ringbuf_query((&raw const maps::EVENTS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into()) };
         let wake_at = maps::CONTROL.get(0).map_or(0, |control| control.wake_at.get());
         let flags = if waiting.wrapping_sub(wake_at) < 4096 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        // Three quarters full: a thread that can be stopped waits for the tracer to catch up.
+        if waiting > wake_at * 6 {
+            self.hold();
+        }
         let sent = maps::EVENTS.output(event, flags.into()).is_ok();
         if !sent {
             self.0.lose(Loss::Ring);

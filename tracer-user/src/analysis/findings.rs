@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::origin::is_users;
 use super::{Entry, Job, Owner, Site, Verdict};
-use crate::recording::{Frame, Kind};
+use crate::recording::{Frame, Kind, without_templates};
 use crate::units;
 
 /// Curves that differ by less than this share of their rise are in step.
@@ -113,7 +113,11 @@ fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
     let shared = a.iter().zip(&b).take_while(|(a, b)| a.function == b.function && a.function.is_some()).count();
     let Some(common) = shared.checked_sub(1).map(|last| a[last]).filter(|_| shared >= same_calls) else { return false };
     let distance = a.len().max(b.len()) - shared;
-    let is_loop = [loop_function, Some("main"), Some("MAIN__")].contains(&common.function.as_deref());
+    let name = format!("::{}", without_templates(&common.name()));
+    let is_loop = [loop_function, Some("main"), Some("MAIN__")]
+        .iter()
+        .flatten()
+        .any(|outer| name.ends_with(&format!("::{}", without_templates(outer))));
     distance <= if is_loop { 0 } else { NEAR }
 }
 

@@ -217,7 +217,8 @@ impl Site {
         });
         let names = kept.map(|frame| frame.function.as_deref().unwrap_or(frame.module()).to_owned());
         let mut names: Vec<String> = self.mpi_call().map(Cow::into_owned).into_iter().chain(names).collect();
-        names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).into_owned());
+        // A baseline holds them as lines of text, in which `# ` starts a comment.
+        names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).replace("# ", "#_"));
         names.dedup();
         // What calls `main` belongs to the C library, even where that is linked in.
         names.truncate(names.iter().position(|name| name == "main").map_or(usize::MAX, |main| main + 1));

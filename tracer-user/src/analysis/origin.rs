@@ -1,5 +1,8 @@
 //! Whose code a site is. Names and paths decide only how a site is described, never its verdict.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use crate::recording::{Frame, Stack};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
@@ -77,6 +80,17 @@ fn is_among(module: &str, names: &str) -> bool {
 }
 
 pub(crate) fn owner_of(frame: &Frame) -> Owner {
+    thread_local! {
+        /// A job has a few hundred modules, and asks about them millions of times.
+        static KNOWN: RefCell<foldhash::HashMap<Arc<str>, Owner>> = RefCell::default();
+    }
+    KNOWN.with_borrow_mut(|known| match known.get(&frame.module_path) {
+        Some(&owner) => owner,
+        None => *known.entry(frame.module_path.clone()).or_insert(owner_of_module(frame)),
+    })
+}
+
+fn owner_of_module(frame: &Frame) -> Owner {
     let (module, path) = (frame.module(), &*frame.module_path);
     let is_shared = module.contains(".so") || module.starts_with('[');
     let is_installed =

@@ -204,7 +204,11 @@ fn join_paths(process: &Process, origins: &[Origin], all: &mut [Judged], window:
 /// When a table's blocks are replaced from other call sites, the new sites grow exactly as the old ones shrink.
 /// Sites are compared first with those of the same block size, so that a true leak beside them is not excused.
 fn excuse_replacement(process: &Process, all: &mut [Judged]) {
-    let usual_size = |site: &History| site.totals.allocated_bytes / site.totals.allocations.max(1);
+    // Sampled totals are estimates, but the smallest size is a real one.
+    let usual_size = |site: &History| match process.identity.sample {
+        0 => site.totals.allocated_bytes / site.totals.allocations.max(1),
+        _ => site.totals.smallest,
+    };
     for by_size in [true, false] {
         let mut groups: HashMap<(Kind, u64), Vec<usize>> = HashMap::default();
         for (index, found) in all.iter().enumerate().filter(|(_, found)| found.series.points().len() > 1) {

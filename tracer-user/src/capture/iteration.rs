@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::object::{Function, Object};
-use crate::recording::demangle;
+use crate::recording::{demangle, without_templates};
 
 /// The function that `leakrank.h` and `leakrank.f90` call. It is looked for when no other is named.
 pub const MARKER: &str = "leakrank_mark_iteration";
@@ -37,24 +37,14 @@ impl FromStr for Iteration {
     }
 }
 
-fn without_templates(name: &str) -> String {
-    let mut depth = 0u32;
-    let outside = |&letter: &char| {
-        let before = depth;
-        depth = if letter == '<' { depth + 1 } else { depth.saturating_sub(u32::from(letter == '>')) };
-        before == 0 && depth == 0
-    };
-    name.chars().filter(outside).collect()
-}
-
 fn last_word(name: &str) -> String {
     without_templates(name).rsplit("::").next().unwrap_or(name).to_owned()
 }
 
 /// How well `symbol` matches `wanted`. Lower is better.
 fn fit(symbol: &str, wanted: &str) -> Option<u8> {
-    // These pieces of a function are entered from its middle.
-    if symbol.contains(".cold") || symbol.contains(".part.") {
+    // These pieces of a function are entered from its middle, or by its threads.
+    if [".cold", ".part.", "._omp_", ".omp_", ".resolver"].iter().any(|piece| symbol.contains(piece)) {
         return None;
     }
     let name = demangle(symbol, false);

@@ -32,6 +32,7 @@ pub struct Job {
     objects: Objects,
     plans: Plans,
     programs: u64,
+    programs_ticked: u64,
     sampler: Sampler,
     scribe: Scribe,
     /// Processes whose end no wait status will tell of.
@@ -49,6 +50,7 @@ impl Job {
             objects: Objects::default(),
             plans: Plans::default(),
             programs: 0,
+            programs_ticked: 0,
             sampler: Sampler::start(scribe.sender()),
             scribe,
             watched: HashMap::new(),
@@ -131,11 +133,19 @@ impl Job {
         Some((pid, handle.ending(&Proc::of(pid))))
     }
 
+    /// Whether a program has begun since the last tick, whose clock cannot wait for the next.
+    pub fn has_newcomer(&self) -> bool {
+        self.programs_ticked != self.programs
+    }
+
     /// Advances the clocks and reads memory if that is due. Returns how long until it should be called again.
     pub fn tick(&mut self) -> Duration {
         let now = Instant::now();
         let ticks = self.processes.values_mut().filter_map(|traced| traced.tick(now)).min();
-        if self.sampler.is_due(now, self.processes.values().any(Traced::wants_last_sample)) {
+        self.programs_ticked = self.programs;
+        if !self.processes.is_empty()
+            && self.sampler.is_due(now, self.processes.values().any(Traced::wants_last_sample))
+        {
             self.sampler.request(self.processes.values_mut().filter_map(Traced::sample).collect());
         }
         Duration::from_millis(ticks.unwrap_or(IDLE_TICKS).min(IDLE_TICKS) * TICK_MILLIS)

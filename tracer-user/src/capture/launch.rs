@@ -58,7 +58,14 @@ pub fn program_index(command: &[OsString]) -> Option<usize> {
             locate(&command[index]).is_ok_and(|path| !super::launchers::is_launcher(&path.to_string_lossy()))
         })
     };
-    programs().find(|&index| !is_option(index)).or_else(|| programs().next())
+    let is_binary = |index: usize| {
+        let mut magic = [0; 4];
+        locate(&command[index])
+            .is_ok_and(|path| std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok())
+            && &magic == b"\x7fELF"
+    };
+    // A script that comes first is the program, whatever its arguments name.
+    programs().min_by_key(|&index| (index != 0, is_option(index), !is_binary(index)))
 }
 
 /// Signals whose handling leakrank changes for itself, and whether each was ignored when it started.

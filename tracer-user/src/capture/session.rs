@@ -82,7 +82,7 @@ impl Session {
             if may_end && (self.job.processes.is_empty() || deadline.is_some_and(|deadline| deadline <= now)) {
                 return Ok(child.ending);
             }
-            if now >= next_tick {
+            if now >= next_tick || self.job.has_newcomer() {
                 next_tick = now + self.job.tick();
             }
             if now >= next_flush {

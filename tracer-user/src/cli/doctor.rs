@@ -10,10 +10,8 @@ pub fn run() -> Result<()> {
     let (trials, engine) = capture::examine()?;
     terminal::print(&Listing::default(), |page| {
         for trial in &trials {
-            page.say(
-                0,
-                format!("{}  {}: {}", if trial.passed { "ok  " } else { "FAIL" }, trial.subject, trial.finding),
-            );
+            page.say(0, format!("{}  {}", if trial.passed { "ok  " } else { "FAIL" }, trial.subject));
+            page.say(6, &trial.finding);
             trial.fix.iter().flat_map(|fix| fix.lines()).for_each(|line| page.say(6, line));
         }
         page.gap();

@@ -18,6 +18,6 @@ mod record;
 pub use block::Encoder;
 pub(crate) use directory::Claim;
 pub use directory::{Error, Recording};
-pub(crate) use names::demangle;
+pub(crate) use names::{demangle, without_templates};
 pub use process::{Frame, History, Process, Stack};
 pub use record::*;

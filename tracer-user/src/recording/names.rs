@@ -35,6 +35,17 @@ pub fn demangle(symbol: &str, is_fortran: bool) -> String {
     name.to_owned()
 }
 
+/// `Solver::advance` for `Solver<double>::advance`.
+pub fn without_templates(name: &str) -> String {
+    let mut depth = 0u32;
+    let outside = |&letter: &char| {
+        let before = depth;
+        depth = if letter == '<' { depth + 1 } else { depth.saturating_sub(u32::from(letter == '>')) };
+        before == 0 && depth == 0
+    };
+    name.chars().filter(outside).collect()
+}
+
 pub fn is_fortran(file: &str) -> bool {
     let extension = file.rsplit('.').next().unwrap_or_default();
     ["f", "for", "f77", "f90", "f95", "f03", "f08"].iter().any(|known| extension.eq_ignore_ascii_case(known))

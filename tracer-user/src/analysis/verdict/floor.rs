@@ -137,7 +137,7 @@ pub fn leak(series: &Series) -> Option<Judgement> {
             late >= early * if was_faster { 0.97 } else { 0.75 } && latest > 0.3 * rate && !(was_faster && share < 0.5);
         // Within one long tooth of a saw the floor climbs too, but nothing falls, and it has been as high before.
         let is_a_floor = all.iter().filter(|window| window.falls).count() >= (count - 1).min(3)
-            && before.iter().all(|window| window.low < last.low);
+            && before.iter().all(|window| if share < 0.5 { window.high } else { window.low } < last.low);
         let holds = rate > 0.0 && keeps_pace && is_a_floor && (climb(&all) >= threshold || follows_a_line(&all));
         holds.then(|| rising_floor(&all, from))
     })

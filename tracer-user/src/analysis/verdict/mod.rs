@@ -171,7 +171,16 @@ fn judge_shape(series: &Series, measure: Measure) -> Judgement {
     // The boundary from which nothing more is given back.
     let calm = series.points().windows(2).rev().find(gives_back).map_or(series.start, |pair| pair[1].0);
     if calm <= series.part_way(0.25) && series.at(series.end) > 0.0 {
-        return rising::judge(&kept, measure);
+        let found = rising::judge(&kept, measure);
+        // Noise that is small beside a pool can still be all that there is to a rise after it.
+        let (from, to) = found.span;
+        let is_noise = series
+            .between(from.max(calm), to)
+            .any(|(at, value)| value - kept.at(at) > 5.0 * SLACK * kept.rise(from, to));
+        if found.shape.verdict() != Verdict::Leak || !is_noise {
+            return found;
+        }
+        return floor::leak(series).unwrap_or_else(|| floor::level(series));
     }
     floor::leak(series).unwrap_or_else(|| {
         // A climb after the last fall may be one more tooth of a saw, unless it has gone far above the others.

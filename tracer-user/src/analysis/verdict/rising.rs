@@ -29,7 +29,7 @@ pub fn judge(series: &Series, measure: Measure) -> Judgement {
     let leak = regular(&active, &steps, measure)
         .or_else(|| regular(&active, &bursts(&steps, widest / 10), measure))
         .or_else(|| dense(&active, &steps, measure));
-    leak.unwrap_or_else(|| not_a_leak(series, &steps))
+    leak.or_else(|| unevenly_paced(&active, &steps, measure)).unwrap_or_else(|| not_a_leak(series, &steps))
 }
 
 fn gaps(steps: &[Step]) -> impl DoubleEndedIterator<Item = u64> + '_ {
@@ -175,6 +175,32 @@ fn dense(series: &Series, steps: &[Step], measure: Measure) -> Option<Judgement>
             })
         },
     )
+}
+
+/// On the time clock a leak's rate follows the machine's load. It is told from a cache's by growing all the time, by
+/// speeding up as well as slowing, and by still being strong at the end.
+fn unevenly_paced(series: &Series, steps: &[Step], measure: Measure) -> Option<Judgement> {
+    /// In the last quarter, a cache that decays by [`CACHE_DECAY`] grows at this share of its mean rate.
+    const STILL_STRONG: f64 = 0.45;
+    let (from, span) = (steps[0].0 - 1, series.end + 1 - steps[0].0);
+    if !measure.is_time || steps.len() < 3 * BINS || span < series.length() / 2 {
+        return None;
+    }
+    let edge = |bin: usize| from + span * bin as u64 / BINS as u64;
+    let rates: Vec<f64> =
+        (0..BINS).map(|bin| series.rise(edge(bin), edge(bin + 1)) / (edge(bin + 1) - edge(bin)) as f64).collect();
+    let rate = series.rise(from, series.end) / span as f64;
+    let speeds_up = rates.windows(2).filter(|pair| pair[1] > pair[0]).count() >= BINS / 4;
+    let is_strong = rates[BINS * 3 / 4..].iter().sum::<f64>() > STILL_STRONG * rate * (BINS / 4) as f64;
+    let found = Judgement {
+        shape: Shape::Steady,
+        span: (from, series.end),
+        since: from,
+        rate,
+        steps: steps.len() as u32,
+        ..Judgement::default()
+    };
+    (rates.iter().all(|&each| each > 0.1 * rate) && speeds_up && is_strong).then_some(found)
 }
 
 fn not_a_leak(series: &Series, steps: &[Step]) -> Judgement {

@@ -29,7 +29,7 @@ pub enum Stop {
     Forked,
     /// It has started a new program.
     Execed,
-    /// It may have been stopped by the loader's probe.
+    /// It may have been stopped by a probe.
     Held,
     /// It is about to end, and still has its memory.
     Exiting,

@@ -12,8 +12,6 @@ use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
 const PASSING_PEAK: f64 = 0.25;
-/// Requests from here up are negative numbers, or as good as.
-const ABSURD: u64 = 1 << 62;
 
 pub fn report(page: &mut Page, job: &Job) {
     let leaks = job.findings(Verdict::Leak);
@@ -174,7 +172,7 @@ fn failures(page: &mut Page, job: &Job) {
             .map(|frame| page.names().place(frame))
             .unwrap_or_default();
         let size = match first.size {
-            size if size >= ABSURD => format!("{size} bytes ({} as a signed number: an overflow?)", size as i64),
+            size if (size as i64) < 0 => format!("{size} bytes ({} as a signed number: an overflow?)", size as i64),
             size => units::size(size),
         };
         let who = job.describe(failures.iter().map(|failure| failure.process));
