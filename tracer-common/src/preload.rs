@@ -75,6 +75,8 @@ pub struct Shared {
     pub address: Word,
     /// The address of the code that a stub for an allocator's function jumps to.
     pub gate: Word,
+    /// Not zero once any hook leads to the gate.
+    pub is_gated: Word,
     /// Events written.
     pub head: Word,
     /// Events read.

@@ -7,6 +7,7 @@ use tracer_common::probe::{Probe, op, phase};
 use tracer_common::tally::{Loss, Process};
 
 use crate::maps;
+use crate::window::Window;
 use crate::x86_64::{is_trampoline, read};
 
 /// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
@@ -35,6 +36,7 @@ pub struct Thread {
     tag: u64,
     depth: u64,
     calls: [Call; NEST as usize],
+    pub window: Window,
 }
 
 impl Call {

@@ -10,6 +10,7 @@ mod maps;
 mod resources;
 mod stack;
 mod store;
+mod window;
 mod x86_64;
 
 use aya_ebpf::EbpfContext as _;

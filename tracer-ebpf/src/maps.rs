@@ -40,7 +40,7 @@ pub static MORE_SITES: ArrayOfMaps<Sites, TIERS> = ArrayOfMaps::new();
 pub static THREADS: LruHashMap<u32, Thread, 1024> = LruHashMap::new();
 /// Never written: the value that a new thread or site starts from, too large for the BPF stack.
 #[btf_map]
-pub static ZEROES: Array<[u64; 64], 1> = Array::new();
+pub static ZEROES: Array<[u64; 128], 1> = Array::new();
 
 /// By the process's slot in the upper half and the module's index in the lower.
 #[btf_map]
@@ -53,6 +53,6 @@ pub static CACHE: Array<Cache, 1> = Array::new();
 /// A `T` of all zeroes.
 #[inline(always)]
 pub fn zeroed<T>() -> Option<*const T> {
-    const { assert!(size_of::<T>() <= size_of::<[u64; 64]>()) };
+    const { assert!(size_of::<T>() <= size_of::<[u64; 128]>()) };
     ZEROES.get_ptr(0).map(<*const _>::cast)
 }

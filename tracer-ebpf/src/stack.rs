@@ -14,7 +14,7 @@ use tracer_common::tally::{Context as _, Loss, Process};
 use crate::calls::{Call, Thread};
 use crate::maps;
 use crate::store::Tables;
-use crate::x86_64::{is_trampoline, read};
+use crate::x86_64::is_trampoline;
 
 /// Enough halvings for as many rows as the map holds.
 const SEARCH_STEPS: u32 = 26;
@@ -103,6 +103,7 @@ fn report(process: &Process, thread: &Thread, call: &Call, bp: u64, site: u64) -
 impl<'a> Walk<'a> {
     #[inline(always)]
     fn new(process: &'a Process, thread: &'a Thread, call: &Call, bp: u64) -> Option<Self> {
+        thread.window.clear();
         Some(Self {
             cursor: Cursor::new(call.return_address, call.sp + 8, bp),
             hash: mix(0, process.tag.get() << 32 | u64::from(call.probe.0)),
@@ -122,7 +123,7 @@ impl<'a> Walk<'a> {
         }
         let address = self.cursor.address;
         let place = self.cache.place(address ^ self.salt, |place| look_up(self.process, address, place));
-        if let Err(end) = self.cursor.step(place.rule, read) {
+        if let Err(end) = self.cursor.step(place.rule, |address| self.thread.window.read(address)) {
             self.end = end as u64;
         }
         place.frame

@@ -33,10 +33,14 @@ impl Next {
     }
 
     #[inline(always)]
-    pub fn get(&self) -> Function {
+    pub fn resolved(&self) -> Option<Function> {
         // SAFETY: the word is zero, which is `None`, or the address of a function of the family.
         unsafe { core::mem::transmute::<u64, Option<Function>>(self.address.load(Relaxed)) }
-            .unwrap_or_else(|| self.resolve())
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Function {
+        self.resolved().unwrap_or_else(|| self.resolve())
     }
 
     /// Looks all the functions up at once: `dlsym` clears the error that a later `dlerror` should report.

@@ -1,7 +1,7 @@
 //! Sampling by bytes: each byte is picked with the same small chance, and a block with a picked byte is counted
 //! as all the blocks that it stands for.
 
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
 use tracer_common::arch::{MIX, mix};
 use tracer_common::tally::Amount;
@@ -15,12 +15,12 @@ const FILTER_BITS: u32 = 14;
 pub struct Filter {
     /// Every block is in the ledger, and the counts are not kept.
     pub open: AtomicBool,
-    counts: [AtomicU32; 1 << FILTER_BITS],
+    counts: [AtomicU16; 1 << FILTER_BITS],
 }
 
 impl Filter {
     #[inline(always)]
-    fn count(&self, address: u64) -> &AtomicU32 {
+    fn count(&self, address: u64) -> &AtomicU16 {
         &self.counts[(address.wrapping_mul(MIX) >> (64 - FILTER_BITS)) as usize]
     }
 
@@ -30,9 +30,9 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub fn change(&self, address: u64, by: i32) {
+    pub fn change(&self, address: u64, by: i16) {
         if !self.open.load(Relaxed) {
-            self.count(address).fetch_add(by as u32, Relaxed);
+            self.count(address).fetch_add(by as u16, Relaxed);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::zeroed;
-use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, Ordering::*};
 
 use tracer_common::arch::Cache;
 use tracer_common::preload::{FORKED, HELLO, LOADED, SOCKET_VARIABLE, Shared};
@@ -46,7 +46,16 @@ pub static STATE: State = unsafe { zeroed() };
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(core::ptr::null_mut());
 static SOCKET: [AtomicU8; 64] = [const { AtomicU8::new(0) }; 64];
 
+/// An allocator's own functions are hooked, and must be able to see that a call comes from this library.
+static IS_GATED: AtomicBool = AtomicBool::new(false);
+
 impl State {
+    /// Whether a call that is not counted may jump to the allocator.
+    #[inline(always)]
+    pub fn may_jump(&self, return_address: u64) -> bool {
+        !self.is_loader(return_address) && !IS_GATED.load(Relaxed)
+    }
+
     /// Whether a call comes from the loader, which allocates after it has mapped a library and before it runs it.
     #[inline(always)]
     pub fn is_loader(&self, return_address: u64) -> bool {
@@ -129,7 +138,7 @@ fn open() -> Option<()> {
     shared.gate.set(gate as *const () as u64);
     STATE.filter.open.store(ledger.rate() == 0, Relaxed);
     ask(LOADED)?;
-    hooks::place_all(&ledger);
+    place_hooks(&ledger);
     // SAFETY: it has no preconditions. The loader's code is the first to start after its base.
     let base = unsafe { libc::getauxval(libc::AT_BASE) };
     let modules = shared.modules.iter().take(shared.process.modules.get() as usize);
@@ -140,6 +149,11 @@ fn open() -> Option<()> {
         STATE.loader[1].store(loader.end.get() - loader.start.get(), Relaxed);
     }
     Some(())
+}
+
+fn place_hooks(ledger: &Ledger) {
+    IS_GATED.fetch_or(ledger.shared().is_gated.get() != 0, Relaxed);
+    hooks::place_all(ledger);
 }
 
 /// Maps a new ledger. A forked child's replaces its parent's, since the hooks count at fixed addresses.
@@ -174,7 +188,7 @@ pub fn follow_loader(ledger: &Ledger) {
     unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut changes).cast()) };
     STATE.changes.with(|seen| {
         if core::mem::replace(seen, changes) != changes && ask(LOADED).is_some() {
-            hooks::place_all(ledger);
+            place_hooks(ledger);
         }
     });
 }

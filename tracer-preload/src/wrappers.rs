@@ -11,6 +11,7 @@ use crate::{sampling, stack};
 /// Defines wrappers. The numbers are places in [`tracer_common::preload::WRAPPED`].
 macro_rules! wrap {
     ($($name:ident: $number:literal, $op:ident, $next:ident;)*) => {$(
+        #[inline(never)]
         pub unsafe extern "C" fn $name(a: u64, b: u64, c: u64, caller: Caller) -> u64 {
             // SAFETY: the arguments are the program's own.
             unsafe { allocate(Probe::new(op::$op, 0, $number), &next::$next, [a, b, c], caller) }
@@ -19,13 +20,28 @@ macro_rules! wrap {
 }
 
 wrap! {
-    malloc: 0, MALLOC, MALLOC;
+    counted_malloc: 0, MALLOC, MALLOC;
     calloc: 1, CALLOC, CALLOC;
     memalign: 4, MEMALIGN, MEMALIGN;
     aligned_alloc: 5, MEMALIGN, ALIGNED_ALLOC;
     posix_memalign: 6, POSIX_MEMALIGN, POSIX_MEMALIGN;
     valloc: 7, MALLOC, VALLOC;
     pvalloc: 8, MALLOC, PVALLOC;
+}
+
+/// A block that sampling passes over is left to the allocator by a jump, with no frame of ours around the call.
+pub unsafe extern "C" fn malloc(size: u64, b: u64, c: u64, caller: Caller) -> u64 {
+    let countdown = &local().countdown;
+    // SAFETY: the arguments are the program's own.
+    unsafe {
+        match next::MALLOC.resolved() {
+            Some(next) if countdown.get() > size && STATE.may_jump(caller.return_address()) => {
+                countdown.set(countdown.get() - size);
+                next(size, b, c)
+            }
+            _ => counted_malloc(size, b, c, caller),
+        }
+    }
 }
 
 pub unsafe extern "C" fn realloc(block: u64, size: u64, _: u64, caller: Caller) -> u64 {
@@ -55,21 +71,27 @@ unsafe fn resize(function: u32, block: u64, size: u64, caller: Caller) -> u64 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: u64) {
-    if next::early_bytes(block) == 0 {
-        forget(block);
-        // SAFETY: the argument is the program's own.
-        unsafe { next::FREE.get()(block, 0, 0) };
+    #[inline(never)]
+    unsafe extern "C" fn counted_free(block: u64) {
+        if next::early_bytes(block) == 0 {
+            forget(block);
+            // SAFETY: the argument is the program's own.
+            unsafe { next::FREE.get()(block, 0, 0) };
+        }
+    }
+    // SAFETY: the argument is the program's own.
+    unsafe {
+        match next::FREE.resolved() {
+            Some(next) if !STATE.filter.may_hold(block) && next::early_bytes(block) == 0 => _ = next(block, 0, 0),
+            _ => counted_free(block),
+        }
     }
 }
 
 #[inline(always)]
 fn forget(block: u64) {
-    #[inline(never)]
-    fn remove(block: u64) {
-        session::if_open(|ledger| ledger::free(ledger, block));
-    }
     if STATE.filter.may_hold(block) {
-        remove(block);
+        session::if_open(|ledger| ledger::free(ledger, block));
     }
 }
 

@@ -23,6 +23,14 @@ struct Site {
     written: Totals,
 }
 
+impl Site {
+    /// Its live heap, if that is in blocks that probably lie outside the allocator's arenas.
+    fn large_blocks(&self) -> u64 {
+        let live = self.latest.live;
+        if self.kind == Kind::Heap && live.bytes / live.blocks.max(1) >= LARGE_BLOCK { live.bytes } else { 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Books {
     /// Calls per iteration.
@@ -33,6 +41,12 @@ pub struct Books {
     stacks: HashMap<u64, Vec<u64>>,
     failures: HashMap<(u32, u64), u64>,
     entries: Vec<Entry>,
+    /// The sites whose latest counters have not been written.
+    changed: Vec<u64>,
+    /// Live heap in blocks that probably lie outside the allocator's arenas.
+    pub large_blocks: u64,
+    /// A site whose stretch ended by this value of the clock has not been touched since the last survey.
+    pub surveyed_at: u64,
 }
 
 impl Books {
@@ -105,7 +119,7 @@ impl Books {
 
     /// Takes the counters of a heap site from the engine.
     pub fn update_heap(&mut self, key: u64, tally: &Tally, heap_peak: u64) {
-        if self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {
+        if tally.until.get() > self.surveyed_at && self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {
             self.update(key, tally, tally.share_of_peak(heap_peak), 0);
         }
     }
@@ -115,6 +129,7 @@ impl Books {
         let sane = |count: u64| (count as i64).max(0) as u64;
         let (at, bytes) = (self.moment(tally.until.get()), sane(tally.live_bytes()));
         if let Some(site) = self.sites.get_mut(&key) {
+            let (was_written, was_large) = (site.latest == site.written, site.large_blocks());
             site.latest = Totals {
                 live: Reading { at, bytes, blocks: sane(tally.live_blocks()), floor: tally.floor.get().min(bytes) },
                 peak_bytes: tally.peak.get().max(bytes),
@@ -124,26 +139,23 @@ impl Books {
                 smallest: tally.smallest(),
                 ended,
             };
+            self.large_blocks = self.large_blocks.wrapping_sub(was_large).wrapping_add(site.large_blocks());
+            self.changed.extend((was_written && site.latest != site.written).then_some(key));
         }
-    }
-
-    /// Live heap in blocks that probably lie outside the allocator's arenas.
-    pub fn large_blocks(&self) -> u64 {
-        let live = self.sites.values().filter(|site| site.kind == Kind::Heap).map(|site| site.latest.live);
-        live.filter(|live| live.bytes / live.blocks.max(1) >= LARGE_BLOCK)
-            .fold(0, |sum, live| sum.saturating_add(live.bytes))
     }
 
     /// All that has changed since the last call. Unless `everything` is set, that leaves out sites that have only
     /// allocated and freed alike, which would otherwise fill a long recording.
     pub fn take(&mut self, everything: bool) -> Vec<Entry> {
         let held = |totals: &Totals| (totals.live.bytes, totals.live.blocks, totals.peak_bytes, totals.at_heap_peak);
-        for site in self.sites.values_mut().filter(|site| site.latest != site.written) {
+        self.changed.retain(|key| {
+            let Some(site) = self.sites.get_mut(key) else { return false };
             if everything || held(&site.latest) != held(&site.written) {
                 site.written = site.latest;
                 self.entries.push(Entry::Record(Record::Totals { site: site.number, totals: site.latest }));
             }
-        }
+            site.latest != site.written
+        });
         let failures =
             self.failures.drain().map(|((site, size), count)| Entry::Record(Record::Failed { site, size, count }));
         self.entries.extend(failures);

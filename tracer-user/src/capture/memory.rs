@@ -11,7 +11,7 @@ use crate::recording::{Cgroup, MemorySample, Record, Regions, SharedMapping};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// In a long run, reading a process takes at most one part in this many of a core.
-const THRIFT: u32 = 400;
+const THRIFT: u32 = 500;
 /// Of this many rounds, one reads each mapping. The rest read only the sums.
 const DETAIL_EVERY: u32 = 2;
 /// glibc aligns each thread's arena to this.
@@ -48,7 +48,7 @@ impl Sampler {
                 reader.most_shared.retain(|serial, _| round.iter().any(|request| request.serial == *serial));
                 let (cost, elapsed) = (thread_time() - before, started.elapsed());
                 // A short run is read often at some cost, or it would have no curve. A long one is read less and less.
-                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 8);
+                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 6);
                 let pause = SHORTEST_PAUSE.max(cost * 4).max(thrifty).max(elapsed / 100);
                 *next.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + pause);
             }

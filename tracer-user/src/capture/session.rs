@@ -86,6 +86,7 @@ impl Session {
                 next_tick = now + self.job.tick();
             }
             if now >= next_flush {
+                self.job.processes.values_mut().for_each(|traced| traced.begin_survey(false));
                 self.engine.survey(&mut self.job);
                 self.job.flush();
                 next_flush = Instant::now() + (now - started).min(FLUSH_EVERY);

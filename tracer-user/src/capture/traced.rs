@@ -23,6 +23,8 @@ pub type Counters = Rc<dyn Deref<Target = Process>>;
 /// Counts of allocations alone are written when the run has grown longer by this share.
 const COUNTS_EVERY: u64 = 64;
 
+const FULL_SURVEY_EVERY: u64 = 16;
+
 pub struct Traced {
     /// Numbers the programs that this tracer has seen.
     pub serial: u64,
@@ -37,6 +39,9 @@ pub struct Traced {
     resources: Resources,
     started: Instant,
     counts_written_at: u64,
+    surveys: u64,
+    /// The clock at the last two surveys.
+    survey_clocks: [u64; 2],
     /// The object whose copy of the iteration function is traced.
     marked: Option<u32>,
     has_allocator: bool,
@@ -58,6 +63,8 @@ impl Traced {
             resources: Resources::new(every),
             started: Instant::now(),
             counts_written_at: 0,
+            surveys: 0,
+            survey_clocks: [0; 2],
             marked: None,
             has_allocator: false,
             has_last_sample: false,
@@ -138,7 +145,7 @@ impl Traced {
             serial: self.serial,
             process: self.process.clone(),
             sample,
-            large_blocks: self.books.large_blocks(),
+            large_blocks: self.books.large_blocks,
             is_last: self.progress.finalized,
         };
         (!std::mem::replace(&mut self.has_last_sample, self.progress.finalized)).then_some(request)
@@ -152,6 +159,18 @@ impl Traced {
         let status = self.process.living().text("status");
         self.progress.peak_rss =
             self.progress.peak_rss.max(procfs::field(&status, "VmHWM:").map_or(0, procfs::kilobytes));
+    }
+
+    /// Must come before each survey of the sites' counters. Most surveys pass over the sites that have not been
+    /// touched since the last, and so miss what a new peak of the heap does to their share of it. The final one, and
+    /// one in [`FULL_SURVEY_EVERY`], read all.
+    pub fn begin_survey(&mut self, is_last: bool) {
+        let Some(counters) = &self.counters else { return };
+        self.surveys += 1;
+        // A thread may have read the clock before the last survey and counted after it, so one more is allowed for.
+        let [older, newer] = self.survey_clocks;
+        self.survey_clocks = [newer, counters.now()];
+        self.books.surveyed_at = if is_last || self.surveys.is_multiple_of(FULL_SURVEY_EVERY) { 0 } else { older };
     }
 
     /// The records that bring the file up to date.

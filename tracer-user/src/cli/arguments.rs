@@ -106,7 +106,7 @@ pub struct Recorder {
     /// [default: 8388608 with eBPF, 1048576 with preload]
     #[arg(long, value_name = "N")]
     pub max_sites: Option<u64>,
-    /// The size of the kernel's ring of events [default: 2MiB for one rank, else 8MiB]
+    /// The size of the kernel's ring of events [default: 2MiB for one rank, else 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub buffer: Option<u64>,
     /// Trace the allocations of shells and launchers too

@@ -35,7 +35,7 @@ use crate::recording::{Ending, Topic};
 pub const REMEDY: &str =
     "For eBPF, run as root (sudo leakrank ...) or see `leakrank doctor` for the capabilities to ask for";
 
-/// The ring's size for a tracer of one rank. A tracer of a whole job has four times as much.
+/// The ring's size for a tracer of one rank. A tracer of a whole job has twice as much.
 const RING_BYTES: u64 = 2 << 20;
 
 /// One program's probes.
@@ -67,7 +67,7 @@ pub struct Ebpf {
 
 impl Ebpf {
     pub fn load(options: &Options, is_one_rank: bool) -> Result<Self> {
-        let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 4 * RING_BYTES });
+        let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 2 * RING_BYTES });
         let ring_bytes = ring_bytes.clamp(4096, 1 << 30).next_power_of_two() as u32;
         let mut loaded = Loaded::new(ring_bytes, options.verbose)?;
         let tables = Tables::new(&loaded, options, ring_bytes)?;
@@ -221,6 +221,7 @@ impl Ebpf {
         self.drain(job);
         self.pid_of_tag.remove(&probed.tag);
         let Some(traced) = job.processes.get_mut(&pid) else { return };
+        traced.begin_survey(true);
         let peak = traced.counters.as_ref().map_or(0, |counters| counters.peak.get());
         for key in traced.books.keys() {
             self.pid_of_site.remove(&key);

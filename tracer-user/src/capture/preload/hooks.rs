@@ -85,6 +85,7 @@ impl Hooks {
                         patch: stub.patch,
                         stub: stub.code,
                     };
+                    shared.is_gated.add((target.probe.op() <= op::FREE).into());
                     ledger.set_hook(self.pending.len(), hook);
                     self.pending.push(target.clone());
                     self.pages.push(page);

@@ -205,6 +205,7 @@ impl Engine for Preload {
     }
 
     fn end(&mut self, job: &mut Job, pid: u32, ending: Ending) {
+        job.processes.get_mut(&pid).into_iter().for_each(|traced| traced.begin_survey(true));
         self.read(job, pid);
         if let Some((served, traced)) = self.served.remove(&pid).zip(job.processes.get_mut(&pid))
             && served.ledger.shared().address.get() == 0

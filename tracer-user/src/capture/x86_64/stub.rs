@@ -64,8 +64,11 @@ fn displaced(code: Code<'_>) -> Result<Vec<Instruction>, &'static str> {
         Err("it is shorter than a jump")
     } else if code.jumps_into(start + 1..end) {
         Err("it jumps back into its first bytes")
-    } else if moved.iter().any(|found| found.flow_control() == FlowControl::IndirectCall) {
-        Err("it starts with an indirect call")
+    } else if moved
+        .iter()
+        .any(|found| found.flow_control() == FlowControl::IndirectCall && !found.is_ip_rel_memory_operand())
+    {
+        Err("it starts with a call through a register")
     } else {
         Ok(moved)
     }
@@ -74,22 +77,25 @@ fn displaced(code: Code<'_>) -> Result<Vec<Instruction>, &'static str> {
 /// Makes the stub, to stand at `address`, for the function `code` as it lies in the process.
 pub fn build(code: Code<'_>, action: &Action, address: u64) -> Result<Stub, &'static str> {
     let mut moved = displaced(code)?;
-    let (target, mut resume) = (moved[0].ip(), moved[moved.len() - 1].next_ip());
-    // A direct call is five bytes, so it can only be last.
-    let call = moved.pop_if(|last| last.is_call_near());
+    let (target, resume) = (moved[0].ip(), moved[moved.len() - 1].next_ip());
+    // A call is at least five bytes, so it can only be last. It becomes a push and a jump, so that the callee
+    // returns to the function itself.
+    let call = moved.pop_if(|last| last.is_call_near() || last.is_call_near_indirect());
     let mut bytes = action.encode();
-    let block = InstructionBlock::new(&moved, address + bytes.len() as u64);
-    let encoded = BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)
-        .map_err(|_| "its first instructions cannot be moved")?;
-    if !encoded.reloc_infos.is_empty() {
-        return Err("there is no free page near it");
-    }
-    bytes.extend(encoded.code_buffer);
-    if let Some(call) = call {
-        // push low half; mov dword [rsp + 4], high half: the callee returns to the function itself.
+    let append = |bytes: &mut Vec<u8>, instructions: &[Instruction]| {
+        let block = InstructionBlock::new(instructions, address + bytes.len() as u64);
+        let encoded = BlockEncoder::encode(64, block, BlockEncoderOptions::RETURN_RELOC_INFOS).ok();
+        // A far branch would put its target, as data, in the way of the code that follows.
+        let near = encoded.filter(|encoded| encoded.reloc_infos.is_empty());
+        near.map(|encoded| bytes.extend(encoded.code_buffer)).ok_or("its first instructions cannot be moved")
+    };
+    append(&mut bytes, &moved)?;
+    if let Some(mut call) = call {
+        // push low half; mov dword [rsp + 4], high half
         let halves = resume.to_le_bytes();
         bytes.extend([&b"\x68"[..], &halves[..4], b"\xc7\x44\x24\x04", &halves[4..]].concat());
-        resume = call.near_branch_target();
+        call.set_code(if call.is_call_near() { iced_x86::Code::Jmp_rel32_64 } else { iced_x86::Code::Jmp_rm64 });
+        append(&mut bytes, &[call])?;
     }
     bytes.extend(jump(address + bytes.len() as u64, resume)?);
     let mut stub = [0xcc; STUB_BYTES];
@@ -125,6 +131,6 @@ mod tests {
         // xor eax, eax; again: inc eax; jne again; ret
         assert_eq!(refusal(b"\x31\xc0\xff\xc0\x75\xfc\xc3", 7), Some("it jumps back into its first bytes"));
         // push rbx; call rax; pop rbx; ret
-        assert_eq!(refusal(b"\x53\xff\xd0\x5b\xc3", 5), Some("it starts with an indirect call"));
+        assert_eq!(refusal(b"\x53\xff\xd0\x5b\xc3", 5), Some("it starts with a call through a register"));
     }
 }
