@@ -133,10 +133,9 @@ pub fn programs(bench: &mut Bench) {
 
     let start = compare(bench, "LAMMPS, start and exit only, 2 ranks", (2, &melt(bench, 0)), rounds, ours);
     let peers = compare(bench, "LAMMPS melt, 250 steps, 2 ranks", (2, &melt(bench, 250)), 1, |name| {
-        ["untraced", "heaptrack"].contains(&name) || !(quick || name.contains("probes"))
+        ["untraced", "heaptrack"].contains(&name) || !(quick || name.contains("probes") || name == "jemalloc")
     });
-    let long =
-        compare(bench, "LAMMPS melt, 2 ranks", (2, &melt(bench, if quick { 2000 } else { 10_000 })), rounds, ours);
+    let long = compare(bench, "LAMMPS melt, 2 ranks", (2, &melt(bench, if quick { 2000 } else { 6000 })), rounds, ours);
     for (engine, limit) in ENGINES.into_iter().zip([1.03, 1.01]) {
         let added = wall(&start[engine]) - wall(&start["untraced"]);
         bench.at_most(

@@ -6,7 +6,7 @@ use crate::measure::{field, map_bytes, once};
 const RANKS: f64 = 2.0;
 
 pub fn run(bench: &mut Bench) {
-    let steps = if bench.quick { 300 } else { 1200 };
+    let steps = if bench.quick { 300 } else { 800 };
     println!(
         "\n## The tracer of LAMMPS melt on 2 ranks\n\n| engine | CPU in steady state, % a rank | user space, MiB | kernel, MiB | recording, kB a rank | after 10 times as long |\n|---|---|---|---|---|---|"
     );

@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     long blocks = atol(argv[1]), stacks = atol(argv[2]);
     int levels = 0;
     while (1L << levels < stacks) levels++;
-    for (long i = 0; i < blocks; i++) descend(i % stacks, levels);
+    for (long i = 0; i < blocks; i++) descend(i * stacks / blocks, levels);
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     printf("%ld\n", usage.ru_maxrss);

@@ -51,7 +51,7 @@ int main(int argc, char **) {
     for (int i = 0; i < 1000; i++) {
         try {
             solver.advance(i);
-            if (argc == 1 && i % 100 == 0) too_large(size_t(1) << (i % 200 ? 46 : 60));
+            if (argc == 1 && i % 100 == 0) too_large((size_t(1) << (i % 200 ? 47 : 60)) - 4096);
         } catch (const std::exception &) {
             caught++;
         }

@@ -22,9 +22,9 @@ fn prepare(more: &str) -> Result<()> {
     setup::web_tools()
 }
 
-/// Builds everything, and runs a cargo command whose programs need root to load probes.
-fn privileged(verb: &str, arguments: &[String]) -> Result<()> {
-    run_command(&mut command(&format!("cargo build {BUILD} --bins --tests")))?;
+/// Builds `targets`, and runs a cargo command whose programs need root to load probes.
+fn privileged(targets: &str, verb: &str, arguments: &[String]) -> Result<()> {
+    run_command(&mut command(&format!("cargo build {BUILD} {targets}")))?;
     let mut cargo = command(verb);
     if !is_root() {
         eprintln!("Loading probes needs root, so this runs under sudo.");
@@ -45,10 +45,10 @@ pub fn run() -> Result<()> {
     ["npx eslint .", "npx tsc"]
         .iter()
         .try_for_each(|lint| run_command(command(lint).current_dir("tracer-user/web")))?;
-    privileged(&format!("cargo test {BUILD}"), &[])
+    privileged("--bins --tests", &format!("cargo test {BUILD}"), &[])
 }
 
 pub fn bench(arguments: &[String]) -> Result<()> {
     prepare(setup::BENCH)?;
-    privileged("cargo run --release --locked --package leakrank-tests --bin bench", arguments)
+    privileged("--bins", "cargo run --release --locked --package leakrank-tests --bin bench", arguments)
 }

@@ -11,7 +11,7 @@ use crate::recording::{Cgroup, MemorySample, Process, Regions, SharedMapping};
 /// The most readings that are kept of one process.
 const KEPT: usize = 96;
 /// Resident memory climbs if it gains this many bytes and this share, after the first quarter of the run.
-const CLIMB: (f64, f64) = (4.0 * 1024.0 * 1024.0, 0.1);
+const CLIMB: (f64, f64) = (2.0 * 1024.0 * 1024.0, 0.1);
 
 /// What a process's resident memory is, in bytes. The split of the anonymous part is an estimate.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -140,7 +140,19 @@ fn climb(samples: &[MemorySample], window: Window) -> Option<Climb> {
     let (first, last) = (inside[0], inside[highest]);
     let rise = last.rss as f64 - first.rss as f64;
     // One jump is a phase of the program. A climb goes on in each third.
-    let thirds = [0, 1, 2, 3].map(|third| inside[highest * third / 3].rss as f64);
+    let (from, to) = (window.position(first.at), window.position(last.at));
+    let nearest = |at: u64| {
+        inside
+            .iter()
+            .min_by_key(|sample| window.position(sample.at).abs_diff(at))
+            .map_or(0.0, |sample| sample.rss as f64)
+    };
+    let thirds = [
+        first.rss as f64,
+        nearest(from + to.saturating_sub(from) / 3),
+        nearest(to - to.saturating_sub(from) / 3),
+        last.rss as f64,
+    ];
     let goes_on = thirds.windows(2).all(|pair| pair[1] - pair[0] >= 0.1 * rise) && window.position(last.at) >= at(0.7);
     let lowest_heap = |part: &[&MemorySample]| part.iter().map(|sample| sample.heap).min().unwrap_or(0) as i64;
     let heap_growth = lowest_heap(&inside[highest * 3 / 4..]) - lowest_heap(&inside[..=highest / 4]);

@@ -58,8 +58,9 @@ fn displaced(code: Code<'_>) -> Result<Vec<Instruction>, &'static str> {
         all.take_while(|found| found.ip() < end).partition(|found| code.range().contains(&found.ip()));
     let covered = beyond.last().or(moved.last()).is_some_and(|last| last.next_ip() >= end);
     // Padding runs up to an aligned address. Anything else after a function belongs to the next.
-    let is_padding =
-        |found: &Instruction| matches!(found.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && found.ip() % 16 != 0;
+    let is_padding = |found: &Instruction| {
+        matches!(found.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && !found.ip().is_multiple_of(16)
+    };
     if !covered || !beyond.iter().all(is_padding) {
         Err("it is shorter than a jump")
     } else if code.jumps_into(start + 1..end) {
