@@ -103,6 +103,7 @@ fn a_leak_comes_with_its_diagnosis() {
         (&tenth.main()[0]["iterations"], &tenth.site("steady")["per_process"][0]["bytes_per_iteration"]),
         (&json!(30), &json!(400.0))
     );
+    assert_eq!(trace(&lab, "--engine preload -- ./shapes 3").site("steady")["verdict"], "undecided");
     let short = trace(&lab, "--iteration step -- ./shapes 5");
     assert_eq!(short.site("steady")["verdict"], "undecided");
     assert_says(short.site("steady")["reason"].as_str().unwrap(), &["a run of 100 iterations would settle it"]);

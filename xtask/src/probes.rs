@@ -50,7 +50,7 @@ pub fn build() -> Result<()> {
     let linker = setup::bpf_linker()?;
     run(cargo("build")?.env("PATH", setup::path_with(&linker)))?;
     run(&mut command(
-        "llvm-objcopy-22 --strip-debug target/probes/bpfel-unknown-none/release/probes tracer-user/probes/probes.o",
+        "llvm-objcopy-22 --strip-debug target/probes/bpfel-unknown-none/release/libprobes.so tracer-user/probes/probes.o",
     ))?;
     let sums = output(command("sh").arg(CHECKSUMS)).context("the checksums cannot be taken")?;
     Ok(std::fs::write("tracer-user/probes/checksums.txt", sums + "\n")?)

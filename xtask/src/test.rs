@@ -50,5 +50,5 @@ pub fn run() -> Result<()> {
 
 pub fn bench(arguments: &[String]) -> Result<()> {
     prepare(setup::BENCH)?;
-    privileged("--bins", "cargo run --release --locked --package leakrank-tests --bin bench", arguments)
+    privileged("--bins", "cargo run --release --locked --package leakrank-tests --example bench", arguments)
 }

@@ -301,7 +301,10 @@ impl Job {
         } else {
             (entry.live_bytes, entry.peak_bytes)
         };
-        let needs = detail.judgement.needs.max(if member.window.is_time { 500 } else { 100 });
+        let needs = Some(detail.judgement.needs)
+            .filter(|&needs| needs != 0)
+            .unwrap_or(4 * member.window.end)
+            .max(if member.window.is_time { 500 } else { 100 });
         let sentence =
             wording.reason(&Judgement { shape: entry.shape, needs, ..detail.judgement }, live as f64, peak as f64);
         let place = if self.processes.iter().filter(|other| other.allocations != 0).nth(1).is_some() {

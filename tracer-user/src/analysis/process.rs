@@ -129,6 +129,17 @@ fn judge_site(site: &History, window: Window, measure: Measure) -> Judged {
     if judgement.shape == Shape::Flat {
         judgement.figures.0 = series.at(series.end);
     }
+    if judgement.shape == Shape::Empty && site.totals.live.blocks != 0 {
+        // Nothing at the boundaries is no sign of giving back, if the run had few or the site has never freed.
+        let has_freed = site.totals.allocations > site.totals.live.blocks;
+        judgement.shape = if window.is_short() {
+            Shape::Short
+        } else if has_freed {
+            Shape::Empty
+        } else {
+            Shape::Afterwards
+        };
+    }
     let mut found = Judged { judgement, is_counted: !has_size, byte_rate: 0.0, block_rate: judgement.rate, series };
     if !has_size || (found.series.points().len() == 1 && site.readings.len() <= 2) {
         return found;

@@ -62,6 +62,8 @@ pub enum Shape {
     Level,
     /// The run is too short.
     Short,
+    /// Allocated after the last boundary, and never freed.
+    Afterwards,
     /// A few steps, the last too recent to tell.
     Sparse,
     /// Still growing, but slowing or unevenly.
@@ -84,7 +86,7 @@ impl Shape {
         match self {
             Self::Empty | Self::GivesBack | Self::Replaced => Verdict::Transient,
             Self::Flat | Self::Settled | Self::Slowed | Self::Level => Verdict::Pool,
-            Self::Short | Self::Sparse | Self::Unclear => Verdict::Undecided,
+            Self::Short | Self::Afterwards | Self::Sparse | Self::Unclear => Verdict::Undecided,
             Self::Steady | Self::Stairs | Self::Doubling | Self::RisingFloor | Self::Spread => Verdict::Leak,
         }
     }

@@ -86,6 +86,9 @@ impl Wording {
                 format!("holds {held}, but the run ended as soon as it had started up; {more}")
             }
             Shape::Short => format!("holds {held}, but {whole} cannot show a trend; {more}"),
+            Shape::Afterwards => format!(
+                "took its {held} after the last reading of {whole}, so nothing shows whether that would repeat; {more}"
+            ),
             Shape::Sparse => {
                 format!("grew in only {steps} since {since}, to {held}, too few and too recently to tell; {more}")
             }

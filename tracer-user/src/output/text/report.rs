@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 
 use super::page::{Ink, Page};
 use crate::analysis::findings::Finding;
-use crate::analysis::{Job, Owner, Role, Shape, Site, Verdict, hints};
+use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict, hints};
 use crate::output::names;
 use crate::recording::{Kind, StackEnd};
 use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
 const PASSING_PEAK: f64 = 0.25;
+
+/// Less than this, allocated after the loop, is an output buffer or the like.
+const AFTERWARDS_BYTES: u64 = 1 << 20;
 
 pub fn report(page: &mut Page, job: &Job) {
     let leaks = job.findings(Verdict::Leak);
@@ -186,11 +189,14 @@ fn failures(page: &mut Page, job: &Job) {
 }
 
 fn undecided(page: &mut Page, job: &Job) {
+    let is_notable = |entry: &Entry| match entry.shape {
+        Shape::Short => entry.live_blocks != 0,
+        Shape::Afterwards => entry.live_bytes >= AFTERWARDS_BYTES || page.most(0) != 0,
+        _ => true,
+    };
     let mut findings = job.findings(Verdict::Undecided);
     findings.retain(|finding| {
-        finding.entries().any(|(_, entry)| {
-            job.member(entry).role != Role::Other && (entry.shape != Shape::Short || entry.live_blocks != 0)
-        })
+        finding.entries().any(|(_, entry)| job.member(entry).role != Role::Other && is_notable(entry))
     });
     if findings.is_empty() {
         return;

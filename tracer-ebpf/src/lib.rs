@@ -3,7 +3,6 @@
 //! The upper half of the cookie is the ledger's tag and the lower half is a [`Probe`].
 
 #![no_std]
-#![no_main]
 
 mod calls;
 mod maps;
