@@ -52,7 +52,7 @@ for (const metric of ["growth", "peak", "allocated", "live"]) {
 await page.getByLabel("inverted").check();
 assert.equal(await total(), seen.live, "inverting keeps the total");
 await page.getByLabel("inverted").uncheck();
-await page.getByLabel("Search frames").fill("_start");
+await page.getByLabel("Search frames").fill((await page.locator(".flame button").nth(1).textContent()).slice(-4));
 assert.ok((await page.locator(".flame .match").count()) > 0, "the search marks frames");
 await page.locator(".flame button").nth(2).press("Enter");
 assert.doesNotMatch(await page.locator("#flame-total").textContent(), /^all:/, "a frame zooms");
