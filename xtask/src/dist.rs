@@ -19,11 +19,12 @@ pub fn run() -> Result<()> {
     match setup::conda("sysroot_linux-64", OLDEST_GLIBC, "x86_64-conda-linux-gnu/sysroot") {
         Ok(sysroot) => {
             // A linker of its own, and not flags, since the preload library's build takes none from outside.
+            // This machine's libgcc_s needs a newer glibc, but it is the user's own that will be loaded.
             let (linker, root) = (dist.with_file_name("old-glibc-cc"), sysroot.display());
             fs::write(
                 &linker,
                 format!(
-                    "#!/bin/sh\nexec cc --sysroot='{root}' -B'{root}/usr/lib64' -L'{root}/usr/lib64' -L'{root}/lib64' \"$@\"\n"
+                    "#!/bin/sh\nexec cc --sysroot='{root}' -B'{root}/usr/lib64' -L'{root}/usr/lib64' -L'{root}/lib64' -Wl,--allow-shlib-undefined \"$@\"\n"
                 ),
             )?;
             fs::set_permissions(&linker, fs::Permissions::from_mode(0o755))?;
