@@ -120,11 +120,11 @@ impl Context for Tables {
 impl Store for Tables {
     #[inline(always)]
     fn take(&self, address: u64) -> Block {
-        let key = self.key(address);
+        let key = &self.key(address);
         let take = |map: &Blocks| {
             // SAFETY: only the thread that owns a block removes it, and the value is copied at once.
-            let block = *unsafe { map.get(&key) }?;
-            _ = map.remove(&key);
+            let block = *unsafe { map.get(key) }?;
+            _ = map.remove(key);
             Some(block)
         };
         let Some(block) = in_tiers!(maps::BLOCKS, maps::MORE_BLOCKS, take) else { return Block::default() };
@@ -136,13 +136,13 @@ impl Store for Tables {
 
     #[inline(always)]
     fn put(&self, address: u64, block: Block) -> Option<Block> {
-        let key = self.key(address);
-        let put = |map: &Blocks| match map.insert(&key, &block, BPF_NOEXIST.into()) {
+        let (key, block) = (&self.key(address), &block);
+        let put = |map: &Blocks| match map.insert(key, block, BPF_NOEXIST.into()) {
             Ok(()) => Some(Block::default()),
             Err(EEXIST) => {
                 // SAFETY: as in `take`.
-                let displaced = *unsafe { map.get(&key) }?;
-                map.insert(&key, &block, BPF_ANY.into()).ok().map(|()| displaced)
+                let displaced = *unsafe { map.get(key) }?;
+                map.insert(key, block, BPF_ANY.into()).ok().map(|()| displaced)
             }
             Err(_) => None,
         };
