@@ -139,21 +139,13 @@ fn climb(samples: &[MemorySample], window: Window) -> Option<Climb> {
     let inside = &inside[..=highest];
     let (first, last) = (inside[0], inside[highest]);
     let rise = last.rss as f64 - first.rss as f64;
-    // One jump is a phase of the program. A climb goes on in each third.
-    let (from, to) = (window.position(first.at), window.position(last.at));
-    let nearest = |at: u64| {
-        inside
-            .iter()
-            .min_by_key(|sample| window.position(sample.at).abs_diff(at))
-            .map_or(0.0, |sample| sample.rss as f64)
-    };
-    let thirds = [
-        first.rss as f64,
-        nearest(from + to.saturating_sub(from) / 3),
-        nearest(to - to.saturating_sub(from) / 3),
-        last.rss as f64,
-    ];
-    let goes_on = thirds.windows(2).all(|pair| pair[1] - pair[0] >= 0.1 * rise) && window.position(last.at) >= at(0.7);
+    // One jump is a phase of the program. A climb takes several, which may be uneven, and goes on to the end.
+    let jumps: Vec<f64> = inside.windows(2).map(|pair| pair[1].rss as f64 - pair[0].rss as f64).collect();
+    let is_gradual =
+        jumps.iter().filter(|&&jump| jump >= 0.01 * rise).count() >= 3 && jumps.iter().all(|&jump| jump <= 0.7 * rise);
+    let halfway = inside.iter().rfind(|sample| window.position(sample.at) <= at(0.6)).unwrap_or(&first);
+    let goes_on =
+        is_gradual && last.rss as f64 - halfway.rss as f64 >= 0.1 * rise && window.position(last.at) >= at(0.7);
     let lowest_heap = |part: &[&MemorySample]| part.iter().map(|sample| sample.heap).min().unwrap_or(0) as i64;
     let heap_growth = lowest_heap(&inside[highest * 3 / 4..]) - lowest_heap(&inside[..=highest / 4]);
     if window.is_short()

@@ -48,7 +48,7 @@ impl Sampler {
                 reader.most_shared.retain(|serial, _| round.iter().any(|request| request.serial == *serial));
                 let (cost, elapsed) = (thread_time() - before, started.elapsed());
                 // A short run is read often at some cost, or it would have no curve. A long one is read less and less.
-                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 6);
+                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 10);
                 let pause = SHORTEST_PAUSE.max(cost * 4).max(thrifty).max(elapsed / 100);
                 *next.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + pause);
             }
