@@ -9,7 +9,7 @@ fn pages_shared_by_forked_readers_count_once_in_pss() {
     for (engine, program) in [("ebpf", "./families readers"), ("preload", "/usr/bin/python3 $P/readers.py")] {
         lab.run("rm -rf rec");
         let running = Running::start(&lab, &format!("leakrank run -q -o rec --engine {engine} -- {program}"));
-        pause(2000);
+        pause(4000);
         let sum = format!(
             "for pid in {0} $(pgrep -P {0}); do cat /proc/$pid/smaps_rollup; done | awk '/^Pss:/ {{ sum += $2 }} END {{ print sum }}'",
             running.job

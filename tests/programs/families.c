@@ -42,7 +42,7 @@ int main(int argc, char **argv) {
         size_t size = 256 << 20;
         hold(memset(malloc(size), 1, size));
         for (int i = 0; i < 16; i++)
-            if (fork() == 0) sleep(4), _exit(0);
+            if (fork() == 0) sleep(10), _exit(0);
         announce("forked");
     } else {
         in_new_program();

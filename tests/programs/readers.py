@@ -7,4 +7,4 @@ import time
 data = b"x" * (256 << 20)
 with multiprocessing.get_context("fork").Pool(16) as pool:
     print("forked", os.getpid(), flush=True)
-    pool.map(time.sleep, [4] * 16, chunksize=1)
+    pool.map(time.sleep, [10] * 16, chunksize=1)

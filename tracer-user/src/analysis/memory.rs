@@ -217,12 +217,13 @@ fn host(name: &str, members: &[&Member]) -> Host {
         total
     };
     let mut sums: Vec<[i64; 3]> = changes.chunk_by(|a, b| a.0 == b.0).map(add).collect();
-    // While processes come and go their shares do not add up, so the middle one of the highest readings is taken.
+    // While processes come and go their shares add up to too much, so of the highest readings the lower middle
+    // one is taken.
     let highest = sums.iter().map(|sum| sum[0]).max().unwrap_or(0);
     sums.retain(|sum| sum[0] as f64 >= 0.98 * highest as f64);
     sums.sort_by_key(|sum| sum[1]);
     let [summed_rss, summed_pss, processes] =
-        sums.get(sums.len() / 2).copied().unwrap_or_default().map(|sum| sum.max(0) as u64);
+        sums.get(sums.len().saturating_sub(1) / 2).copied().unwrap_or_default().map(|sum| sum.max(0) as u64);
 
     let mut by_name: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
     for mapping in members.iter().flat_map(|member| &member.footprint.shared) {
