@@ -28,13 +28,15 @@ pub enum Kind {
     Loaded,
     /// The table of blocks is half full.
     Crowded,
+    /// The observed window has closed, so the probes have nothing more to do.
+    Closed,
 }
 
 impl Kind {
     /// Reads the code in [`Event::kind`], which the traced process may have overwritten.
     pub fn from_code(code: u16) -> Option<Self> {
         use Kind::*;
-        [Frames, Site, Reading, Grew, Failed, Call, HandlesBefore, HandlesAfter, Loaded, Crowded]
+        [Frames, Site, Reading, Grew, Failed, Call, HandlesBefore, HandlesAfter, Loaded, Crowded, Closed]
             .get(usize::from(code))
             .copied()
     }

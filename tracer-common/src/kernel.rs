@@ -1,5 +1,7 @@
 //! The layout of the eBPF engine's maps.
 
+use core::cell::UnsafeCell;
+
 use crate::arch::Rule;
 use crate::word::Word;
 
@@ -55,4 +57,39 @@ pub struct Control {
     pub wake_at: Word,
     /// Live blocks, divided by about [`CROWD_SAMPLE`].
     pub crowd: Word,
+    /// Which sites the probes have used since the tracer last looked.
+    pub touched: Marks,
+}
+
+/// One mark for each of many groups of sites. A byte each, so that setting one cannot undo another.
+#[repr(transparent)]
+pub struct Marks([UnsafeCell<u8>; Marks::GROUPS]);
+
+// SAFETY: every access is the load or the store of one byte.
+unsafe impl Sync for Marks {}
+
+impl Marks {
+    /// How many groups there are.
+    pub const GROUPS: usize = 1 << 18;
+
+    /// The group of a site, whose key is a hash.
+    #[inline(always)]
+    pub fn group(site: u64) -> usize {
+        (site >> (64 - Self::GROUPS.ilog2())) as usize
+    }
+
+    /// Sets or clears a mark, and returns what it was. A mark that is right already is not written, which keeps its
+    /// cache line shared among the cores.
+    #[inline(always)]
+    pub fn replace(&self, group: usize, is_set: bool) -> bool {
+        let mark = self.0[group].get();
+        // SAFETY: the cell is live.
+        unsafe {
+            let was_set = mark.read_volatile() != 0;
+            if was_set != is_set {
+                mark.write_volatile(is_set.into());
+            }
+            was_set
+        }
+    }
 }

@@ -60,6 +60,7 @@ fn free(process: &Process, address: u64) {
 #[inline(never)]
 fn close(context: &ProbeContext, process: &Process) {
     process.closed.set(1);
+    Tables::of(process).wake(Kind::Closed);
     aya_log_ebpf::debug!(context, "ledger {} closed with {} bytes live", process.tag.get(), process.heap.get());
 }
 

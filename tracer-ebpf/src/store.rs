@@ -6,7 +6,7 @@
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_ringbuf_query, bpf_send_signal_thread};
 use tracer_common::event::{Event, Kind};
-use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, TIERS, is_in_crowd};
+use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, Marks, TIERS, is_in_crowd};
 use tracer_common::ledger::{self, Block, Store};
 use tracer_common::tally::{Context, Loss, Process, Tally};
 
@@ -155,6 +155,7 @@ impl Store for Tables {
 
     #[inline(always)]
     fn tally(&self, site: u64) -> Option<&Tally> {
+        maps::CONTROL.get(0)?.touched.replace(Marks::group(site), true);
         // SAFETY: a site's entry is removed only after its process has ended.
         in_tiers!(maps::SITES, maps::MORE_SITES, |map: &Sites| map.get_ptr(site)).map(|tally| unsafe { &*tally })
     }

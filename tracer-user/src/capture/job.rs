@@ -51,7 +51,7 @@ impl Job {
             plans: Plans::default(),
             programs: 0,
             programs_ticked: 0,
-            sampler: Sampler::start(scribe.sender()),
+            sampler: Sampler::start(scribe.sender())?,
             scribe,
             watched: HashMap::new(),
             exits: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,

@@ -36,11 +36,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(scribe: mpsc::Sender<Message>) -> Self {
+    pub fn start(scribe: mpsc::Sender<Message>) -> std::io::Result<Self> {
         let (started, (requests, rounds)) = (Instant::now(), mpsc::channel::<Vec<Request>>());
         let due = Arc::new(Mutex::new(Some(started)));
         let next = due.clone();
-        std::thread::spawn(move || {
+        std::thread::Builder::new().name("sampler".into()).spawn(move || {
             let mut reader = Reader { scribe, first_kills: HashMap::new(), most_shared: HashMap::new() };
             for (number, round) in (0..).zip(rounds) {
                 let (before, uptime, mut cgroups) = (thread_time(), procfs::uptime(), HashMap::new());
@@ -48,12 +48,12 @@ impl Sampler {
                 reader.most_shared.retain(|serial, _| round.iter().any(|request| request.serial == *serial));
                 let (cost, elapsed) = (thread_time() - before, started.elapsed());
                 // A short run is read often at some cost, or it would have no curve. A long one is read less and less.
-                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 10);
-                let pause = SHORTEST_PAUSE.max(cost * 4).max(thrifty).max(elapsed / 100);
+                let thrifty = (cost * THRIFT / round.len().max(1) as u32).min(elapsed / 6);
+                let pause = SHORTEST_PAUSE.max(cost * 12).max(thrifty).max(elapsed / 100);
                 *next.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + pause);
             }
-        });
-        Self { requests, due }
+        })?;
+        Ok(Self { requests, due })
     }
 
     /// If true, [`Sampler::request`] must follow.

@@ -2,6 +2,7 @@
 
 mod books;
 mod catalogue;
+mod code_maps;
 mod doctor;
 mod ebpf;
 mod engine;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use tracer_common::arch::{MODULES, Module};
 
+use super::code_maps::{self, CodeMap};
 use super::object::Object;
-use super::procfs::{Mapping, Proc};
+use super::procfs::Proc;
 
 /// All objects that the tracer has opened. Processes that map the same file share one.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    fn open(&mut self, process: &Proc, mapping: &Mapping<'_>) -> Option<Arc<Object>> {
+    fn open(&mut self, process: &Proc, mapping: &CodeMap) -> Option<Arc<Object>> {
         // Only the first way reaches a deleted library, and it needs privilege. The second goes through the
         // process's own root, and may find a newer file.
         let same_file = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
@@ -57,6 +58,10 @@ impl Loaded {
         self.object.whole_range().contains(&address.wrapping_sub(self.bias))
     }
 
+    fn owns(&self, mapping: &CodeMap) -> bool {
+        self.inode == mapping.inode && self.object.bias(mapping.start, mapping.offset) == Some(self.bias)
+    }
+
     /// Fills in an engine's entry for it. The end comes last, since it makes the entry valid.
     pub fn publish(&self, entry: &Module, unwind: [u64; 2]) {
         let code = self.object.code_range();
@@ -76,8 +81,6 @@ pub struct Changes {
     pub removed: Vec<usize>,
     /// The executable comes first.
     pub added: Vec<usize>,
-    /// The text of `maps`.
-    pub maps: String,
 }
 
 /// A process's table of objects. An object keeps its index while it is loaded.
@@ -91,15 +94,14 @@ impl Modules {
 
     pub fn refresh(&mut self, process: &Proc, executable: &str, objects: &mut Objects) -> Changes {
         let process = process.living();
-        let mut changes = Changes { maps: process.text("maps"), ..Changes::default() };
-        if changes.maps.is_empty() {
+        let mappings = code_maps::list(&process, |mapping| !self.iter().any(|loaded| loaded.owns(mapping)));
+        let mut changes = Changes::default();
+        if mappings.is_empty() {
             return changes;
         }
         let (mut kept, mut new) = (vec![false; self.0.len()], Vec::<Loaded>::new());
-        for mapping in changes.maps.lines().filter_map(Mapping::parse).filter(Mapping::is_code) {
-            let is = |loaded: &Loaded| {
-                loaded.inode == mapping.inode && loaded.object.bias(mapping.start, mapping.offset) == Some(loaded.bias)
-            };
+        for mapping in mappings {
+            let is = |loaded: &Loaded| loaded.owns(&mapping);
             if let Some(index) = self.0.iter().position(|loaded| loaded.as_ref().is_some_and(is)) {
                 kept[index] = true;
             } else if !new.iter().any(is)

@@ -58,15 +58,16 @@ impl Scribe {
         claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let ((sender, messages), (answer, claimed)) = (mpsc::channel(), mpsc::channel::<anyhow::Result<()>>());
-        let thread =
-            std::thread::spawn(move || match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
+        let thread = std::thread::Builder::new().name("scribe".into()).spawn(move || {
+            match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
                 Ok(claim) => {
                     _ = answer.send(Ok(()));
                     Desk { claim, symbols: Symbols::default(), files: HashMap::default(), failure: None }
                         .work(&messages)
                 }
                 Err(error) => answer.send(Err(error)).ok().and(None),
-            });
+            }
+        })?;
         claimed.recv()??;
         Ok(Self { sender, thread })
     }

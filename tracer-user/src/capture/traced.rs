@@ -151,6 +151,11 @@ impl Traced {
         (!std::mem::replace(&mut self.has_last_sample, self.progress.finalized)).then_some(request)
     }
 
+    /// The most that its live heap has been.
+    pub fn heap_peak(&self) -> u64 {
+        self.counters.as_ref().map_or(0, |counters| counters.peak.get())
+    }
+
     pub fn wants_last_sample(&self) -> bool {
         self.progress.finalized && !self.has_last_sample
     }

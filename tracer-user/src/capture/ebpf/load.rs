@@ -1,5 +1,6 @@
 //! Loads the probes and their maps, and tries that they work.
 
+use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
@@ -7,33 +8,27 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use aya::maps::{Map, MapData, RingBuf};
+use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_insn;
 use tracer_common::probe::{Probe, op};
 use tracer_common::tally::Process;
 
 use super::sys::{self, Probes};
 use crate::capture::arch;
-use crate::capture::procfs::{Mapping, Proc};
+use crate::capture::procfs::{self, Mapping, Proc};
 
 /// Built from `tracer-ebpf` by `cargo xtask probes`.
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
 
 pub struct Loaded {
-    pub maps: aya::Ebpf,
+    maps: HashMap<String, OwnedFd>,
     object: aya_obj::Object,
     types: OwnedFd,
 }
 
-fn data(map: &Map) -> Option<&MapData> {
-    match map {
-        Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => {
-            Some(data)
-        }
-        _ => None,
-    }
-}
-
 impl Loaded {
+    /// aya's own loader is not used: it cannot load a program for a uprobe-multi link, and it always parses the
+    /// kernel's types, which the probes do not need.
     pub fn new(ring_bytes: u32, verbose: bool) -> Result<Self> {
         let mut object = aya_obj::Object::parse(OBJECT)?;
         let features = aya::features().btf().context("eBPF is not allowed to this user, or this kernel lacks it")?;
@@ -42,20 +37,19 @@ impl Loaded {
         // An LRU map hands its entries to the cores in batches of 128, and evicts when one core finds none left.
         let threads = 1024 + 256 * aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let level = if verbose { u8::MAX } else { 0 };
-        let maps = aya::EbpfLoader::new()
-            .btf(None)
-            .map_max_entries("EVENTS", ring_bytes)
-            .map_max_entries("THREADS", threads)
-            .override_global(aya_log::LEVEL, &level, false)
-            .load(OBJECT)
-            .context("eBPF maps cannot be made")?;
+        object.patch_map_data([(aya_log::LEVEL, (&[level][..], false))].into())?;
 
-        // aya has made the maps, but cannot load a program for a uprobe-multi link, so the linking is repeated here.
-        let (definitions, sections) =
-            (std::mem::take(&mut object.maps), object.functions.keys().map(|(section, _)| *section).collect());
-        let descriptors = definitions
-            .iter()
-            .filter_map(|(name, map)| Some((name.as_str(), data(maps.map(name)?)?.fd().as_fd().as_raw_fd(), map)));
+        let (mut definitions, mut maps) = (std::mem::take(&mut object.maps), HashMap::new());
+        for (name, map) in &mut definitions {
+            match name.as_str() {
+                "EVENTS" => map.set_max_entries(ring_bytes),
+                "THREADS" => map.set_max_entries(threads),
+                _ => {}
+            }
+            maps.insert(name.clone(), sys::make_map(name, map).context("eBPF maps cannot be made")?);
+        }
+        let sections = object.functions.keys().map(|(section, _)| *section).collect();
+        let descriptors = definitions.iter().map(|(name, map)| (name.as_str(), maps[name].as_raw_fd(), map));
         object.relocate_maps(descriptors, &sections)?;
         object.relocate_calls(&sections)?;
         object.sanitize_functions(aya::features());
@@ -63,18 +57,11 @@ impl Loaded {
     }
 
     pub fn map(&self, name: &str) -> Result<OwnedFd> {
-        Ok(self
-            .maps
-            .map(name)
-            .and_then(data)
-            .with_context(|| format!("the probes have no map {name}"))?
-            .fd()
-            .as_fd()
-            .try_clone_to_owned()?)
+        Ok(self.maps.get(name).with_context(|| format!("the probes have no map {name}"))?.try_clone()?)
     }
 
-    pub fn ring(&mut self) -> Result<RingBuf<MapData>> {
-        Ok(self.maps.take_map("EVENTS").context("the probes have no ring")?.try_into()?)
+    pub fn ring(&self) -> Result<RingBuf<MapData>> {
+        Ok(Map::RingBuf(MapData::from_fd(self.map("EVENTS")?)?).try_into()?)
     }
 
     /// Loads the program, for the newer kind of link if `multi` is set.
@@ -140,6 +127,12 @@ impl Linker {
         } else {
             sys::link_each(program, probes)
         }
+    }
+
+    /// The reader of the probes' own log, if this user may look a program up.
+    pub fn logger(&self) -> Option<EbpfLogger<&'static dyn log::Log>> {
+        let about = Proc::own().text(&format!("fdinfo/{}", self.real.as_raw_fd()));
+        EbpfLogger::init_from_id(procfs::field(&about, "prog_id:")?.parse().ok()?).ok()
     }
 
     /// Probes [`arch::probe_me`] in `pid`, which is this process or a copy of it, for the ledger whose tag is zero.

@@ -4,6 +4,7 @@ mod follow;
 mod links;
 mod load;
 pub mod ptrace;
+mod sites;
 mod sys;
 mod tables;
 mod tiers;
@@ -24,6 +25,7 @@ use tracer_common::probe::op;
 use self::links::Closer;
 use self::load::{Linker, Loaded};
 use self::ptrace::Follower;
+use self::sites::EVENTS_BETWEEN_CHECKS;
 use self::tables::{Tables, module_key};
 use super::engine::Engine;
 use super::job::Job;
@@ -59,7 +61,6 @@ pub struct Ebpf {
     started: Instant,
     probed: HashMap<u32, Probed>,
     pid_of_tag: HashMap<u64, u32>,
-    pid_of_site: HashMap<u64, u32>,
     closer: Closer,
     /// What one probe costs here.
     pub probe_nanos: u32,
@@ -69,7 +70,7 @@ impl Ebpf {
     pub fn load(options: &Options, is_one_rank: bool) -> Result<Self> {
         let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 2 * RING_BYTES });
         let ring_bytes = ring_bytes.clamp(4096, 1 << 30).next_power_of_two() as u32;
-        let mut loaded = Loaded::new(ring_bytes, options.verbose)?;
+        let loaded = Loaded::new(ring_bytes, options.verbose)?;
         let tables = Tables::new(&loaded, options, ring_bytes)?;
         let attempt = |multi| -> Result<_> {
             let linker = loaded.program(multi, options.empty_probes.is_some())?;
@@ -82,16 +83,15 @@ impl Ebpf {
         let mut closer = Closer::default();
         closer.close(trial);
         Ok(Self {
+            logger: options.verbose.then(|| linker.logger()).flatten(),
             linker,
             tables,
             ring: loaded.ring()?,
-            logger: if options.verbose { EbpfLogger::init(&mut loaded.maps).ok() } else { None },
             follower: None,
             roots: Vec::new(),
             started: Instant::now(),
             probed: HashMap::default(),
             pid_of_tag: HashMap::default(),
-            pid_of_site: HashMap::default(),
             closer,
             probe_nanos,
         })
@@ -121,7 +121,7 @@ impl Ebpf {
         if job.begin(pid, attached, open) {
             self.probed.insert(pid, Probed { tag, links: HashMap::default(), holds_seen: 0 });
             self.pid_of_tag.insert(tag, pid);
-            self.tables.make_room(self.pid_of_site.len());
+            self.tables.make_room();
             follow::warn_of_seccomp(job, pid);
             self.refresh(job, pid, attached);
         }
@@ -198,18 +198,23 @@ impl Ebpf {
                 continue;
             };
             match kind {
-                Kind::Site => _ = self.pid_of_site.insert(event.site, pid),
+                Kind::Site => self.tables.sites.add(event.site, pid),
                 Kind::Loaded if !loaded.contains(&pid) => loaded.push(pid),
+                // Detaching now spares the job the traps of its last frees, and hides the wait for the kernel.
+                Kind::Closed => {
+                    let probed = self.probed.get_mut(&pid).into_iter();
+                    self.closer.close(probed.flat_map(|probed| probed.links.drain()).flat_map(|(_, links)| links));
+                }
                 _ => {}
             }
             if let Some(traced) = job.processes.get_mut(&pid) {
                 traced.event(kind, &event);
             }
-            if count % 4096 == 0 {
-                self.tables.make_room(self.pid_of_site.len());
+            if count % EVENTS_BETWEEN_CHECKS == 0 {
+                self.tables.make_room();
             }
         }
-        self.tables.make_room(self.pid_of_site.len());
+        self.tables.make_room();
         loaded.into_iter().for_each(|pid| self.libraries_changed(job, pid));
     }
 
@@ -222,15 +227,11 @@ impl Ebpf {
         self.pid_of_tag.remove(&probed.tag);
         let Some(traced) = job.processes.get_mut(&pid) else { return };
         traced.begin_survey(true);
-        let peak = traced.counters.as_ref().map_or(0, |counters| counters.peak.get());
-        for key in traced.books.keys() {
-            self.pid_of_site.remove(&key);
-            if let Some((map, tally)) = self.tables.sites.maps.iter().find_map(|map| Some((map, map.get(&key)?))) {
-                traced.books.update_heap(key, &tally, peak);
-                self.tables.dead_blocks = self.tables.dead_blocks.saturating_add(tally.live_blocks());
-                map.remove(&key);
-            }
-        }
+        let peak = traced.heap_peak();
+        self.tables.sites.bury(traced.books.keys(), |key, tally| {
+            traced.books.update_heap(key, tally, peak);
+            self.tables.dead_blocks = self.tables.dead_blocks.saturating_add(tally.live_blocks());
+        });
     }
 }
 
@@ -250,17 +251,12 @@ impl Engine for Ebpf {
     }
 
     fn survey(&mut self, job: &mut Job) {
-        for map in &self.tables.sites.maps {
-            map.for_each(|key, tally| {
-                if let Some(traced) = self.pid_of_site.get(key).and_then(|pid| job.processes.get_mut(pid)) {
-                    traced.books.update_heap(
-                        *key,
-                        tally,
-                        traced.counters.as_ref().map_or(0, |counters| counters.peak.get()),
-                    );
-                }
-            });
-        }
+        let whole = job.processes.iter().filter(|(_, traced)| traced.books.surveyed_at == 0).map(|(&pid, _)| pid);
+        self.tables.sites.survey(&self.tables.control.touched, &whole.collect(), |pid, key, tally| {
+            if let Some(traced) = job.processes.get_mut(&pid) {
+                traced.books.update_heap(key, tally, traced.heap_peak());
+            }
+        });
         self.look_for_newcomers(job);
     }
 

@@ -1,10 +1,10 @@
-//! The `bpf()` commands that aya 0.14 does not offer: uprobe-multi links, and batches.
+//! The `bpf()` commands that aya 0.14 does not offer by themselves: maps of maps, uprobe-multi links, and batches.
 //!
 //! `union bpf_attr` is written here as an array of words, with two 32-bit fields in a word where it has them so.
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::Path;
 
@@ -40,6 +40,35 @@ unsafe fn open(command: bpf_cmd, attributes: &mut [u64]) -> io::Result<OwnedFd> 
 pub fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
     // SAFETY: the bytes are live, and only read.
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, &mut [btf.as_ptr() as u64, 0, btf.len() as u64]) }
+}
+
+/// Makes a map as the probes declare it. A section of constants is filled and frozen, so that the verifier can read it.
+pub fn make_map(name: &str, map: &aya_obj::Map) -> io::Result<OwnedFd> {
+    // A map of maps is given a sample of them, whose size does not matter.
+    let mut inner = map.inner();
+    inner.iter_mut().for_each(|inner| inner.set_max_entries(1));
+    let inner = inner.map(|inner| make_map("", &inner)).transpose()?;
+    let mut label = [0; 16];
+    label.iter_mut().zip(name.bytes().take(15)).for_each(|(slot, letter)| *slot = letter);
+    let label = u128::from_le_bytes(label);
+    let mut attributes = [
+        pair(map.map_type(), map.key_size()),
+        pair(map.value_size(), map.max_entries()),
+        pair(map.map_flags(), inner.as_ref().map_or(0, |inner| number(inner.as_fd()))),
+        pair(0, label as u32),
+        (label >> 32) as u64,
+        (label >> 96) as u64,
+    ];
+    // SAFETY: making a map takes no address. A section's map has 32-bit keys, and one value of the section's size.
+    unsafe {
+        let made = open(bpf_cmd::BPF_MAP_CREATE, &mut attributes)?;
+        if !map.data().is_empty() {
+            let (key, descriptor) = (0u32, number(made.as_fd()).into());
+            bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut [descriptor, &raw const key as u64, map.data().as_ptr() as u64, 0])?;
+            bpf(bpf_cmd::BPF_MAP_FREEZE, &mut [descriptor])?;
+        }
+        Ok(made)
+    }
 }
 
 /// A program's instructions, and the descriptions of its functions that callbacks need.

@@ -9,20 +9,19 @@ use anyhow::Result;
 use foldhash::HashSet;
 use memmap2::{MmapOptions, MmapRaw};
 use tracer_common::arch::Module;
-use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, FIRST_SITES, SLOTS, is_in_crowd};
+use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, SLOTS, is_in_crowd};
 use tracer_common::ledger::Block;
-use tracer_common::tally::{Process, Tally};
+use tracer_common::tally::Process;
 
 use super::load::Loaded;
+use super::sites::Sites;
 use super::sys::Table;
 use super::tiers::Tiers;
 use super::unwind::Rows;
 use crate::capture::options::Options;
 
-/// Each process can add this many blocks, and a quarter as many sites, before the tracer has made more room.
+/// Each process can add this many blocks before the tracer has made more room.
 const HEADROOM: u64 = 24 << 10;
-
-const MAX_SITES: u64 = 1 << 23;
 
 /// An entry of an array map that is mapped into the tracer.
 pub struct Entry<T> {
@@ -55,12 +54,12 @@ impl<T> Deref for Entry<T> {
 pub struct Tables {
     /// Slot 0, whose tag is zero, which only trials use.
     pub trial: Entry<Process>,
-    control: Entry<Control>,
+    pub control: Entry<Control>,
     /// The next tag of each free slot, the longest free first.
     free: VecDeque<u64>,
     pub modules: Table<u64, Module>,
     pub rows: Rows,
-    pub sites: Tiers<u64, Tally>,
+    pub sites: Sites,
     blocks: Tiers<BlockKey, Block>,
     /// Closed ledgers that may still have blocks in the table.
     dead: HashSet<u32>,
@@ -77,18 +76,11 @@ impl Tables {
         let control = Entry::<Control>::map(&loaded.map("CONTROL")?, 1)?;
         control.wake_at.set((ring_bytes / 8).into());
         // SAFETY: the probes declare the maps with these types, which are all integers.
-        let (modules, sites, blocks) = unsafe {
-            (
-                Table::new(loaded.map("MODULES")?),
-                Tiers::new(
-                    loaded.map("SITES")?,
-                    loaded.map("MORE_SITES")?,
-                    FIRST_SITES as u64,
-                    options.max_sites.unwrap_or(MAX_SITES),
-                ),
-                Tiers::new(loaded.map("BLOCKS")?, loaded.map("MORE_BLOCKS")?, FIRST_BLOCKS as u64, options.max_blocks),
-            )
+        let (modules, blocks) = unsafe {
+            let (first, more) = (loaded.map("BLOCKS")?, loaded.map("MORE_BLOCKS")?);
+            (Table::new(loaded.map("MODULES")?), Tiers::new(first, more, FIRST_BLOCKS as u64, options.max_blocks))
         };
+        let sites = Sites::new(loaded, options.max_sites, ring_bytes)?;
         let (trial, rows) = (Entry::map(&loaded.map("PROCESSES")?, SLOTS)?, Rows::new(loaded.map("ROWS")?));
         let free = (1..SLOTS as u64).collect();
         Ok(Self { trial, control, free, modules, rows, sites, blocks, dead: HashSet::default(), dead_blocks: 0 })
@@ -113,10 +105,10 @@ impl Tables {
         self.dead.insert(tag as u32);
     }
 
-    /// Keeps the tables well ahead of `sites` sites and of the live blocks.
-    pub fn make_room(&mut self, sites: usize) {
+    /// Keeps the tables well ahead of the sites and of the live blocks.
+    pub fn make_room(&mut self) {
         let headroom = (SLOTS - 1 - self.free.len()) as u64 * HEADROOM;
-        self.sites.reserve(sites as u64 + (sites as u64).max(headroom / 4));
+        self.sites.make_room();
         let blocks = |control: &Control| (control.crowd.get() as i64).max(0) as u64 * CROWD_SAMPLE;
         if self.dead_blocks > self.blocks.capacity / 4 && blocks(&self.control) >= self.blocks.capacity / 2 {
             self.sweep();

@@ -40,16 +40,9 @@ impl Hooks {
         }
     }
 
-    /// Writes the hooks for `targets` of a new object. `maps` is the process's list of mappings.
-    pub fn add(
-        &mut self,
-        ledger: &Ledger,
-        traced: &mut Traced,
-        (loaded, plan): (&Loaded, &Plan),
-        targets: &[&Target],
-        maps: &str,
-    ) {
-        let shared = ledger.shared();
+    /// Writes the hooks for `targets` of a new object.
+    pub fn add(&mut self, ledger: &Ledger, traced: &mut Traced, (loaded, plan): (&Loaded, &Plan), targets: &[&Target]) {
+        let (shared, maps) = (ledger.shared(), traced.process.living().text("maps"));
         let remote =
             |word: &Word| shared.address.get().wrapping_add(word as *const Word as u64 - shared as *const _ as u64);
         let is_executable = loaded.object.path == traced.executable;
@@ -70,7 +63,7 @@ impl Hooks {
             };
             let built = action.and_then(|action| {
                 let page = self
-                    .free_page(maps, code.address)
+                    .free_page(&maps, code.address)
                     .filter(|_| self.pending.len() < HOOKS)
                     .ok_or("there is no free page near it")?;
                 Ok((stub::build(code, &action, page)?, page))

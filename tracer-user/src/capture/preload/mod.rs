@@ -144,8 +144,8 @@ impl Preload {
             loaded.publish(&shared.modules[index], header.unwrap_or_default());
             if !loaded.contains(shared.gate.get()) {
                 let targets = traced.targets(&loaded, plan, options.iteration.is_some());
-                if !served.inherits_hooks {
-                    served.hooks.add(ledger, traced, (&loaded, plan), &targets, &changes.maps);
+                if !served.inherits_hooks && !targets.is_empty() {
+                    served.hooks.add(ledger, traced, (&loaded, plan), &targets);
                 }
             }
             loaded.object.release_pages();
@@ -168,7 +168,9 @@ impl Engine for Preload {
     }
 
     fn service(&mut self, job: &mut Job) {
-        while let Ok((stream, _)) = self.listener.accept() {
+        // An `accept` that finds nobody has made a socket all the same, which costs far more than asking first.
+        let is_called = self.ready.wait(&mut [EpollEvent::empty()], 0u8) != Ok(0);
+        while is_called && let Ok((stream, _)) = self.listener.accept() {
             if stream.set_nonblocking(true).is_ok()
                 && self.ready.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok()
             {
