@@ -1,10 +1,15 @@
 //! `cargo xtask bench`: accuracy, cost beside other tools, and scale. Every target is a ratio within one run.
 
 mod accuracy;
-mod cost;
+mod churn;
 mod footprint;
 mod measure;
+mod profile;
+mod programs;
 mod scale;
+mod tools;
+
+use std::cell::OnceCell;
 
 use leakrank_tests::lab::Lab;
 
@@ -14,6 +19,7 @@ pub struct Bench {
     quick: bool,
     /// Rows of the closing table.
     targets: Vec<String>,
+    step_seconds: OnceCell<f64>,
 }
 
 impl Bench {
@@ -24,14 +30,30 @@ impl Bench {
             if figure <= limit { "met" } else { "MISSED" }
         ));
     }
+
+    /// The command of one rank of LAMMPS melt.
+    fn melt(&self, steps: u32) -> String {
+        format!("{} -screen none", self.lab.lammps("melt/in.melt", steps))
+    }
+
+    /// How many steps of melt take two ranks about this long here.
+    fn melt_steps(&self, seconds: f64) -> u32 {
+        let trial = || {
+            let rank = self.lab.lammps("melt/in.melt", 500);
+            let log = self.lab.run(&format!("mpirun.openmpi -np 2 {rank}"));
+            measure::field(&log, "Loop time of").expect("LAMMPS prints its loop time") / 500.0
+        };
+        (seconds / self.step_seconds.get_or_init(trial)) as u32
+    }
 }
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("verdicts", accuracy::run),
-    ("churn", cost::churn),
-    ("programs", cost::programs),
+    ("churn", churn::run),
+    ("programs", programs::run),
+    ("profile", profile::run),
     ("footprint", footprint::run),
     ("ledger", footprint::ledger),
     ("scale", scale::run),
@@ -43,7 +65,8 @@ fn main() {
         eprintln!("there is no part `{unknown}`. Pass --quick, or any of: {}", PARTS.map(|part| part.0).join(", "));
         std::process::exit(2);
     }
-    let mut bench = Bench { lab: Lab::default(), quick: !flags.is_empty(), targets: Vec::new() };
+    let mut bench =
+        Bench { lab: Lab::default(), quick: !flags.is_empty(), targets: Vec::new(), step_seconds: OnceCell::new() };
     print!(
         "{}",
         bench

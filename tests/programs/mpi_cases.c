@@ -63,13 +63,6 @@ KEEP void shared_window(void) {
 KEEP void collective_write(MPI_File file) { MPI_File_write_at_all(file, rank * 64, data, 64, MPI_BYTE, MPI_STATUS_IGNORE), hold(NULL); }
 KEEP void lone_leak(void) { hold(malloc(256)); }
 
-KEEP void ping_pong(void) {
-    for (int k = 0; k < 2000; k++) {
-        if (rank == k % 2) MPI_Send(data, 8, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD);
-        else MPI_Recv(data, 8, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    }
-}
-
 KEEP void step(int argc, char **argv, int i, MPI_File file) {
     if (IS("communicators")) communicators();
     if (IS("forgotten-wait")) forgotten_wait();
@@ -78,7 +71,6 @@ KEEP void step(int argc, char **argv, int i, MPI_File file) {
     if (IS("write")) collective_write(file);
     if ((IS("leak-on") || IS("abort")) && rank == atoi(argv[2])) lone_leak();
     if (IS("abort") && rank == 0 && i == 149) MPI_Abort(MPI_COMM_WORLD, 9);
-    if (IS("ping-pong")) ping_pong();
     hold(NULL);
 }
 
@@ -87,9 +79,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (IS("write")) MPI_File_open(MPI_COMM_WORLD, "written", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
-    double start = MPI_Wtime();
     for (int i = 0; i < (IS("forgotten-wait") ? 400 : 200); i++) step(argc, argv, i, file);
-    if (IS("ping-pong") && rank == 0) printf("%.1f ns/message\n", (MPI_Wtime() - start) * 1e9 / 400000);
     if (IS("write")) MPI_File_close(&file);
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();

@@ -10,7 +10,7 @@ pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
     pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
     iproute2 libcap2-bin util-linux procps tmux";
-pub const BENCH: &str = "heaptrack liblsan0";
+pub const BENCH: &str = "heaptrack liblsan0 linux-perf";
 
 /// Installs those of Debian's `packages` that are missing.
 pub fn packages(packages: &str) -> Result<()> {

@@ -124,6 +124,7 @@ impl Desk {
                 }
                 Message::Finish => break,
             }
+            self.symbols.rest_if_idle();
         }
         // The process is about to end, and freeing the debug information would only delay that.
         std::mem::forget(self.symbols);

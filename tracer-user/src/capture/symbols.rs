@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
@@ -11,11 +12,17 @@ use tracer_common::arch::frame_parts;
 use super::object::Object;
 use crate::recording::Symbol;
 
+/// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Symbols {
     objects: HashMap<u32, Arc<Object>>,
     frames: HashMap<u64, Vec<Symbol<'static>>>,
     symbolizers: HashMap<u32, Symbolizer>,
+    /// When one of those was last used.
+    used: Option<Instant>,
+    rests: u32,
 }
 
 impl Symbols {
@@ -38,6 +45,7 @@ impl Symbols {
         }
         for (number, frames) in wanted {
             let Some(object) = self.objects.get(&number) else { continue };
+            self.used = Some(Instant::now());
             let symbolizer = self.symbolizers.entry(number).or_insert_with(|| symbolizer(object));
             let offsets: Vec<u64> = frames.iter().map(|&frame| frame_parts(frame).1.into()).collect();
             let look_up = |debug_syms| {
@@ -49,6 +57,16 @@ impl Symbols {
             // Debug information that is damaged, or from another build, leaves the symbol table still good.
             let found = look_up(true).or_else(|_| look_up(false)).unwrap_or_default();
             self.frames.extend(frames.into_iter().zip(found.iter().map(innermost_first)));
+        }
+    }
+
+    /// Gives memory back if no new frame has come for a while. Most jobs show nearly all their frames as they start.
+    pub fn rest_if_idle(&mut self) {
+        if self.used.take_if(|used| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE).is_some() {
+            self.symbolizers.clear();
+            self.rests += 1;
+            // SAFETY: it has no preconditions.
+            unsafe { libc::malloc_trim(0) };
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Traced {
     started: Instant,
     counts_written_at: u64,
     surveys: u64,
+    /// The heap's peak at the last survey that read all sites.
+    surveyed_peak: u64,
     /// The clock at the last two surveys.
     survey_clocks: [u64; 2],
     /// The object whose copy of the iteration function is traced.
@@ -64,6 +66,7 @@ impl Traced {
             started: Instant::now(),
             counts_written_at: 0,
             surveys: 0,
+            surveyed_peak: 0,
             survey_clocks: [0; 2],
             marked: None,
             has_allocator: false,
@@ -167,15 +170,18 @@ impl Traced {
     }
 
     /// Must come before each survey of the sites' counters. Most surveys pass over the sites that have not been
-    /// touched since the last, and so miss what a new peak of the heap does to their share of it. The final one, and
-    /// one in [`FULL_SURVEY_EVERY`], read all.
+    /// touched since the last, and so miss what a new peak of the heap does to their share of it. The final one
+    /// reads all, and so does one in [`FULL_SURVEY_EVERY`] if there has been a new peak.
     pub fn begin_survey(&mut self, is_last: bool) {
         let Some(counters) = &self.counters else { return };
         self.surveys += 1;
         // A thread may have read the clock before the last survey and counted after it, so one more is allowed for.
         let [older, newer] = self.survey_clocks;
         self.survey_clocks = [newer, counters.now()];
-        self.books.surveyed_at = if is_last || self.surveys.is_multiple_of(FULL_SURVEY_EVERY) { 0 } else { older };
+        let peak = counters.peak.get();
+        let is_full = is_last || (self.surveys.is_multiple_of(FULL_SURVEY_EVERY) && peak != self.surveyed_peak);
+        self.books.surveyed_at = if is_full { 0 } else { older };
+        self.surveyed_peak = if is_full { peak } else { self.surveyed_peak };
     }
 
     /// The records that bring the file up to date.
