@@ -76,6 +76,33 @@ fn the_job_outlives_its_tracer_and_the_recording_opens() {
 }
 
 #[test]
+fn a_single_change_after_a_quiet_spell_reaches_the_recording_while_the_job_runs() {
+    let lab = lab!();
+    lab.build("quiet_then_once");
+    let start =
+        |engine| Running::start(&lab, &format!("leakrank run -q -o {engine} --engine {engine} -- ./quiet_then_once"));
+    let _jobs = ENGINES.map(start);
+    pause(5000);
+    for engine in ENGINES {
+        wait_until("both changes are recorded", || {
+            let report = Report::of(&lab, engine);
+            !report.through("late").is_empty() && (report.live("early"), report.live("late")) == ((0, 0), (38, 1))
+        });
+    }
+}
+
+#[test]
+fn the_probes_leave_a_rank_once_it_has_finalized() {
+    let lab = lab!("mpicc.mpich");
+    lab.build_with("mpicc.mpich", "mpi_cases.c", "cases", "");
+    let running = Running::start(&lab, "leakrank run -q -o rec --engine ebpf --iteration step -- ./cases linger");
+    wait_until("the probes are gone", || !has_probe(running.job));
+    signal(running.job, SIGTERM);
+    assert_eq!(running.finish().0, Some(143));
+    assert_eq!(Report::of(&lab, "rec").main()[0]["iterations"], 200);
+}
+
+#[test]
 fn the_job_runs_on_when_the_disk_fills() {
     let lab = lab!("unshare");
     lab.build("crowded");

@@ -83,5 +83,6 @@ int main(int argc, char **argv) {
     if (IS("write")) MPI_File_close(&file);
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();
+    if (IS("linger")) announce("finalized"), pause();
     return 0;
 }
