@@ -17,7 +17,6 @@ const LARGEST: usize = 16;
 /// A site that has outgrown itself so often, with one or two blocks live, is a buffer that doubles.
 const DOUBLINGS: usize = 4;
 
-#[derive(Default)]
 struct Builder {
     job: Job,
     /// By the stack's id: the site's index, and whether it lies under `MPI_Init`.
@@ -27,7 +26,7 @@ struct Builder {
 impl Job {
     /// Reads and judges a recording. `progress` is told how many files have been read.
     pub fn of(recording: &Recording, settings: &Settings, mut progress: impl FnMut(usize)) -> Self {
-        let mut builder = Builder { job: Job { settings: settings.clone(), ..Job::default() }, ..Builder::default() };
+        let mut builder = Builder::new(settings);
         recording.read(|process| {
             builder.add(process);
             progress(builder.job.processes.len());
@@ -37,13 +36,17 @@ impl Job {
 
     /// Judges processes that are already in memory.
     pub fn from_processes(processes: impl IntoIterator<Item = Process>, settings: &Settings) -> Self {
-        let mut builder = Builder { job: Job { settings: settings.clone(), ..Job::default() }, ..Builder::default() };
+        let mut builder = Builder::new(settings);
         processes.into_iter().for_each(|process| builder.add(process));
         builder.finish()
     }
 }
 
 impl Builder {
+    fn new(settings: &Settings) -> Self {
+        Self { job: Job { settings: settings.clone(), ..Job::default() }, known: HashMap::default() }
+    }
+
     fn site(&mut self, history: &History) -> (usize, bool) {
         let found = *self.known.entry(history.stack.id).or_insert_with(|| {
             let (stack, origin) = (history.stack.clone(), Origin::of(&history.stack));

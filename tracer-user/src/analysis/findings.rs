@@ -1,11 +1,10 @@
-//! One cause, one finding: leaking sites that belong together, and what to tell the user of them.
+//! One cause, one finding: leaking sites that belong together, and when they will have used all memory.
 
 use std::collections::BTreeMap;
 
 use super::origin::is_users;
-use super::{Entry, Job, Owner, Site, Verdict};
-use crate::recording::{Frame, Kind, without_templates};
-use crate::units;
+use super::{Entry, Job, Site, Verdict};
+use crate::recording::{Frame, without_templates};
 
 /// Curves that differ by less than this share of their rise are in step.
 const IN_STEP: f64 = 0.04;
@@ -13,22 +12,6 @@ const IN_STEP: f64 = 0.04;
 const NEAR: usize = 3;
 /// So many findings are compared with each other. Those beyond are joined only if they have the same line.
 const COMPARED: usize = 200;
-
-/// MPI functions whose names hold these make a handle, which the caller has to free or complete.
-const MAKES_HANDLE: [&str; 12] = [
-    "mpi_comm_",
-    "mpi_type_",
-    "mpi_group_",
-    "mpi_win_",
-    "mpi_file_open",
-    "mpi_info_",
-    "mpi_op_",
-    "mpi_cart_",
-    "graph_create",
-    "mpi_intercomm_",
-    "_init",
-    "mpi_i",
-];
 
 /// Sites with one cause. The first is the worst.
 pub struct Finding<'a> {
@@ -52,10 +35,8 @@ impl Job {
         let mut findings: Vec<Finding<'_>> = Vec::new();
         let mut by_line = foldhash::HashMap::default();
         for site in self.sites.iter().filter(|site| site.verdict == verdict && site.suppressed_by.is_none()) {
-            let line = site
-                .user_frame()
-                .or(site.caller())
-                .map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+            let line =
+                site.place().map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
             let index = *by_line.entry(line).or_insert_with(|| {
                 let related = findings
                     .iter()
@@ -187,68 +168,4 @@ impl<'a> Finding<'a> {
             });
         forecasts.min_by(|a, b| a.seconds.total_cmp(&b.seconds))
     }
-
-    /// Whose job it is to free it, where the owner alone would mislead.
-    pub fn advice(&self, job: &Job) -> Option<String> {
-        advice(job, self.lead())
-    }
-}
-
-pub fn advice(job: &Job, site: &Site) -> Option<String> {
-    let (call, entry) = (site.mpi_call(), site.worst());
-    let tracks_handles = job.member(entry).identity.tracked.iter().any(|kind| kind == "mpi-handles");
-    let lower = call.as_deref().unwrap_or_default().to_lowercase();
-    let makes_handle = MAKES_HANDLE.iter().any(|part| lower.contains(part))
-        && !lower.starts_with("mpi_init")
-        && !lower.contains("probe");
-    let receives = ["recv", "wait", "test", "probe", "barrier"].iter().any(|part| lower.contains(part));
-    let is_in_mpi = site.origin.owner == Owner::Mpi || call.is_some();
-    Some(match (site.verdict, site.stack.kind) {
-        (Verdict::Pool, Kind::Heap | Kind::Mmap) if is_in_mpi => {
-            "The MPI library keeps this for reuse. It is not yours to free.".to_owned()
-        }
-        (Verdict::Leak, Kind::Thread) => {
-            let (ended, running) = (entry.detail().ended, entry.live_blocks.saturating_sub(entry.detail().ended));
-            format!(
-                "{} still running, and {} ended but never joined or detached.",
-                units::counted(running, "threads"),
-                units::count(ended)
-            )
-        }
-        (Verdict::Leak, Kind::MpiRequest) => {
-            "These requests are never completed. Wait for each, or free it with MPI_Request_free.".to_owned()
-        }
-        (Verdict::Leak, Kind::Heap | Kind::Mmap) if is_in_mpi => {
-            let cause = match () {
-                () if lower.contains("alloc_mem") => {
-                    "Memory from MPI_Alloc_mem is yours to give back, with MPI_Free_mem."
-                }
-                () if makes_handle => {
-                    "This call makes a handle, and the likely cause is that your code never frees it or waits for it."
-                }
-                () => {
-                    "Growth inside MPI is most often a handle that your code did not free, and only sometimes a fault of the library."
-                }
-            };
-            let next = if tracks_handles {
-                " Handles were tracked, so any that leak are listed too."
-            } else {
-                " Record again with --track mpi-handles to find out."
-            };
-            let backlog = if receives {
-                " If another rank sends faster than this one receives, the cause is on that rank."
-            } else {
-                ""
-            };
-            format!("{cause}{}{backlog}", if lower.contains("alloc_mem") { "" } else { next })
-        }
-        (Verdict::Leak, Kind::Heap | Kind::Mmap) if site.origin.owner == Owner::Application => return None,
-        (Verdict::Leak, Kind::Heap | Kind::Mmap) => {
-            "A library allocated this, perhaps for an object that your code must close or free.".to_owned()
-        }
-        (Verdict::Leak, _) => {
-            "These handles are never freed. MPI runs out of ids for them long before memory runs out.".to_owned()
-        }
-        _ => return None,
-    })
 }

@@ -200,6 +200,11 @@ impl Site {
         self.origin.user.map(|index| &*self.stack.frames[index])
     }
 
+    /// The frame that names it: the user's nearest, or else the caller.
+    pub(crate) fn place(&self) -> Option<&Frame> {
+        self.origin.place(&self.stack)
+    }
+
     /// The MPI function that it passes through.
     pub fn mpi_call(&self) -> Option<Cow<'_, str>> {
         let direct = self.stack.allocator.starts_with("PMPI_").then(|| demangle(&self.stack.allocator, false).into());
@@ -260,6 +265,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// The indexes of the processes that `test` accepts.
+    pub(crate) fn processes_where(&self, test: impl Fn(&Member) -> bool) -> Vec<u32> {
+        (0..).zip(&self.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect()
+    }
+
     /// The process that an entry belongs to.
     pub fn member(&self, entry: &Entry) -> &Member {
         &self.processes[entry.process as usize]

@@ -1,11 +1,13 @@
 //! Analysis: from a recording to verdicts, findings and comparisons. It does no I/O of its own and needs no privilege.
 
+pub(crate) mod advice;
 pub(crate) mod between;
 mod build;
 pub(crate) mod diff;
 pub(crate) mod findings;
 pub(crate) mod gate;
 pub(crate) mod hints;
+pub(crate) mod hosts;
 mod job;
 pub(crate) mod memory;
 pub(crate) mod origin;

@@ -130,6 +130,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The frame of `stack`, its own, that names it: the user's nearest, or else the caller.
+    pub(crate) fn place<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
+        stack.frames.get(self.user.unwrap_or(self.caller)).map(|frame| &**frame)
+    }
+
     pub(super) fn of(stack: &Stack) -> Self {
         let frames = &stack.frames;
         // A wrapper's own helpers come before it, so the run-time's frames are skipped up to the last wrapper.

@@ -57,8 +57,7 @@ impl Job {
     }
 
     pub(crate) fn ranks_present(&self) -> String {
-        let ranked: Vec<u32> =
-            (0..).zip(&self.processes).filter(|(_, member)| member.rank.is_some()).map(|(index, _)| index).collect();
+        let ranked: Vec<u32> = self.processes_where(|member| member.rank.is_some());
         if ranked.is_empty() {
             "It is not of a parallel job".to_owned()
         } else {

@@ -25,8 +25,7 @@ const MOST: usize = 40;
 pub fn add(job: &mut Job) {
     let (mut gaps, mut advice) = (ranks(job), Vec::new());
     let who = |test: &dyn Fn(&Member) -> bool| {
-        let found: Vec<u32> =
-            (0..).zip(&job.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect();
+        let found = job.processes_where(test);
         (!found.is_empty()).then(|| job.describe(found))
     };
     for (kind, cause) in LOSSES.iter().enumerate() {

@@ -118,7 +118,8 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     let template = Identity { probe_nanos: engine.probe_nanos, ..Identity::default() };
     let mut job = open_job(options, template, &name, &directory, &caller)?;
     engine.join(&mut job, pids);
-    crate::say(format_args!("attached to {} processes; Ctrl-C ends the recording", job.processes.len()));
+    let count = crate::units::counted(job.processes.len() as u64, "processes");
+    crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
     conclude(
         Session { engine: Box::new(engine), job, inbox, until },

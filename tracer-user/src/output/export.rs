@@ -136,7 +136,7 @@ impl<'a> SeriesWriter<'a> {
         for history in &process.sites {
             let Some(site) = self.sites.get(&history.stack.id) else { continue };
             let Ok(index) = site.entries.binary_search_by_key(&number, |entry| entry.process) else { continue };
-            let frame = site.user_frame().or(site.caller());
+            let frame = site.place();
             let (function, file) = (
                 cell(&frame.map(|frame| frame.name()).unwrap_or_default()),
                 cell(frame.and_then(|frame| frame.file()).unwrap_or_default()),

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::names::{self, Names};
-use crate::analysis::findings::{self, Finding};
+use crate::analysis::advice::advice;
+use crate::analysis::findings::Finding;
 use crate::analysis::memory::Point;
 use crate::analysis::origin::is_users;
 use crate::analysis::selection::Metric;
@@ -74,7 +75,7 @@ impl Data<'_> {
         let (member, is_growing) = (job.member(entry), site.rate(entry) > 0.0);
         let notes = [
             finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(names::forecast),
-            findings::advice(job, site),
+            advice(job, site),
         ];
         let total =
             |figure: fn(&Entry) -> u64| finding.entries().map(|(_, entry)| figure(entry)).fold(0, u64::saturating_add);
@@ -95,13 +96,10 @@ impl Data<'_> {
     /// For each choice of ranks, each metric of the largest sites, and the sum of the rest.
     fn flame(&mut self) -> Value {
         let job = self.job;
-        let indexes = |test: &dyn Fn(&Member) -> bool| {
-            (0..).zip(&job.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect::<Vec<u32>>()
-        };
-        let mut views = vec![("all processes".to_owned(), indexes(&|_| true))];
+        let mut views = vec![("all processes".to_owned(), job.processes_where(|_| true))];
         views.extend(
             [("master", Role::Master), ("workers", Role::Worker)]
-                .map(|(name, role)| (name.to_owned(), indexes(&|member| member.role == role))),
+                .map(|(name, role)| (name.to_owned(), job.processes_where(|member| member.role == role))),
         );
         // In a large job, one rank stands for each group that behaves alike.
         let is_small = job.main_processes().count() <= SINGLE_RANKS;
@@ -211,12 +209,7 @@ impl Data<'_> {
             ))
         };
         let failure = |failure: &crate::analysis::Failure| {
-            let place = failure
-                .stack
-                .frames
-                .get(failure.origin.user.unwrap_or(0))
-                .map(|frame| self.names.place(frame))
-                .unwrap_or_default();
+            let place = failure.origin.place(&failure.stack).map(|frame| self.names.place(frame)).unwrap_or_default();
             printable(&format!(
                 "A request for {} bytes failed on {}, in {place}.",
                 units::count(failure.size),

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::analysis::advice::advice;
 use crate::analysis::between::Growth;
 use crate::analysis::diff::{Change, Rate};
-use crate::analysis::findings::{self, Finding};
+use crate::analysis::findings::Finding;
 use crate::analysis::gate::Check;
 use crate::analysis::gate::suppressions::Use;
-use crate::analysis::{Entry, Job, Member, Site, Verdict, hints, memory, ranks};
+use crate::analysis::{Entry, Job, Member, Site, Verdict, hints, hosts, ranks};
 use crate::recording::{Ending, Frame, Stack, StackEnd, demangle};
 
 const SCHEMA: u32 = 1;
@@ -131,7 +132,7 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
         allocator: demangle(&site.stack.allocator, false),
         mpi_call: site.mpi_call(),
         user_frame: site.origin.user,
-        advice: findings::advice(job, site),
+        advice: advice(job, site),
         suppressed_by: site.suppressed_by.as_deref(),
         stack: frames(&site.stack),
         stack_complete: site.stack.end == StackEnd::Complete,
@@ -173,14 +174,14 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
         "usual_block_bytes": finding.usual_block(),
         "since_iteration": (!member.window.is_time).then_some(since),
         "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
-        "reaches_limit": finding.forecast(job), "advice": finding.advice(job),
+        "reaches_limit": finding.forecast(job), "advice": advice(job, lead),
     })
 }
 
 pub(super) fn job_memory(job: &Job) -> Value {
-    let hosts = memory::hosts(job);
-    let total = |figure: fn(&memory::Host) -> u64| hosts.iter().map(figure).fold(0, u64::saturating_add);
-    json!({"summed_rss": total(|host| host.summed_rss), "summed_pss": total(|host| host.summed_pss), "explanation": memory::EXPLANATION, "hosts": hosts})
+    let hosts = hosts::of(job);
+    let [rss, pss] = hosts::totals(&hosts);
+    json!({"summed_rss": rss, "summed_pss": pss, "explanation": hosts::EXPLANATION, "hosts": hosts})
 }
 
 /// Adds what every document starts with.

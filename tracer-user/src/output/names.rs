@@ -52,7 +52,7 @@ impl Names {
 
     /// The user's nearest line, and what it called if that is not the allocator itself.
     pub fn site(self, site: &Site) -> String {
-        let Some(frame) = site.user_frame().or(site.caller()) else { return "[no stack]".to_owned() };
+        let Some(frame) = site.place() else { return "[no stack]".to_owned() };
         let inner = site
             .origin
             .user

@@ -121,7 +121,7 @@ fn doubts(job: &Job, rules: &Rules) -> Vec<String> {
             && !rules.baseline.contains_key(&(site.stack.kind, site.signature()))
     };
     let unclear = job.sites.iter().filter(|_| !rules.allow_undecided).filter(is_unclear).take(5).map(|site| {
-        let name = site.user_frame().or(site.caller()).map(|frame| frame.name()).unwrap_or_default();
+        let name = site.place().map(|frame| frame.name()).unwrap_or_default();
         format!("{name} is undecided. {} Or pass --allow-undecided", job.reason(site))
     });
     let whole = [

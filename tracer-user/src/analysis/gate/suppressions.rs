@@ -252,7 +252,7 @@ pub fn apply(job: &mut Job, suppressions: &[Suppression]) -> Vec<Use> {
         }
     }
     let hidden = job.sites.iter().filter(|site| site.verdict == Verdict::Leak).filter_map(|site| {
-        let name = site.user_frame().or(site.caller()).map(|frame| frame.name()).unwrap_or_default();
+        let name = site.place().map(|frame| frame.name()).unwrap_or_default();
         Some(format!(
             "the suppression `{}` HIDES A LEAK that keeps growing, in {name}. {}",
             site.suppressed_by.as_ref()?,
@@ -286,7 +286,7 @@ pub fn generate<'a>(sites: impl IntoIterator<Item = &'a Site>) -> String {
         };
         let frames: String = stack.iter().take(depth.min(MOST_FRAMES)).map(line).collect();
         if written.insert(frames.clone()) {
-            let name = site.user_frame().or(site.caller()).map(|frame| frame.name()).unwrap_or_default();
+            let name = site.place().map(|frame| frame.name()).unwrap_or_default();
             _ = writeln!(text, "{{\n   leak in {}\n   Memcheck:Leak\n{frames}}}", units::printable(&name));
         }
     }

@@ -2,6 +2,7 @@
 
 use super::page::{Ink, Page};
 use crate::analysis::Job;
+use crate::analysis::advice::advice;
 use crate::analysis::diff::{Change, Status};
 use crate::analysis::gate::suppressions::Use;
 use crate::analysis::gate::{Check, Outcome};
@@ -22,7 +23,7 @@ fn change(page: &mut Page, job: &Job, change: &Change<'_>, label: &str, explains
     );
     if let Some(site) = change.after.as_ref().map(|leak| leak.sites[0]).filter(|_| explains) {
         page.say(2, format!("{}, owner {}. {}", page.names().site(site), site.origin.owner.name(), job.reason(site)));
-        crate::analysis::findings::advice(job, site).into_iter().for_each(|advice| page.say(2, advice));
+        advice(job, site).into_iter().for_each(|advice| page.say(2, advice));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod gate;
 mod growth;
+mod memory;
 mod page;
 mod ranks;
 mod report;

@@ -1,14 +1,11 @@
-//! The master beside the workers, and where the memory of each host is.
+//! The master beside the workers.
 
+use super::memory;
 use super::page::{Ink, Page};
-use crate::analysis::memory::{self, EXPLANATION};
 use crate::analysis::ranks::{self, Difference, Spread};
-use crate::analysis::{Job, Role};
+use crate::analysis::{Job, Role, hosts};
 use crate::output::names;
 use crate::units;
-
-/// The report explains the sums when RSS overstates the memory in use by this factor and this many bytes.
-const OVERSTATED: (f64, u64) = (1.5, 128 << 20);
 
 fn spread(spread: Spread, show: impl Fn(u64) -> String) -> String {
     if show(spread.min) == show(spread.max) {
@@ -57,13 +54,6 @@ pub(super) fn summary(page: &mut Page, job: &Job) {
         page.paint(0, Ink::Bold, "Master beside workers (`leakrank ranks` compares them site by site)");
         groups(page, job, page.most(4));
     }
-    let hosts = memory::hosts(job);
-    if hosts.iter().any(|host| {
-        host.summed_rss as f64 > OVERSTATED.0 * host.summed_pss as f64
-            && host.summed_rss - host.summed_pss > OVERSTATED.1
-    }) {
-        sums(page, &hosts, page.most(1));
-    }
 }
 
 pub fn ranks(page: &mut Page, job: &Job) {
@@ -109,69 +99,8 @@ pub fn ranks(page: &mut Page, job: &Job) {
         );
     }
 
-    let largest =
-        |role| job.processes.iter().filter(|member| member.role == role).max_by_key(|member| member.footprint.most.rss);
-    let parts: Vec<_> = [Role::Master, Role::Worker]
-        .into_iter()
-        .filter_map(largest)
-        .filter_map(|member| Some((member.label(), member.footprint.parts?.named())))
-        .collect();
-    if !parts.is_empty() {
-        page.gap();
-        page.paint(0, Ink::Bold, "Resident memory");
-        let head = ["", "live heap", "allocator", "other anonymous", "shared", "files", "stacks"].map(String::from);
-        let row = |(label, parts): &(String, [(&str, u64); 6])| {
-            std::array::from_fn(|column| if column == 0 { label.clone() } else { units::size(parts[column - 1].1) })
-        };
-        page.table(2, 0, &[head].into_iter().chain(parts.iter().map(row)).collect::<Vec<_>>());
-    }
-    super::report::climbs(page, job);
-    sums(page, &memory::hosts(job), page.most(3));
+    memory::resident(page, job);
+    memory::climbs(page, job);
+    memory::sums(page, &hosts::of(job), page.most(3));
     page.warnings(&job.warnings);
-}
-
-fn sums(page: &mut Page, hosts: &[memory::Host], most: usize) {
-    let mut fullest: Vec<_> = hosts.iter().collect();
-    fullest.sort_by_key(|host| std::cmp::Reverse(host.summed_pss));
-    let Some(first) = fullest.first() else { return };
-    let total = |figure: fn(&memory::Host) -> u64| units::size(hosts.iter().map(figure).fold(0, u64::saturating_add));
-    page.gap();
-    page.paint(
-        0,
-        Ink::Bold,
-        format!(
-            "The job's memory: summed RSS {}, summed PSS {}",
-            total(|host| host.summed_rss),
-            total(|host| host.summed_pss)
-        ),
-    );
-    let row = |host: &&memory::Host| {
-        let limit = host.cgroup.and_then(|cgroup| cgroup.limit).map_or_else(|| "none".to_owned(), units::size);
-        let cgroup = host.cgroup.map(|cgroup| {
-            format!(
-                "cgroup {}, limit {limit}, {}",
-                units::size(cgroup.usage),
-                units::counted(cgroup.oom_kills, "OOM kills")
-            )
-        });
-        let [rss, pss] = [host.summed_rss, host.summed_pss].map(units::size);
-        [
-            host.host.clone(),
-            units::counted(host.processes as u64, "processes"),
-            format!("RSS {rss}"),
-            format!("PSS {pss}"),
-            cgroup.unwrap_or_default(),
-        ]
-    };
-    page.table(2, 0, &fullest.iter().take(most).map(row).collect::<Vec<_>>());
-    page.more(2, hosts.len(), most);
-    let shared = first
-        .shared
-        .iter()
-        .take(2)
-        .map(|mapping| format!("{} in {}", units::size(mapping.rss.saturating_sub(mapping.pss)), mapping.name));
-    if !first.shared.is_empty() {
-        page.say(2, format!("Counted more than once on {}: {}.", first.host, shared.collect::<Vec<_>>().join("; ")));
-    }
-    page.say(2, EXPLANATION);
 }

@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::memory;
 use super::page::{Ink, Page};
+use crate::analysis::advice::advice;
 use crate::analysis::findings::Finding;
 use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict, hints};
 use crate::output::names;
 use crate::recording::{Kind, StackEnd};
 use crate::units;
-
-/// A peak is worth a word if its holders had given this share of it back by the end.
-const PASSING_PEAK: f64 = 0.25;
 
 /// Less than this, allocated after the loop, is an output buffer or the like.
 const AFTERWARDS_BYTES: u64 = 1 << 20;
@@ -37,12 +36,13 @@ pub fn report(page: &mut Page, job: &Job) {
         page.table(2, 1, &rows);
         page.more(2, leaks.len(), in_full + rows.len());
     }
-    climbs(page, job);
+    memory::climbs(page, job);
     failures(page, job);
     undecided(page, job);
     pools(page, job);
-    peak(page, job);
+    memory::peak(page, job);
     super::ranks::summary(page, job);
+    memory::sums_if_misleading(page, job);
     let functions = hints::iteration_functions(job);
     if !functions.is_empty() {
         page.gap();
@@ -107,7 +107,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
     page.say(
         2,
-        [Some(job.reason(site)), finding.forecast(job).as_ref().map(names::forecast), finding.advice(job)]
+        [Some(job.reason(site)), finding.forecast(job).as_ref().map(names::forecast), advice(job, site)]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>()
@@ -135,45 +135,12 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     }
 }
 
-pub(super) fn climbs(page: &mut Page, job: &Job) {
-    let climbing: Vec<_> = (0..)
-        .zip(&job.processes)
-        .filter(|(_, member)| member.role != Role::Other)
-        .filter_map(|(index, member)| Some((index, member.footprint.climb.as_ref()?)))
-        .collect();
-    let Some((_, worst)) = climbing.iter().max_by_key(|(_, climb)| climb.rss_growth) else { return };
-    let who = job.describe(climbing.iter().filter(|(_, climb)| climb.part == worst.part).map(|(index, _)| *index));
-    page.gap();
-    page.paint(
-        0,
-        Ink::Red,
-        format!(
-            "{}  RSS climbs by {} on {who} while the live heap is flat",
-            if worst.fragmentation { "FRAGMENTATION" } else { "GROWTH" },
-            units::size(worst.rss_growth)
-        ),
-    );
-    let cause = match worst.part {
-        _ if worst.fragmentation => {
-            "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator."
-        }
-        "live heap" => "Blocks that were allocated earlier are being touched for the first time.",
-        _ => "That memory does not come from malloc, or another allocator holds it. --track mmap finds who maps it.",
-    };
-    page.say(2, format!("The part that grows: {}. {cause}", worst.part));
-}
-
 fn failures(page: &mut Page, job: &Job) {
     let same: Vec<_> = job.failures.chunk_by(|a, b| (a.size, a.stack.id) == (b.size, b.stack.id)).collect();
     page.gap();
     for failures in same.iter().take(page.most(2)) {
         let (first, count) = (&failures[0], failures.iter().map(|failure| failure.count).fold(0, u64::saturating_add));
-        let place = first
-            .stack
-            .frames
-            .get(first.origin.user.unwrap_or(first.origin.caller))
-            .map(|frame| page.names().place(frame))
-            .unwrap_or_default();
+        let place = first.origin.place(&first.stack).map(|frame| page.names().place(frame)).unwrap_or_default();
         let size = match first.size {
             size if (size as i64) < 0 => format!("{size} bytes ({} as a signed number: an overflow?)", size as i64),
             size => units::size(size),
@@ -267,51 +234,5 @@ fn pools(page: &mut Page, job: &Job) {
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
     if by_owner.contains_key(&Owner::Mpi) {
         page.say(2, "The MPI library keeps its pools for reuse. They are not yours to free.");
-    }
-}
-
-fn peak(page: &mut Page, job: &Job) {
-    let Some(peak) = hints::peak(job) else { return };
-    let highest = peak.member.progress.peak_heap;
-    let passed = highest.saturating_sub(peak.member.live_heap) as f64 >= PASSING_PEAK * highest as f64;
-    let resident = peak.member.footprint.most.rss;
-    if passed || page.most(0) != 0 || (resident != 0 && highest > resident) {
-        page.gap();
-        let untouched = if resident != 0 && highest > resident { ", so much of it was never touched" } else { "" };
-        page.paint(
-            0,
-            Ink::Bold,
-            format!(
-                "Peak heap: {} requested on {}, with RSS at most {}{untouched}",
-                units::size(highest),
-                peak.member.label(),
-                units::size(resident)
-            ),
-        );
-        let rows: Vec<_> = peak
-            .holders
-            .iter()
-            .take(page.most(2))
-            .map(|(site, entry)| {
-                [units::size(entry.at_heap_peak), entry.verdict().name().into(), page.names().site(site)]
-            })
-            .collect();
-        page.table(2, 1, &rows);
-    }
-    let is_large = |sizes: &[u64]| sizes[sizes.len() - 1] >= highest / 20 || page.most(0) != 0;
-    let doubling: Vec<_> =
-        hints::doubling(job).into_iter().filter(|(_, sizes)| is_large(sizes)).take(page.most(1)).collect();
-    for (site, sizes) in doubling {
-        let last: Vec<String> = sizes[sizes.len().saturating_sub(4)..].iter().map(|&size| units::size(size)).collect();
-        page.gap();
-        page.say(
-            0,
-            format!(
-                "A buffer grew by doubling in {}, through {} sizes: …, {}",
-                page.names().site(site),
-                sizes.len(),
-                last.join(", ")
-            ),
-        );
     }
 }
