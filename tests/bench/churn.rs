@@ -11,8 +11,9 @@ pub fn run(bench: &mut Bench) {
     let cases: &[(u32, u32)] =
         if bench.quick { &[(16, 1)] } else { &[(4, 1), (16, 1), (64, 1), (4, 2), (16, 2), (64, 2)] };
     for &(depth, threads) in cases {
-        let (tools, rounds) = (tools(), if depth == 16 && !bench.quick { 5 } else { 2 });
-        let pairs = |micros: f64| (0.3e6 / micros * 16.0 / f64::from(depth.max(16))).round();
+        let (tools, rounds) = (tools(), if depth == 16 && !bench.quick { 7 } else { 2 });
+        let micros_each = if depth == 16 && !bench.quick { 1e6 } else { 0.4e6 };
+        let pairs = |micros: f64| (micros_each / micros * 16.0 / f64::from(depth.max(16))).round();
         let lines: Vec<String> = tools
             .iter()
             .map(|(_, prefix, micros)| format!("{prefix} ./churn {} {depth} {threads}", pairs(*micros)))
@@ -22,15 +23,17 @@ pub fn run(bench: &mut Bench) {
         let idle = interleaved(
             &bench.lab,
             &tools.iter().map(|(_, prefix, _)| format!("{prefix} ./churn 1")).collect::<Vec<_>>(),
-            1,
+            rounds.div_ceil(2),
         );
         println!(
             "\n## churn, depth {depth}, {threads} threads\n\n| tool | ns/pair | ± | CPU ns/pair | memory, MiB | recording, kB |\n|---|---|---|---|---|---|"
         );
         let mut each: HashMap<&str, (f64, f64)> = HashMap::new();
         for (((name, _, micros), runs), idle) in tools.iter().zip(&all).zip(&idle) {
-            let (wall, cpu) =
-                (runs.median(|run| run.printed), (runs.median(|run| run.cpu) - idle.0[0].cpu) * 1e9 / pairs(*micros));
+            let (wall, cpu) = (
+                runs.median(|run| run.printed),
+                (runs.median(|run| run.cpu) - idle.median(|run| run.cpu)) * 1e9 / pairs(*micros),
+            );
             let (memory, recording) = (runs.median(|run| run.memory), runs.median(|run| run.recording));
             println!(
                 "| {name} | {wall:.0} | {:.0} | {cpu:.0} | {memory:.0} | {recording:.0} |",

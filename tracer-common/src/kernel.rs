@@ -15,7 +15,7 @@ pub const TIERS: usize = 6;
 pub const FIRST_BLOCKS: usize = 1 << 17;
 
 /// The capacity of the first map of sites.
-pub const FIRST_SITES: usize = 1 << 16;
+pub const FIRST_SITES: usize = 1 << 17;
 
 /// One block in this many, chosen by address, is counted in [`Control::crowd`].
 pub const CROWD_SAMPLE: u64 = 64;

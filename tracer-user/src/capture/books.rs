@@ -117,6 +117,16 @@ impl Books {
         }
     }
 
+    /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.
+    pub fn note_new_peak(&mut self) {
+        for (&key, site) in self.sites.iter_mut().filter(|(_, site)| site.kind == Kind::Heap) {
+            if site.latest.at_heap_peak != site.latest.live.bytes {
+                self.changed.extend((site.latest == site.written).then_some(key));
+                site.latest.at_heap_peak = site.latest.live.bytes;
+            }
+        }
+    }
+
     /// Takes the counters of a heap site from the engine.
     pub fn update_heap(&mut self, key: u64, tally: &Tally, heap_peak: u64) {
         if tally.until.get() > self.surveyed_at && self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {

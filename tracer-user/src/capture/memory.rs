@@ -11,7 +11,7 @@ use crate::recording::{Cgroup, MemorySample, Record, Regions, SharedMapping};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// In a long run, reading a process takes at most one part in this many of a core.
-const THRIFT: u32 = 500;
+const THRIFT: u32 = 1000;
 /// Of this many rounds, one reads each mapping. The rest read only the sums.
 const DETAIL_EVERY: u32 = 2;
 /// glibc aligns each thread's arena to this.

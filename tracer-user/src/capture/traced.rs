@@ -23,8 +23,6 @@ pub type Counters = Rc<dyn Deref<Target = Process>>;
 /// Counts of allocations alone are written when the run has grown longer by this share.
 const COUNTS_EVERY: u64 = 64;
 
-const FULL_SURVEY_EVERY: u64 = 16;
-
 pub struct Traced {
     /// Numbers the programs that this tracer has seen.
     pub serial: u64,
@@ -39,8 +37,7 @@ pub struct Traced {
     resources: Resources,
     started: Instant,
     counts_written_at: u64,
-    surveys: u64,
-    /// The heap's peak at the last survey that read all sites.
+    /// The heap's peak at the last survey.
     surveyed_peak: u64,
     /// The clock at the last two surveys.
     survey_clocks: [u64; 2],
@@ -65,7 +62,6 @@ impl Traced {
             resources: Resources::new(every),
             started: Instant::now(),
             counts_written_at: 0,
-            surveys: 0,
             surveyed_peak: 0,
             survey_clocks: [0; 2],
             marked: None,
@@ -169,19 +165,18 @@ impl Traced {
             self.progress.peak_rss.max(procfs::field(&status, "VmHWM:").map_or(0, procfs::kilobytes));
     }
 
-    /// Must come before each survey of the sites' counters. Most surveys pass over the sites that have not been
-    /// touched since the last, and so miss what a new peak of the heap does to their share of it. The final one
-    /// reads all, and so does one in [`FULL_SURVEY_EVERY`] if there has been a new peak.
+    /// Must come before each survey of the sites' counters. All but the last pass over the sites that have not been
+    /// touched since the one before.
     pub fn begin_survey(&mut self, is_last: bool) {
         let Some(counters) = &self.counters else { return };
-        self.surveys += 1;
         // A thread may have read the clock before the last survey and counted after it, so one more is allowed for.
         let [older, newer] = self.survey_clocks;
         self.survey_clocks = [newer, counters.now()];
+        self.books.surveyed_at = if is_last { 0 } else { older };
         let peak = counters.peak.get();
-        let is_full = is_last || (self.surveys.is_multiple_of(FULL_SURVEY_EVERY) && peak != self.surveyed_peak);
-        self.books.surveyed_at = if is_full { 0 } else { older };
-        self.surveyed_peak = if is_full { peak } else { self.surveyed_peak };
+        if std::mem::replace(&mut self.surveyed_peak, peak) != peak {
+            self.books.note_new_peak();
+        }
     }
 
     /// The records that bring the file up to date.

@@ -251,8 +251,7 @@ impl Engine for Ebpf {
     }
 
     fn survey(&mut self, job: &mut Job) {
-        let whole = job.processes.iter().filter(|(_, traced)| traced.books.surveyed_at == 0).map(|(&pid, _)| pid);
-        self.tables.sites.survey(&self.tables.control.touched, &whole.collect(), |pid, key, tally| {
+        self.tables.sites.survey(&self.tables.control.touched, |pid, key, tally| {
             if let Some(traced) = job.processes.get_mut(&pid) {
                 traced.books.update_heap(key, tally, traced.heap_peak());
             }

@@ -1,7 +1,7 @@
 //! The sites' counters in the kernel, and how to read them without copying all of them each time.
 
 use anyhow::Result;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tracer_common::event::Event;
 use tracer_common::kernel::{FIRST_SITES, Marks};
 use tracer_common::tally::Tally;
@@ -55,13 +55,13 @@ impl Sites {
         self.tiers.reserve(wanted);
     }
 
-    /// Visits, with their pids, the sites that may have changed, and all those of the processes in `whole`.
-    pub fn survey(&mut self, touched: &Marks, whole: &HashSet<u32>, mut visit: impl FnMut(u32, u64, &Tally)) {
+    /// Visits, with their pids, the sites that may have changed.
+    pub fn survey(&mut self, touched: &Marks, mut visit: impl FnMut(u32, u64, &Tally)) {
         self.remove_dead();
         for (group, due) in self.due.iter_mut().enumerate() {
             *due = if touched.replace(group, false) { SURVEYS_PER_MARK } else { due.saturating_sub(1) };
         }
-        let wanted = self.owners.iter().filter(|(key, pid)| self.due[Marks::group(**key)] != 0 || whole.contains(pid));
+        let wanted = self.owners.iter().filter(|(key, _)| self.due[Marks::group(**key)] != 0);
         self.read(wanted.map(|(&key, &pid)| (key, pid)).collect(), |_, pid, key, tally| visit(pid, key, tally));
     }
 
