@@ -1,6 +1,7 @@
 //! Builds a [`Job`] one process at a time, keeping little of each.
 
 use std::cmp::Reverse;
+use std::mem::take;
 
 use foldhash::HashMap;
 
@@ -27,7 +28,7 @@ impl Job {
     /// Reads and judges a recording. `progress` is told how many files have been read.
     pub fn of(recording: &Recording, settings: &Settings, mut progress: impl FnMut(usize)) -> Self {
         let mut builder = Builder::new(settings);
-        recording.read(|process| {
+        recording.lend(|process| {
             builder.add(process);
             progress(builder.job.processes.len());
         });
@@ -37,7 +38,7 @@ impl Job {
     /// Judges processes that are already in memory.
     pub fn from_processes(processes: impl IntoIterator<Item = Process>, settings: &Settings) -> Self {
         let mut builder = Builder::new(settings);
-        processes.into_iter().for_each(|process| builder.add(process));
+        processes.into_iter().for_each(|mut process| builder.add(&mut process));
         builder.finish()
     }
 }
@@ -68,17 +69,17 @@ impl Builder {
         found
     }
 
-    fn add(&mut self, mut process: Process) {
+    fn add(&mut self, process: &mut Process) {
         let number = self.job.processes.len() as u32;
         let places: Vec<(usize, bool)> = process.sites.iter().map(|history| self.site(history)).collect();
         let origins: Vec<Origin> = places.iter().map(|&(index, _)| self.job.sites[index].origin).collect();
-        let window = Window::of(&process, |index| places[index].1, &self.job.settings);
+        let window = Window::of(process, |index| places[index].1, &self.job.settings);
         let mut member = Member { window, progress: process.progress, ending: process.ending, ..Member::default() };
 
         let mut sizes: Vec<u64> = process.sites.iter().map(|history| history.totals.live.bytes).collect();
         let large =
             if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 };
-        let judged = judge_all(&process, &origins, window);
+        let judged = judge_all(process, &origins, window);
         let heap = process
             .sites
             .iter()
@@ -108,11 +109,11 @@ impl Builder {
                 site.entries.push(entry(number, history, &judged, window, totals.live.bytes > large));
             }
         }
-        member.footprint = Footprint::of(&mut process, window);
+        member.footprint = Footprint::of(process, window);
         self.job.processes.push(Member {
-            file: process.file,
-            identity: process.identity,
-            notes: process.notes,
+            file: take(&mut process.file),
+            identity: take(&mut process.identity),
+            notes: take(&mut process.notes),
             ..member
         });
     }

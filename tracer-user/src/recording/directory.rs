@@ -147,19 +147,33 @@ impl Recording {
     /// Hands each process to `visit`, always in the same order. Only a few are in memory at a time.
     /// A file that is damaged gives what it still holds, with a note.
     pub fn read(&self, mut visit: impl FnMut(Process)) {
+        self.lend(|process| visit(std::mem::take(process)));
+    }
+
+    /// Like [`Recording::read`], but what `visit` leaves goes back to the thread that read it, to be freed. Freeing
+    /// it here would contend for that thread's arena.
+    pub(crate) fn lend(&self, mut visit: impl FnMut(&mut Process)) {
         let catalogue = Mutex::default();
         let readers = std::thread::available_parallelism().map_or(1, usize::from).min(READERS).min(self.names.len());
         std::thread::scope(|scope| {
             let start = |first: usize| {
-                let (sender, receiver) = mpsc::sync_channel(2);
-                let (names, catalogue) = (self.names.iter().skip(first).step_by(readers), &catalogue);
+                let ((sender, receiver), (giver, returned)) = (mpsc::sync_channel(2), mpsc::channel::<Process>());
+                let (mut names, catalogue) = (self.names.iter().skip(first).step_by(readers), &catalogue);
                 scope.spawn(move || {
-                    names.map(|name| self.process(name, catalogue)).try_for_each(|process| sender.send(process).ok())
+                    names.try_for_each(|name| {
+                        returned.try_iter().for_each(drop);
+                        sender.send(self.process(name, catalogue)).ok()
+                    })
                 });
-                receiver
+                (receiver, giver)
             };
-            let results: Vec<_> = (0..readers).map(start).collect();
-            results.iter().cycle().take(self.names.len()).filter_map(|result| result.recv().ok()).for_each(&mut visit);
+            let lines: Vec<_> = (0..readers).map(start).collect();
+            for (receiver, giver) in lines.iter().cycle().take(self.names.len()) {
+                if let Ok(mut process) = receiver.recv() {
+                    visit(&mut process);
+                    _ = giver.send(process);
+                }
+            }
         });
     }
 
