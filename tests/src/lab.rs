@@ -57,6 +57,8 @@ impl Lab {
         let path = format!("{}:{}:/usr/sbin:/sbin", self.0.path().display(), std::env::var("PATH").unwrap_or_default());
         command.args(["-c", line]).current_dir(self.0.path()).envs(MPI_ENVIRONMENT).stdin(Stdio::null());
         command.env("PATH", path).env("P", repository("tests/programs")).env("LAB", self.0.path());
+        // Under sudo, the browser would leave files of root's in the user's own directory.
+        command.env("XDG_CONFIG_HOME", self.path("config"));
         // Cargo sets the first. The others would change whom the job runs as, and how text is laid out.
         command.env_remove("LD_LIBRARY_PATH").env_remove("SUDO_UID").env_remove("COLUMNS");
         command
