@@ -160,9 +160,23 @@ fn each_process_of_a_family_has_its_own_ledger() {
         );
         let spawned = trace(&lab, &format!("--engine {engine} -- ./families spawn"));
         assert_eq!((spawned.live("in_new_program"), spawned.through("before_exec").len()), ((60, 3), 0), "{engine}");
-        let orphaned = trace(&lab, &format!("--engine {engine} -- ./families main-exits"));
-        orphaned.assert_complete();
-        assert_eq!(orphaned.live("outlives_main"), (3000, 100), "{engine}");
+    }
+}
+
+#[test]
+fn threads_that_outlive_main_are_counted_or_the_recording_says_that_they_were_not() {
+    let lab = lab!();
+    lab.build("families");
+    for (engine, case) in ENGINES.iter().flat_map(|engine| [(engine, "main-exits"), (engine, "main-exits-then-child")])
+    {
+        let report = trace(&lab, &format!("--engine {engine} -- ./families {case}"));
+        // The child's end takes the probes away, and so can the end of any other test.
+        if *engine == "ebpf" && report.0["complete"] == false {
+            assert_says(&report.warnings(), &["main thread ended", "--engine preload"]);
+        } else {
+            report.assert_complete();
+            assert_eq!(report.live("outlives_main"), (3000, 100), "{engine} {case}");
+        }
     }
     let old = trace(&lab, "--engine ebpf --legacy-links -- ./families main-exits");
     assert_says(&old.warnings(), &["main thread ended"]);

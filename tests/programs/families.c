@@ -13,6 +13,11 @@ KEEP void *outlives_main(void *unused) {
     return unused;
 }
 
+static void *outlives_child(void *unused) {
+    wait(NULL), usleep(300000);
+    return outlives_main(unused);
+}
+
 static void *busy(void *unused) {
     for (;;) free(hold(malloc(64))), usleep(100);
     return unused;
@@ -37,6 +42,10 @@ int main(int argc, char **argv) {
         execv(last[0], last);
     } else if (IS("main-exits")) {
         pthread_create(&thread, NULL, outlives_main, NULL);
+        pthread_exit(NULL);
+    } else if (IS("main-exits-then-child")) {
+        if (fork() == 0) usleep(200000), _exit(0);
+        pthread_create(&thread, NULL, outlives_child, NULL);
         pthread_exit(NULL);
     } else if (IS("readers")) {
         size_t size = 256 << 20;

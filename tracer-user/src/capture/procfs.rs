@@ -96,6 +96,11 @@ impl Proc {
         threads.find(|thread| thread.path("exe").read_link().is_ok()).unwrap_or_else(|| self.clone())
     }
 
+    /// Whether its main thread has ended, while others go on.
+    pub fn is_headless(&self) -> bool {
+        self.path("exe").read_link().is_err() && self.executable().is_some()
+    }
+
     pub fn executable(&self) -> Option<String> {
         let path = self.living().path("exe").read_link().ok()?;
         Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())

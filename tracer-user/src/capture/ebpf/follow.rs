@@ -4,6 +4,7 @@ use super::Ebpf;
 use super::ptrace::{self, Follower, Stop};
 use crate::capture::job::Job;
 use crate::capture::procfs::{self, Proc};
+use crate::capture::traced::Traced;
 use crate::recording::Topic;
 
 impl Ebpf {
@@ -48,19 +49,8 @@ impl Ebpf {
                 }
             }
             Stop::Exiting => {
-                if let Some(traced) = job.processes.get_mut(&thread) {
-                    traced.read_peak_rss();
-                    if !self.linker.multi
-                        && traced.process.stat(20).is_some_and(|threads| threads > 1)
-                        && ptrace::leaves_threads_behind(&traced.process)
-                    {
-                        traced.note(
-                            Topic::Gap,
-                            "the main thread ended before the others, and kernels before 6.6 then remove the probes"
-                                .to_owned(),
-                        );
-                    }
-                }
+                job.processes.get_mut(&thread).into_iter().for_each(Traced::read_peak_rss);
+                self.thread_ends(job, thread);
             }
             _ => {}
         }

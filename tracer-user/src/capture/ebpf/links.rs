@@ -1,5 +1,6 @@
 //! Attaches the probes of one object to one process, and detaches them without making anyone wait.
 
+use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
@@ -22,13 +23,31 @@ const BREAKPOINT: u8 = 0xcc;
 
 /// Whether the process has overwritten the function's start. A probe placed by the file's code would then land in
 /// the middle of some other instruction.
-fn is_overwritten(memory: Option<&std::fs::File>, loaded: &Loaded, target: &Target) -> bool {
+fn is_overwritten(memory: Option<&File>, loaded: &Loaded, target: &Target) -> bool {
     let mut found = [0; HOOK_BYTES];
     memory.is_some_and(|memory| memory.read_exact_at(&mut found, target.address.wrapping_add(loaded.bias)).is_ok())
         && found
             .iter()
             .zip(loaded.object.bytes_at(target.address))
             .any(|(&found, &original)| found != original && found != BREAKPOINT)
+}
+
+/// The probes of one object in one process.
+#[derive(Default)]
+pub struct Attached {
+    pub links: Vec<OwnedFd>,
+    /// The address of each probe that counts blocks or iterations, and the byte that it replaced.
+    breakpoints: Vec<(u64, u8)>,
+}
+
+impl Attached {
+    /// Whether the kernel has taken a probe out of the process whose memory this is.
+    pub fn has_lost_a_probe(&self, memory: &File) -> bool {
+        let mut found = [0];
+        self.breakpoints
+            .iter()
+            .any(|&(address, byte)| memory.read_exact_at(&mut found, address).is_ok() && found == [byte])
+    }
 }
 
 pub struct Request<'a> {
@@ -39,16 +58,16 @@ pub struct Request<'a> {
     pub empty: Option<EmptyProbes>,
 }
 
-/// Attaches to `targets`, and adds the links to `links`. Returns the functions that had to be left out.
+/// Attaches to `targets`, and adds the probes to `attached`. Returns the functions that had to be left out.
 pub fn attach<'a>(
     linker: &Linker,
     request: &Request<'_>,
     targets: &[&'a Target],
-    links: &mut Vec<OwnedFd>,
+    attached: &mut Attached,
 ) -> io::Result<Vec<&'a Target>> {
     let Request { pid, process, tag, loaded, empty } = *request;
     let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
-    let memory = std::fs::File::open(process.living().path("mem")).ok();
+    let memory = File::open(process.living().path("mem")).ok();
     let (skipped, targets): (Vec<&Target>, Vec<_>) =
         targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
 
@@ -84,7 +103,7 @@ pub fn attach<'a>(
             .filter_map(|&(address, probe)| Some((object.file_range(address)?.start, tag << 32 | u64::from(probe.0))))
             .unzip();
         if !offsets.is_empty() {
-            links.extend(
+            attached.links.extend(
                 linker.link(
                     &Probes { path: &path, pid, offsets: &offsets, cookies: &cookies, on_return },
                     may_be_empty,
@@ -92,6 +111,10 @@ pub fn attach<'a>(
             );
         }
     }
+    let counting = points.iter().filter(|(_, probe)| probe.op() <= op::FREE || probe.op() == op::MARK);
+    attached.breakpoints = counting
+        .filter_map(|&(address, _)| Some((address.wrapping_add(loaded.bias), *object.bytes_at(address).first()?)))
+        .collect();
     Ok(skipped)
 }
 

@@ -1,6 +1,7 @@
 //! The eBPF engine: uprobes on the allocator, and the ledger in kernel maps.
 
 mod follow;
+mod headless;
 mod links;
 mod load;
 pub mod ptrace;
@@ -22,7 +23,7 @@ use tracer_common::arch::Module;
 use tracer_common::event::{Event, Kind};
 use tracer_common::probe::op;
 
-use self::links::Closer;
+use self::links::{Attached, Closer};
 use self::load::{Linker, Loaded};
 use self::ptrace::Follower;
 use self::sites::EVENTS_BETWEEN_CHECKS;
@@ -44,9 +45,17 @@ const RING_BYTES: u64 = 2 << 20;
 struct Probed {
     tag: u64,
     /// By the module's index.
-    links: HashMap<usize, Vec<OwnedFd>>,
+    attached: HashMap<usize, Attached>,
     /// How many of its hold signals have been seen.
     holds_seen: u64,
+    /// Its main thread has ended, or is about to, and others may go on.
+    is_headless: bool,
+}
+
+impl Probed {
+    fn take_links(&mut self) -> impl Iterator<Item = OwnedFd> {
+        self.attached.drain().flat_map(|(_, attached)| attached.links)
+    }
 }
 
 pub struct Ebpf {
@@ -119,7 +128,7 @@ impl Ebpf {
             Ok(Rc::new(counters))
         };
         if job.begin(pid, attached, open) {
-            self.probed.insert(pid, Probed { tag, links: HashMap::default(), holds_seen: 0 });
+            self.probed.insert(pid, Probed { tag, attached: HashMap::default(), holds_seen: 0, is_headless: false });
             self.pid_of_tag.insert(tag, pid);
             self.tables.make_room();
             follow::warn_of_seccomp(job, pid);
@@ -135,7 +144,7 @@ impl Ebpf {
         let Some(counters) = traced.counters.clone() else { return };
         for index in &changes.removed {
             self.tables.modules.remove(&module_key(probed.tag, *index));
-            self.closer.close(probed.links.remove(index).into_iter().flatten());
+            self.closer.close(probed.attached.remove(index).unwrap_or_default().links);
         }
         let added: Vec<_> =
             changes.added.iter().filter_map(|&index| Some((index, traced.modules.0[index].clone()?))).collect();
@@ -156,7 +165,7 @@ impl Ebpf {
                     loaded,
                     empty: options.empty_probes,
                 };
-                match links::attach(&self.linker, &request, &targets, probed.links.entry(*index).or_default()) {
+                match links::attach(&self.linker, &request, &targets, probed.attached.entry(*index).or_default()) {
                     // Whoever overwrites the functions that map memory calls `syscall`, which is traced too.
                     Ok(skipped) => skipped
                         .iter()
@@ -171,7 +180,7 @@ impl Ebpf {
                     Err(error) => traced
                         .note(Topic::Gap, format!("probes could not be attached to {}: {error}", loaded.object.path)),
                 }
-                if traced.process.path("exe").read_link().is_err() && traced.process.executable().is_some() {
+                if traced.process.is_headless() {
                     traced.note(
                         Topic::Gap,
                         format!(
@@ -201,10 +210,7 @@ impl Ebpf {
                 Kind::Site => self.tables.sites.add(event.site, pid),
                 Kind::Loaded if !loaded.contains(&pid) => loaded.push(pid),
                 // Detaching now spares the job the traps of its last frees, and hides the wait for the kernel.
-                Kind::Closed => {
-                    let probed = self.probed.get_mut(&pid).into_iter();
-                    self.closer.close(probed.flat_map(|probed| probed.links.drain()).flat_map(|(_, links)| links));
-                }
+                Kind::Closed => self.closer.close(self.probed.get_mut(&pid).into_iter().flat_map(Probed::take_links)),
                 _ => {}
             }
             if let Some(traced) = job.processes.get_mut(&pid) {
@@ -220,9 +226,9 @@ impl Ebpf {
 
     /// Takes the last counters of the program in `pid`, and frees all that it had in the kernel.
     fn close(&mut self, job: &mut Job, pid: u32) {
-        let Some(probed) = self.probed.remove(&pid) else { return };
+        let Some(mut probed) = self.probed.remove(&pid) else { return };
         self.tables.close(probed.tag);
-        self.closer.close(probed.links.into_values().flatten());
+        self.closer.close(probed.take_links());
         self.drain(job);
         self.pid_of_tag.remove(&probed.tag);
         let Some(traced) = job.processes.get_mut(&pid) else { return };
@@ -256,11 +262,15 @@ impl Engine for Ebpf {
                 traced.books.update_heap(key, tally, traced.heap_peak());
             }
         });
+        self.look_for_headless(job);
         self.look_for_newcomers(job);
     }
 
     fn end(&mut self, job: &mut Job, pid: u32, ending: Ending) {
         self.follower.iter_mut().for_each(|follower| follower.forget(pid));
+        if ending == Ending::Left {
+            self.look_for_headless(job);
+        }
         self.roots.retain(|&root| root != pid);
         self.close(job, pid);
         job.end(pid, ending);
