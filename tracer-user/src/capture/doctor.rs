@@ -34,13 +34,10 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
     let engine = Ebpf::load(&Options::default(), true);
     let probes =
         engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
-    let fix = format!(
-        "{}.\nWhat to ask an administrator for: `setcap cap_bpf,cap_perfmon+ep` on a copy of leakrank that only they can change (before \
-         Linux 6.6, cap_sys_admin too). That lets the binary load probes and read any process's memory. leakrank itself traces only its \
-         caller's processes, and passes no capability to the job",
-        ebpf::REMEDY
-    );
-    let probes = trial("eBPF probes", probes, &fix);
+    let fix = "Run as root (sudo leakrank ...), or ask an administrator for `setcap cap_bpf,cap_perfmon+ep` on a copy of \
+        leakrank that only they can change (before Linux 6.6, cap_sys_admin too). That lets the binary load probes and read \
+        any process's memory. leakrank itself traces only its caller's processes, and passes no capability to the job";
+    let probes = trial("eBPF probes", probes, fix);
     let seized = ebpf::ptrace::seize(child.pid).map(|()| "a child can be followed through fork and exec".to_owned());
     let ptrace = trial(
         "ptrace",
