@@ -13,7 +13,7 @@ type Part = (&'static str, &'static str, &'static str);
 /// Ends the kernel's name for the probes' program.
 const PROGRAM: &str = "_leakrank ";
 
-const PAIR: [Part; 7] = [
+const EBPF_PAIR: [Part; 7] = [
     ("the probes: reading the job's stack", "churn", "bpf_probe_read_user"),
     ("the probes: hash maps", "churn", "htab_"),
     ("the probes: unwinding", "churn", "_step "),
@@ -21,6 +21,13 @@ const PAIR: [Part; 7] = [
     ("the kernel's traps", "churn", "uprobe"),
     ("the kernel's traps", "churn", "exc_int3"),
     ("the job, and the processor's way in and out of traps", "churn", ""),
+];
+
+const PRELOAD_PAIR: [Part; 4] = [
+    ("the library: unwinding, and adding the block", "churn", "wrappers::record"),
+    ("the library: removing the block", "churn", "Blocks::take"),
+    ("the library: counting the free, and wrappers", "churn", "libleakrank"),
+    ("the job", "churn", ""),
 ];
 
 const LAMMPS: [Part; 11] = [
@@ -78,9 +85,11 @@ fn print(title: &str, parts: &[Part], columns: &[(String, Column)]) {
 
 pub fn run(bench: &mut Bench) {
     bench.lab.build("churn");
-    let pairs = if bench.quick { 2e5 } else { 2e6 };
-    let pair = sum(&samples(bench, "ebpf", &format!("./churn {pairs} 16"), &PAIR), pairs / 1e6);
-    print("A malloc and its free under eBPF, at depth 16", &PAIR, &[("ns".to_owned(), pair)]);
+    for (engine, parts, pairs) in [("ebpf", &EBPF_PAIR[..], 2e6), ("preload", &PRELOAD_PAIR, 3e7)] {
+        let pairs = if bench.quick { pairs / 10.0 } else { pairs };
+        let pair = sum(&samples(bench, engine, &format!("./churn {pairs} 16"), parts), pairs / 1e6);
+        print(&format!("A malloc and its free under {engine}, at depth 16"), parts, &[("ns".to_owned(), pair)]);
+    }
 
     let mut columns = Vec::new();
     for (engine, limit) in [("ebpf", 1.03), ("preload", 1.01)] {
