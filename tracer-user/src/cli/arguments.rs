@@ -99,11 +99,11 @@ pub struct Recorder {
     /// What to track beside the heap (eBPF only)
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub track: Vec<Track>,
-    /// The most live blocks, over all of this tracer's processes (eBPF only)
+    /// The most live blocks, over all of this tracer's processes; never below 131072 (eBPF only)
     #[arg(long, value_name = "N", default_value_t = 1 << 26)]
     pub max_blocks: u64,
-    /// The most distinct stacks: over all of this tracer's processes with eBPF, and in each with preload
-    /// [default: 8388608 with eBPF, 1048576 with preload]
+    /// The most distinct stacks: over all of this tracer's processes with eBPF, never below 131072, and in each with
+    /// preload [default: 8388608 with eBPF, 1048576 with preload]
     #[arg(long, value_name = "N")]
     pub max_sites: Option<u64>,
     /// The size of the kernel's ring of events [default: 2MiB for one rank, else 4MiB]
