@@ -25,6 +25,12 @@ pub fn list(process: &Proc, wants_path: impl Fn(&CodeMap) -> bool) -> Vec<CodeMa
     ask(process, wants_path).unwrap_or_else(|_| read(process))
 }
 
+/// The mapping that holds a function of this process.
+pub fn own_at(address: u64) -> Option<CodeMap> {
+    let holds = |code: &CodeMap| (code.start..code.end).contains(&address);
+    list(&Proc::own(), holds).into_iter().find(holds)
+}
+
 fn read(process: &Proc) -> Vec<CodeMap> {
     let own = |Mapping { start, end, offset, inode, path, .. }: Mapping<'_>| CodeMap {
         start,
@@ -74,9 +80,7 @@ mod tests {
     #[test]
     fn asking_the_kernel_finds_what_the_text_lists() {
         let (own, here) = (Proc::own(), list as fn(&Proc, fn(&CodeMap) -> bool) -> _ as usize as u64);
-        let listed = list(&own, |_| true);
-        assert_eq!(listed, read(&own));
-        let holder = listed.iter().find(|code| (code.start..code.end).contains(&here));
-        assert_eq!(holder.map(|code| code.path.clone()), own.executable());
+        assert_eq!(list(&own, |_| true), read(&own));
+        assert_eq!(own_at(here).map(|code| code.path), own.executable());
     }
 }

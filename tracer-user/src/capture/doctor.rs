@@ -4,12 +4,12 @@ use std::ffi::OsString;
 
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::code_maps;
 use super::ebpf::{self, Ebpf};
 use super::launch::{self, Child};
 use super::options::Options;
 use super::preload::Preload;
 use super::privilege::Caller;
-use super::procfs::{Mapping, Proc};
 use super::signals::Inbox;
 
 /// The outcome of one trial.
@@ -75,7 +75,6 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
 fn allocator() -> String {
     // SAFETY: the name ends in a NUL.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) } as u64;
-    let maps = Proc::own().text("maps");
-    let found = maps.lines().filter_map(Mapping::parse).find(|mapping| (mapping.start..mapping.end).contains(&address));
-    format!("{}, unless a program brings its own", found.map_or("unknown", |mapping| mapping.path))
+    let found = code_maps::own_at(address);
+    format!("{}, unless a program brings its own", found.as_ref().map_or("unknown", |code| &code.path))
 }

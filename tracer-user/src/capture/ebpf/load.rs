@@ -14,8 +14,8 @@ use tracer_common::probe::{Probe, op};
 use tracer_common::tally::Process;
 
 use super::sys::{self, Probes};
-use crate::capture::arch;
-use crate::capture::procfs::{self, Mapping, Proc};
+use crate::capture::procfs::{self, Proc};
+use crate::capture::{arch, code_maps};
 
 /// Built from `tracer-ebpf` by `cargo xtask probes`.
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
@@ -137,10 +137,9 @@ impl Linker {
 
     /// Probes [`arch::probe_me`] in `pid`, which is this process or a copy of it, for the ledger whose tag is zero.
     pub fn link_trial(&self, pid: u32) -> Result<Vec<OwnedFd>> {
-        let (address, maps) = (arch::probe_me as *const () as u64, Proc::own().text("maps"));
-        let mapping =
-            maps.lines().filter_map(Mapping::parse).find(|mapping| (mapping.start..mapping.end).contains(&address));
-        let offset = mapping.map(|mapping| address - mapping.start + mapping.offset).context("/proc is not mounted")?;
+        let address = arch::probe_me as *const () as u64;
+        let code = code_maps::own_at(address).context("/proc is not mounted")?;
+        let offset = address - code.start + code.offset;
         let pid = NonZeroU32::new(pid).context("a pid is never zero")?;
         let cookies = [Probe::new(op::MARK, 0, 0).0.into()];
         let probes =
