@@ -80,7 +80,9 @@ fn the_masters_leak_is_exact_in_both_launch_styles() {
 
 #[test]
 fn the_time_clock_finds_the_same_leak() {
-    let lab = lab!("mpirun.openmpi");
+    let mut lab = lab!("mpirun.openmpi");
+    // Another test's load would change the job's pace, and a leak that slows down is rightly undecided.
+    let _alone = lab.alone();
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
     for engine in ENGINES {
         let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles 15000 leak"));
