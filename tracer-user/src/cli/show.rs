@@ -56,7 +56,7 @@ pub fn report(asked: &Report) -> Result<()> {
     }
     let between = asked.by_iteration.map(|span| -> Result<_> {
         let mut between = Between::new(&job, span).map_err(Error::msg)?;
-        recording.read(|process| between.add(&process));
+        recording.lend(|process| between.add(process));
         Ok(((between.from, between.to), between.finish()))
     });
     match (asked.format, between.transpose()?) {
@@ -141,7 +141,7 @@ pub fn export(asked: &Export) -> Result<()> {
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
             recording
-                .read(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&process)));
+                .lend(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(process)));
             outcome
         }
     })

@@ -28,8 +28,10 @@ impl Ebpf {
 
     /// Finds such processes where ptrace does not tell of them.
     pub(super) fn look_for_headless(&mut self, job: &mut Job) {
-        for (pid, probed) in self.probed.iter_mut().filter(|_| !self.roots.is_empty()) {
-            probed.is_headless |= job.processes.get(pid).is_some_and(|traced| traced.process.is_headless());
+        if !self.roots.is_empty() {
+            for (pid, probed) in &mut self.probed {
+                probed.is_headless |= job.processes.get(pid).is_some_and(|traced| traced.process.is_headless());
+            }
         }
         self.check_headless(job);
     }
