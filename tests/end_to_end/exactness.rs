@@ -147,6 +147,24 @@ fn each_plugin_keeps_its_own_names() {
 }
 
 #[test]
+fn a_plugin_that_is_loaded_again_and_again_counts_each_call_once() {
+    let lab = lab!();
+    lab.build("plugins");
+    lab.build_with("cc", "plugins.c", "first.so", "-shared -fPIC -DNAME=in_first -DSIZE=10");
+    for way in ["preload", "ebpf", "ebpf --legacy-links"] {
+        // Tracers that run side by side delay each other's detaching.
+        lab.run(&format!(
+            "for n in 1 2 3 4; do rm -rf rec$n; leakrank run -q -o rec$n --engine {way} --iteration plugin_step -- ./plugins {} & done; wait",
+            "./first.so ".repeat(20)
+        ));
+        for recording in ["rec1", "rec2", "rec3", "rec4"] {
+            let report = Report::of(&lab, recording);
+            assert_eq!((&report.main()[0]["iterations"], report.live("in_first")), (&json!(400), (4200, 420)), "{way}");
+        }
+    }
+}
+
+#[test]
 fn each_process_of_a_family_has_its_own_ledger() {
     let lab = lab!();
     lab.build("families");

@@ -49,7 +49,7 @@ impl Objects {
 pub struct Loaded {
     pub object: Arc<Object>,
     pub bias: u64,
-    inode: u64,
+    pub inode: u64,
 }
 
 impl Loaded {

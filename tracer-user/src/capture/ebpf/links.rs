@@ -36,6 +36,8 @@ fn is_overwritten(memory: Option<&File>, loaded: &Loaded, target: &Target) -> bo
 #[derive(Default)]
 pub struct Attached {
     pub links: Vec<OwnedFd>,
+    /// Of the object's file, to which the kernel ties them.
+    pub inode: u64,
     /// The address of each probe that counts blocks or iterations, and the byte that it replaced.
     breakpoints: Vec<(u64, u8)>,
 }
@@ -93,6 +95,7 @@ pub fn attach<'a>(
     // Returns are probed first, so that no call is seen to start and never to end.
     points.sort_by_key(|(_, probe)| probe.phase() == phase::ENTER);
     let path = object.handle();
+    attached.inode = loaded.inode;
     for (on_return, may_be_empty) in [(true, true), (true, false), (false, true), (false, false)] {
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
             .iter()
@@ -130,10 +133,15 @@ impl Closer {
             self.0.extend(std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
         }
     }
+
+    /// Returns once all links given so far are closed.
+    pub fn wait(&mut self) {
+        self.0.drain(..).for_each(|thread| _ = thread.join());
+    }
 }
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|thread| _ = thread.join());
+        self.wait();
     }
 }

@@ -18,7 +18,7 @@ use std::time::Instant;
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tracer_common::arch::Module;
 use tracer_common::event::{Event, Kind};
 use tracer_common::probe::op;
@@ -42,10 +42,13 @@ pub const REMEDY: &str =
 const RING_BYTES: u64 = 2 << 20;
 
 /// One program's probes.
+#[derive(Default)]
 struct Probed {
     tag: u64,
     /// By the module's index.
     attached: HashMap<usize, Attached>,
+    /// The inodes of probed objects that it has unloaded. Their links may still be closing.
+    unloaded: HashSet<u64>,
     /// How many of its hold signals have been seen.
     holds_seen: u64,
     /// Its main thread has ended, or is about to, and others may go on.
@@ -128,7 +131,7 @@ impl Ebpf {
             Ok(Rc::new(counters))
         };
         if job.begin(pid, attached, open) {
-            self.probed.insert(pid, Probed { tag, attached: HashMap::default(), holds_seen: 0, is_headless: false });
+            self.probed.insert(pid, Probed { tag, ..Probed::default() });
             self.pid_of_tag.insert(tag, pid);
             self.tables.make_room();
             follow::warn_of_seccomp(job, pid);
@@ -144,7 +147,10 @@ impl Ebpf {
         let Some(counters) = traced.counters.clone() else { return };
         for index in &changes.removed {
             self.tables.modules.remove(&module_key(probed.tag, *index));
-            self.closer.close(probed.attached.remove(index).unwrap_or_default().links);
+            if let Some(attached) = probed.attached.remove(index) {
+                probed.unloaded.insert(attached.inode);
+                self.closer.close(attached.links);
+            }
         }
         let added: Vec<_> =
             changes.added.iter().filter_map(|&index| Some((index, traced.modules.0[index].clone()?))).collect();
@@ -158,6 +164,10 @@ impl Ebpf {
             traced.progress.in_mpi |= is_running && plan.is_mpi;
             let targets = traced.targets(loaded, plan, options.iteration.is_some());
             if !targets.is_empty() {
+                // Links that are still open fire in the file's new mapping too, and each call would count twice.
+                if probed.unloaded.remove(&loaded.inode) {
+                    self.closer.wait();
+                }
                 let request = links::Request {
                     pid,
                     process: &traced.process,
