@@ -9,6 +9,7 @@ mod clusters;
 mod death;
 mod exactness;
 mod gate;
+mod kept;
 mod languages;
 mod memory;
 mod mpi;

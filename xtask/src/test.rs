@@ -14,7 +14,8 @@ const LINTS: [&str; 8] = [
     "cargo clippy --locked --package tracer-preload --features standalone --profile preload -- -D warnings",
     "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
     "pyflakes3 tests/programs",
-    "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh xtask/guest-init.sh",
+    "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh \
+     tests/recordings/record.sh xtask/guest-init.sh",
 ];
 
 fn prepare(more: &str) -> Result<()> {
