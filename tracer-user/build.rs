@@ -1,10 +1,22 @@
-//! Builds the preload library, which the binary carries inside itself.
+//! Builds the preload library, which the binary carries inside itself, and generates the recording's messages.
 
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
+    generate_messages();
+    build_preload_library();
+}
+
+fn generate_messages() {
+    const SCHEMA: &str = "../docs/recording.proto";
+    let schema = protox::compile([SCHEMA], ["../docs"]).expect("the recording's schema is sound");
+    prost_build::compile_fds(schema).expect("the messages can be generated");
+    println!("cargo::rerun-if-changed={SCHEMA}");
+}
+
+fn build_preload_library() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
     assert!(

@@ -40,7 +40,7 @@ const LAMMPS: [Part; 11] = [
     ("tracer: unwind rows", "leakrank", "gimli::read::cfi"),
     ("tracer: unwind rows", "leakrank", "Rows::place"),
     ("tracer: libraries, events and the clock", "leakrank", ""),
-    ("tracer: symbols and the recording", "scribe", ""),
+    ("tracer: symbols and the recording", "writer", ""),
     ("tracer: RSS and PSS", "sampler", ""),
 ];
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use tracer_common::clock;
-
-use super::{Job, Site};
+use super::{Job, Member, Site};
 use crate::recording::{Moment, Process};
 
 /// `A..B`: from the entry to iteration A until the entry to iteration B. Either may be left out.
@@ -57,25 +55,24 @@ pub struct Between<'a> {
 
 impl<'a> Between<'a> {
     pub fn new(job: &'a Job, Span(from, to): Span) -> Result<Self, String> {
-        let last = job.processes.iter().map(|member| member.progress.iterations).max().unwrap_or(0);
-        if last == 0 {
+        let longest = job.processes.iter().max_by_key(|member| member.progress.iterations);
+        let Some(longest) = longest.filter(|member| member.progress.iterations != 0) else {
             return Err("the recording counts no iterations. Record with --iteration FUNC".to_owned());
-        }
+        };
+        let (last, boundaries) = (longest.progress.iterations, longest.boundaries());
         if from > last || to.is_some_and(|to| to > last + 1) {
             return Err(format!("the recording has iterations 1 to {last}, and {} stands for its end", last + 1));
         }
-        let from = clock::boundary_before(from);
-        let to = to
-            .filter(|&to| to <= last)
-            .map_or(last + 1, |to| clock::boundary_before(to).max(clock::boundary_after(from)));
+        let from = boundaries.at_or_before(from);
+        let to =
+            to.filter(|&to| to <= last).map_or(last + 1, |to| boundaries.at_or_before(to).max(boundaries.after(from)));
         Ok(Self { job, from, to, changes: Default::default() })
     }
 
     /// Adds a process of the recording, if it is one of the job's.
     pub fn add(&mut self, process: &Process) {
-        if !self.job.processes.iter().any(|member| member.file == process.file && !member.window.is_time) {
-            return;
-        }
+        let member = self.job.processes.iter().find(|member| member.file == process.file && !member.window.is_time);
+        let Some(boundaries) = member.map(Member::boundaries) else { return };
         for site in &process.sites {
             let mut held = Change::default();
             for reading in &site.readings {
@@ -83,14 +80,14 @@ impl<'a> Between<'a> {
                 let change = Change { bytes: now.bytes - held.bytes, blocks: now.blocks - held.blocks };
                 held = now;
                 if let Moment::Iteration(at @ 1..) = reading.at
-                    && (self.from..self.to).contains(&clock::boundary_before(at - 1))
+                    && (self.from..self.to).contains(&boundaries.at_or_before(at - 1))
                     && change != Change::default()
                 {
                     *self
                         .changes
                         .entry(site.stack.id)
                         .or_default()
-                        .entry(clock::boundary_before(at - 1))
+                        .entry(boundaries.at_or_before(at - 1))
                         .or_default() += change;
                 }
             }

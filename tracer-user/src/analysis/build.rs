@@ -9,7 +9,7 @@ use super::job::{Detail, Entry, Failure, Job, Member, Settings, Site};
 use super::memory::Footprint;
 use super::process::{Judged, judge_all};
 use super::{Origin, Series, Shape, Verdict, Window, roles, warnings};
-use crate::recording::{History, Kind, Process, Recording, StackEnd};
+use crate::recording::{History, Kind, Process, ProcessFile, Recording, StackEnd};
 
 /// The points in a curve.
 pub const CURVE: usize = 64;
@@ -28,8 +28,8 @@ impl Job {
     /// Reads and judges a recording. `progress` is told how many files have been read.
     pub fn of(recording: &Recording, settings: &Settings, mut progress: impl FnMut(usize)) -> Self {
         let mut builder = Builder::new(settings);
-        recording.lend(|process| {
-            builder.add(process);
+        recording.lend(|file| {
+            builder.add(file);
             progress(builder.job.processes.len());
         });
         builder.finish()
@@ -38,7 +38,7 @@ impl Job {
     /// Judges processes that are already in memory.
     pub fn from_processes(processes: impl IntoIterator<Item = Process>, settings: &Settings) -> Self {
         let mut builder = Builder::new(settings);
-        processes.into_iter().for_each(|mut process| builder.add(&mut process));
+        processes.into_iter().for_each(|process| builder.add(&mut process.into()));
         builder.finish()
     }
 }
@@ -69,17 +69,19 @@ impl Builder {
         found
     }
 
-    fn add(&mut self, process: &mut Process) {
+    fn add(&mut self, file: &mut ProcessFile) {
+        let ProcessFile { header, process, modules, unread } = file;
+        self.job.modules.extend(take(modules));
         let number = self.job.processes.len() as u32;
         let places: Vec<(usize, bool)> = process.sites.iter().map(|history| self.site(history)).collect();
         let origins: Vec<Origin> = places.iter().map(|&(index, _)| self.job.sites[index].origin).collect();
-        let window = Window::of(process, |index| places[index].1, &self.job.settings);
+        let window = Window::of(process, header.clock, |index| places[index].1, &self.job.settings);
         let mut member = Member { window, progress: process.progress, ending: process.ending, ..Member::default() };
 
         let mut sizes: Vec<u64> = process.sites.iter().map(|history| history.totals.live.bytes).collect();
         let large =
             if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 };
-        let judged = judge_all(process, &origins, window);
+        let judged = judge_all(process, &origins, window, header.clock.boundaries(window.is_time));
         let heap = process
             .sites
             .iter()
@@ -113,6 +115,8 @@ impl Builder {
         self.job.processes.push(Member {
             file: take(&mut process.file),
             identity: take(&mut process.identity),
+            header: take(header),
+            unread: *unread,
             notes: take(&mut process.notes),
             ..member
         });

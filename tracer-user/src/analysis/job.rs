@@ -1,15 +1,16 @@
 //! A whole job, judged.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use tracer_common::clock::TICK_MILLIS;
 
 use super::memory::Footprint;
 use super::origin::is_users;
 use super::verdict::Wording;
 use super::{Judgement, Origin, Owner, Shape, Verdict, Window};
-use crate::recording::{Ending, Frame, Identity, Note, Progress, Stack, demangle};
+use crate::recording::{
+    Boundaries, Ending, Frame, Header, Identity, Module, Note, Progress, Stack, TICKS_PER_SECOND, Unread, demangle,
+};
 
 /// How to judge.
 #[derive(Clone, Debug, Default)]
@@ -62,6 +63,8 @@ pub struct Member {
     pub truncated_stacks: u64,
     /// Its live heap over the window, thinned to a few points.
     pub(crate) heap_curve: super::Series,
+    pub(crate) header: Header,
+    pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
     pub(crate) footprint: Footprint,
 }
@@ -75,6 +78,16 @@ impl Member {
         )
     }
 
+    /// The length of its observed window.
+    pub(crate) fn seconds(&self) -> f64 {
+        self.progress.ticks as f64 / TICKS_PER_SECOND as f64
+    }
+
+    /// The steps of its clock at which its sites were read.
+    pub(crate) fn boundaries(&self) -> Boundaries {
+        self.header.clock.boundaries(self.window.is_time)
+    }
+
     /// Events that are missing from its ledger.
     pub fn lost_events(&self) -> u64 {
         self.progress.lost.iter().sum()
@@ -82,7 +95,7 @@ impl Member {
 
     /// How many iterations or ticks pass in a second.
     pub fn pace(&self) -> f64 {
-        let ticks_per_second = (1000 / TICK_MILLIS) as f64;
+        let ticks_per_second = TICKS_PER_SECOND as f64;
         let ticks = self.progress.ticks.saturating_sub(self.progress.first_iteration_tick).max(1);
         if self.window.is_time {
             ticks_per_second
@@ -261,6 +274,8 @@ pub struct Job {
     pub complete: bool,
     /// What the recording lacks, and what else the reader should know.
     pub warnings: Vec<String>,
+    /// The executables and libraries that are in any stack.
+    pub(crate) modules: BTreeSet<Module>,
     pub(crate) settings: Settings,
 }
 

@@ -1,11 +1,10 @@
 //! Judges all sites of one process: each by itself, and then those that only make sense together.
 
 use foldhash::HashMap;
-use tracer_common::clock;
 
 use super::verdict::{Judgement, Measure, Shape, Verdict, judge};
 use super::{Origin, Series, Settings};
-use crate::recording::{History, Kind, Moment, Process, Reading};
+use crate::recording::{Boundaries, Clock, History, Kind, Moment, Process, Reading, TICKS_PER_SECOND};
 
 /// On the time clock, start-up lasts while new sites keep coming at least this many at a time...
 const STARTUP_SITES: usize = 20;
@@ -26,18 +25,24 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn of(process: &Process, in_mpi_init: impl Fn(usize) -> bool, settings: &Settings) -> Self {
+    pub(super) fn of(
+        process: &Process,
+        clock: Clock,
+        in_mpi_init: impl Fn(usize) -> bool,
+        settings: &Settings,
+    ) -> Self {
         let progress = &process.progress;
         let (is_time, end) =
             if progress.iterations == 0 { (true, progress.ticks) } else { (false, progress.iterations) };
         let start = match settings.warmup {
-            Some(seconds) if is_time => (seconds * 1e3) as u64 / clock::TICK_MILLIS,
+            Some(seconds) if is_time => (seconds * 1e3) as u64 / (1000 / TICKS_PER_SECOND),
             Some(iterations) => (iterations as u64).saturating_add(1),
             None if is_time && !process.identity.attached => startup(process, in_mpi_init),
             None => 1,
         };
-        let end = clock::boundary_before(end);
-        Self { is_time, start: clock::boundary_after(start.saturating_sub(1).min(end)).min(end), end }
+        let boundaries = clock.boundaries(is_time);
+        let end = boundaries.at_or_before(end);
+        Self { is_time, start: boundaries.after(start.saturating_sub(1).min(end)).min(end), end }
     }
 
     /// Whether it is too short to show any trend.
@@ -65,10 +70,10 @@ impl Window {
     }
 
     /// The fewest bytes between boundaries, which shows a leak beneath blocks that come and go.
-    fn floors(&self, site: &History) -> Series {
+    fn floors(&self, site: &History, boundaries: Boundaries) -> Series {
         let points = site.readings.iter().flat_map(|reading| {
             let at = self.position(reading.at).min(self.end + 1);
-            [(at, reading.floor as f64), (clock::boundary_after(at), reading.bytes as f64)]
+            [(at, reading.floor as f64), (boundaries.after(at), reading.bytes as f64)]
         });
         Series::new(self.start, self.end, points)
     }
@@ -114,15 +119,15 @@ impl Judged {
     }
 }
 
-pub fn judge_all(process: &Process, origins: &[Origin], window: Window) -> Vec<Judged> {
+pub fn judge_all(process: &Process, origins: &[Origin], window: Window, boundaries: Boundaries) -> Vec<Judged> {
     let measure = Measure { is_time: window.is_time, quantum: process.identity.sample as f64 };
-    let mut all: Vec<Judged> = process.sites.iter().map(|site| judge_site(site, window, measure)).collect();
+    let mut all: Vec<Judged> = process.sites.iter().map(|site| judge_site(site, window, boundaries, measure)).collect();
     join_paths(process, origins, &mut all, window, measure);
     excuse_replacement(process, &mut all);
     all
 }
 
-fn judge_site(site: &History, window: Window, measure: Measure) -> Judged {
+fn judge_site(site: &History, window: Window, boundaries: Boundaries, measure: Measure) -> Judged {
     let has_size = site.stack.kind.has_size();
     let series = window.series(site, if has_size { |reading| reading.bytes } else { |reading| reading.blocks });
     let mut judgement = judge(&series, measure);
@@ -148,7 +153,7 @@ fn judge_site(site: &History, window: Window, measure: Measure) -> Judged {
     let (falls, blocks) =
         (found.series.changes().any(|(_, change)| change < 0.0), window.series(site, |reading| reading.blocks));
     if falls && !is_leak(&found.judgement) {
-        found.judgement = Some(judge(&window.floors(site), measure))
+        found.judgement = Some(judge(&window.floors(site, boundaries), measure))
             .filter(|floors| floors.shape == Shape::RisingFloor || (is_leak(floors) && floors.steps > 16))
             .unwrap_or(judgement);
     }

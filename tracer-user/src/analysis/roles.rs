@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Member, Role};
+use crate::recording::Tracer;
 
 /// How likely a process is to be the program that the user means. Of equals, the first to start is the parent.
 fn standing(member: &Member) -> impl Ord + use<> {
@@ -30,8 +31,7 @@ pub fn assign(members: &mut [Member], master: u32) {
         .filter_map(|member| Some(member.identity.rank.as_ref()?.launcher.as_str()))
         .take(1)
         .collect();
-    // A tracer's files share all of their name but the last part.
-    let mut claims: BTreeMap<(u32, u32, &str), Vec<usize>> = BTreeMap::new();
+    let mut claims: BTreeMap<(u32, u32, Tracer), Vec<usize>> = BTreeMap::new();
     for &index in &programs {
         if let Some(claim) = members[index]
             .identity
@@ -39,10 +39,7 @@ pub fn assign(members: &mut [Member], master: u32) {
             .as_ref()
             .filter(|claim| members[index].progress.in_mpi || uses_mpi.iter().all(|name| *name == claim.launcher))
         {
-            claims
-                .entry((claim.world, claim.rank, members[index].file.rsplit_once('-').map_or("", |(tracer, _)| tracer)))
-                .or_default()
-                .push(index);
+            claims.entry((claim.world, claim.rank, members[index].header.tracer)).or_default().push(index);
         }
     }
     let mut ranks: Vec<(usize, u32)> = Vec::new();

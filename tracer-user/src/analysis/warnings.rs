@@ -2,11 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tracer_common::arch::MAX_DEPTH;
-use tracer_common::clock::TICK_MILLIS;
-
 use super::{Job, Member, Role};
-use crate::recording::{Ending, StackEnd, Topic};
+use crate::recording::{Ending, StackEnd, TICKS_PER_SECOND, Topic};
 use crate::units;
 
 /// For each kind of loss, its cause and what to do.
@@ -35,7 +32,7 @@ pub fn add(job: &mut Job) {
                 .map(|who| format!("{} lost on {who}: {cause}", units::counted(lost, "events"))),
         );
     }
-    let unfinished = who(&|member| member.ending.is_none() && member.identity.pid != 0);
+    let unfinished = who(&|member| member.ending.is_none() && !member.unread.stopped && member.identity.pid != 0);
     gaps.extend(unfinished.map(|who| {
         format!(
             "the recording of {who} ends early: it is still being written, or the tracer was killed, or the disk filled"
@@ -77,6 +74,10 @@ pub fn add(job: &mut Job) {
             "all sizes and counts are estimates, from one sample in about {}",
             units::size(member.identity.sample)
         ));
+    }
+    let skipped = job.processes.iter().map(|member| member.unread.records).sum();
+    if skipped != 0 {
+        advice.push(format!("{} of a newer leakrank were skipped", units::counted(skipped, "records")));
     }
     let outlived =
         who(&|member| member.ending == Some(Ending::Left) && !member.identity.attached && member.allocations != 0);
@@ -147,8 +148,10 @@ fn deaths(job: &Job) -> Vec<String> {
 }
 
 fn stacks(job: &Job) -> impl Iterator<Item = String> {
+    let deep = job.sites.iter().find(|site| site.stack.end == StackEnd::TooDeep);
+    let depth = deep.map_or(0, |site| job.member(site.worst()).header.max_depth);
     let causes = [
-        (StackEnd::TooDeep, format!("were cut at {MAX_DEPTH} frames")),
+        (StackEnd::TooDeep, format!("were cut at {depth} frames")),
         (
             StackEnd::Broken,
             "stop early, at code with no unwind information or in a library that was only just loaded".to_owned(),
@@ -168,7 +171,7 @@ fn stacks(job: &Job) -> impl Iterator<Item = String> {
 fn traps(job: &Job) -> Option<String> {
     let share = |member: &Member| {
         let spent = member.allocations as f64 * TRAPS_PER_BLOCK * f64::from(member.identity.probe_nanos) / 1e6;
-        spent / (member.progress.ticks.max(20) * TICK_MILLIS) as f64
+        spent / (member.progress.ticks.max(20) * (1000 / TICKS_PER_SECOND)) as f64
     };
     let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);
     (worst > TRAP_SHARE).then(|| {

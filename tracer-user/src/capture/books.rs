@@ -8,8 +8,8 @@ use tracer_common::probe::Probe;
 use tracer_common::tally::Tally;
 
 use super::catalogue::CATALOGUE;
-use super::scribe::{Entry, NewSite};
-use crate::recording::{Kind, Moment, Reading, Record, StackEnd, Totals};
+use super::writer::News;
+use crate::recording::{Address, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
@@ -40,7 +40,7 @@ pub struct Books {
     /// Stacks whose last event is still to come.
     stacks: HashMap<u64, Vec<u64>>,
     failures: HashMap<(u32, u64), u64>,
-    entries: Vec<Entry>,
+    entries: Vec<News>,
     /// The sites whose latest counters have not been written.
     changed: Vec<u64>,
     /// Live heap in blocks that probably lie outside the allocator's arenas.
@@ -69,8 +69,8 @@ impl Books {
         self.sites.get(&key).map(|site| site.caller)
     }
 
-    pub fn push(&mut self, record: Record<'static>) {
-        self.entries.push(Entry::Record(record));
+    pub fn push(&mut self, record: Update) {
+        self.entries.push(News::Update(record));
     }
 
     pub fn event(&mut self, kind: event::Kind, event: &Event) {
@@ -97,11 +97,15 @@ impl Books {
                     event.site,
                     Site { number, kind, caller, latest: Totals::default(), written: Totals::default() },
                 );
-                self.entries.push(Entry::Site(NewSite {
+                self.entries.push(News::Site(NewSite {
                     number,
                     kind,
                     allocator,
-                    frames,
+                    frames: frames
+                        .into_iter()
+                        .map(tracer_common::arch::frame_parts)
+                        .map(|(module, offset)| Address { module, offset })
+                        .collect(),
                     end,
                     born: self.moment(third),
                 }));
@@ -109,9 +113,9 @@ impl Books {
             (event::Kind::Reading, Some(site)) => {
                 let reading =
                     Reading { at: self.moment(first), bytes: second, blocks: third, floor: fourth.min(second) };
-                self.push(Record::Reading { site, reading });
+                self.push(Update::Reading { site, reading });
             }
-            (event::Kind::Grew, Some(site)) => self.push(Record::Grew { site, size: first }),
+            (event::Kind::Grew, Some(site)) => self.push(Update::LargerRequest { site, size: first }),
             (event::Kind::Failed, Some(site)) => *self.failures.entry((site, first)).or_default() += 1,
             _ => {}
         }
@@ -156,18 +160,20 @@ impl Books {
 
     /// All that has changed since the last call. Unless `everything` is set, that leaves out sites that have only
     /// allocated and freed alike, which would otherwise fill a long recording.
-    pub fn take(&mut self, everything: bool) -> Vec<Entry> {
+    pub fn take(&mut self, everything: bool) -> Vec<News> {
         let held = |totals: &Totals| (totals.live.bytes, totals.live.blocks, totals.peak_bytes, totals.at_heap_peak);
         self.changed.retain(|key| {
             let Some(site) = self.sites.get_mut(key) else { return false };
             if everything || held(&site.latest) != held(&site.written) {
                 site.written = site.latest;
-                self.entries.push(Entry::Record(Record::Totals { site: site.number, totals: site.latest }));
+                self.entries.push(News::Update(Update::Totals { site: site.number, totals: site.latest }));
             }
             site.latest != site.written
         });
-        let failures =
-            self.failures.drain().map(|((site, size), count)| Entry::Record(Record::Failed { site, size, count }));
+        let failures = self
+            .failures
+            .drain()
+            .map(|((site, size), count)| News::Update(Update::FailedRequests { site, size, count }));
         self.entries.extend(failures);
         std::mem::take(&mut self.entries)
     }

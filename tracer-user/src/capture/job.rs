@@ -16,9 +16,9 @@ use super::options::Options;
 use super::plan::{Plan, Plans};
 use super::privilege::Caller;
 use super::procfs::{self, PidFd, Proc};
-use super::scribe::{Entry, Message, Scribe};
 use super::traced::{Counters, Traced};
-use crate::recording::{Ending, Identity, Record, Topic};
+use super::writer::{News, ProgramId, WriterThread};
+use crate::recording::{Clock, Ending, Header, Identity, Topic, Tracer, Update};
 
 /// With every process on the function clock, events and memory are still looked at this often.
 const IDLE_TICKS: u64 = 10;
@@ -28,20 +28,21 @@ pub struct Job {
     pub processes: HashMap<u32, Traced>,
     /// What all the processes' identities have in common.
     template: Identity,
+    tracer: Tracer,
     caller: Caller,
     objects: Objects,
     plans: Plans,
     programs: u64,
     programs_ticked: u64,
     sampler: Sampler,
-    scribe: Scribe,
+    writer: WriterThread,
     /// Processes whose end no wait status will tell of.
     watched: HashMap<u32, PidFd>,
     exits: Epoll,
 }
 
 impl Job {
-    pub fn new(options: Options, template: Identity, caller: Caller, scribe: Scribe) -> io::Result<Self> {
+    pub fn new(options: Options, template: Identity, caller: Caller, writer: WriterThread) -> io::Result<Self> {
         Ok(Self {
             options,
             processes: HashMap::new(),
@@ -51,8 +52,9 @@ impl Job {
             plans: Plans::default(),
             programs: 0,
             programs_ticked: 0,
-            sampler: Sampler::start(scribe.sender())?,
-            scribe,
+            sampler: Sampler::start(writer.outbox.clone())?,
+            writer,
+            tracer: Tracer(crate::random()),
             watched: HashMap::new(),
             exits: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
         })
@@ -74,10 +76,21 @@ impl Job {
             attached,
             ..self.template.clone()
         };
+        let header = Header {
+            writer: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            architecture: std::env::consts::ARCH.to_owned(),
+            clock: Clock {
+                tick_micros: TICK_MILLIS as u32 * 1000,
+                exact_steps: tracer_common::clock::EXACT_STEPS as u32,
+            },
+            max_depth: tracer_common::arch::MAX_DEPTH as u32,
+            tracer: self.tracer,
+            parent_pid: process.parent().filter(|_| procfs::is_ours()).map(|(pid, _)| pid),
+        };
         log::debug!("pid {pid} runs {executable}");
         self.programs += 1;
         let every = self.options.iteration.as_ref().map_or(1, |iteration| iteration.every);
-        let mut traced = Traced::new(self.programs, process, executable, every);
+        let mut traced = Traced::new(ProgramId(self.programs), process, executable, every);
         if !is_launcher {
             match if is_ours { open(&self.options) } else { Err("it belongs to another user".to_owned()) } {
                 Ok(counters) => {
@@ -89,7 +102,7 @@ impl Job {
         }
         let has_ledger = traced.counters.is_some();
         let replaces = self.processes.insert(pid, traced).map(|old| old.serial);
-        self.scribe.send(Message::Begin { serial: self.programs, replaces, identity: Box::new(identity) });
+        self.writer.outbox.begin(ProgramId(self.programs), replaces, header, identity);
         has_ledger
     }
 
@@ -97,7 +110,7 @@ impl Job {
     pub fn refresh(&mut self, pid: u32) -> Option<(&mut Traced, Changes, Vec<Rc<Plan>>, &Options)> {
         let traced = self.processes.get_mut(&pid).filter(|traced| traced.counters.is_some())?;
         let changes = traced.modules.refresh(&traced.process, &traced.executable, &mut self.objects);
-        self.objects.fresh.drain(..).for_each(|object| self.scribe.send(Message::Object(object)));
+        self.objects.fresh.drain(..).for_each(|object| self.writer.outbox.add_object(object));
         let added = changes.added.iter().filter_map(|&index| traced.modules.0[index].as_ref());
         let plans = added.map(|loaded| self.plans.of(&loaded.object, &self.options)).collect();
         if let Some(counters) =
@@ -155,7 +168,7 @@ impl Job {
     pub fn flush(&mut self) {
         for traced in self.processes.values_mut() {
             traced.read_peak_rss();
-            self.scribe.send(Message::Entries(traced.serial, traced.flush(false)));
+            self.writer.outbox.write(traced.serial, traced.flush(false));
         }
     }
 
@@ -168,13 +181,13 @@ impl Job {
             traced.read_peak_rss();
         }
         let mut entries = traced.flush(true);
-        entries.push(Entry::Record(Record::End(ending)));
-        self.scribe.send(Message::Entries(traced.serial, entries));
+        entries.push(News::Update(Update::End(ending)));
+        self.writer.outbox.write(traced.serial, entries);
     }
 
     /// Waits until all is written. Returns how many programs were seen, and what could not be written.
     pub fn finish(self) -> (u64, Option<io::Error>) {
         drop(self.sampler);
-        (self.programs, self.scribe.finish())
+        (self.programs, self.writer.finish())
     }
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use super::procfs::{self, Mapping, Proc, field, kilobytes};
-use super::scribe::Message;
-use crate::recording::{Cgroup, MemorySample, Record, Regions, SharedMapping};
+use super::writer::{Outbox, ProgramId};
+use crate::recording::{Cgroup, MemorySample, Regions, SharedMapping, Update};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// In a long run, reading a process takes at most one part in this many of a core.
@@ -21,7 +21,7 @@ const GUARD_BYTES: u64 = 64 << 10;
 const SHARED_MAPPINGS: usize = 6;
 
 pub struct Request {
-    pub serial: u64,
+    pub serial: ProgramId,
     pub process: Proc,
     /// With the ledger's fields filled in.
     pub sample: MemorySample,
@@ -36,12 +36,12 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(scribe: mpsc::Sender<Message>) -> std::io::Result<Self> {
+    pub fn start(outbox: Outbox) -> std::io::Result<Self> {
         let (started, (requests, rounds)) = (Instant::now(), mpsc::channel::<Vec<Request>>());
         let due = Arc::new(Mutex::new(Some(started)));
         let next = due.clone();
         std::thread::Builder::new().name("sampler".into()).spawn(move || {
-            let mut reader = Reader { scribe, first_kills: HashMap::new(), most_shared: HashMap::new() };
+            let mut reader = Reader { outbox, first_kills: HashMap::new(), most_shared: HashMap::new() };
             for (number, round) in (0..).zip(rounds) {
                 let (before, uptime, mut cgroups) = (thread_time(), procfs::uptime(), HashMap::new());
                 round.iter().for_each(|request| reader.read(request, uptime, number % DETAIL_EVERY == 0, &mut cgroups));
@@ -72,11 +72,11 @@ fn thread_time() -> Duration {
 }
 
 struct Reader {
-    scribe: mpsc::Sender<Message>,
+    outbox: Outbox,
     /// Each group's count of OOM kills when it was first read.
     first_kills: HashMap<PathBuf, u64>,
     /// For each program, the most by which RSS has exceeded PSS when its mappings were recorded.
-    most_shared: HashMap<u64, u64>,
+    most_shared: HashMap<ProgramId, u64>,
 }
 
 impl Reader {
@@ -112,10 +112,10 @@ impl Reader {
             sample.regions = Some(Regions { large_blocks: request.large_blocks, ..regions });
             if shares_more {
                 *recorded = shared;
-                _ = self.scribe.send(Message::Later(request.serial, Record::Shared(mappings)));
+                self.outbox.queue(request.serial, Update::SharedMappings(mappings));
             }
         }
-        _ = self.scribe.send(Message::Later(request.serial, Record::Memory(Box::new(sample))));
+        self.outbox.queue(request.serial, Update::Memory(Box::new(sample)));
     }
 
     /// `membership` is the text of a process's `cgroup` file.

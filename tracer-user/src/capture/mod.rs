@@ -19,12 +19,12 @@ mod preload;
 mod privilege;
 mod procfs;
 mod resources;
-mod scribe;
 mod session;
 mod signals;
 mod start;
 mod symbols;
 mod traced;
+mod writer;
 mod x86_64;
 
 pub use doctor::examine;

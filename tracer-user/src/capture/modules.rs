@@ -15,7 +15,7 @@ use super::procfs::Proc;
 #[derive(Default)]
 pub struct Objects {
     by_file: HashMap<(u64, u64, i64, i64), Option<Arc<Object>>>,
-    /// Those that the scribe has yet to be told of.
+    /// Those that the writer has yet to be told of.
     pub fresh: Vec<Arc<Object>>,
 }
 

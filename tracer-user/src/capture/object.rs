@@ -19,8 +19,10 @@ pub struct Object {
     pub number: u32,
     /// As the process named it.
     pub path: String,
-    /// The same for every copy of one build.
-    pub build: u64,
+    /// The GNU build id.
+    pub build_id: Option<Vec<u8>>,
+    /// The same for every copy of one build, with a build id or without.
+    pub build_hash: u64,
     pub entry: u64,
     file: File,
     bytes: Mmap,
@@ -44,9 +46,10 @@ impl Object {
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
         let elf = ElfFile64::<Le>::parse(&*bytes).ok().filter(|elf| elf.architecture() == super::arch::ARCHITECTURE)?;
         let code = || elf.section_by_name(".text").and_then(|section| section.data().ok()).unwrap_or(&bytes);
-        let build = xxh3_64(elf.build_id().ok().flatten().unwrap_or_else(code));
+        let build_id = elf.build_id().ok().flatten().map(<[u8]>::to_vec);
+        let build_hash = xxh3_64(build_id.as_deref().unwrap_or_else(code));
         let (entry, segments) = (elf.entry(), elf.elf_program_headers().to_vec());
-        Some(Self { number, path: path.to_owned(), build, entry, file, bytes, segments })
+        Some(Self { number, path: path.to_owned(), build_id, build_hash, entry, file, bytes, segments })
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, Le>> {

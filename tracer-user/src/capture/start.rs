@@ -16,9 +16,9 @@ use super::options::{EngineChoice, Options};
 use super::preload::{self, Preload};
 use super::privilege::Caller;
 use super::procfs::{self, Proc};
-use super::scribe::Scribe;
 use super::session::{Session, Until};
 use super::signals::{Inbox, Relay};
+use super::writer::WriterThread;
 use crate::recording::{self, Claim, Ending, Identity};
 
 /// What a capture came to.
@@ -156,8 +156,8 @@ fn open_job(options: Options, template: Identity, name: &JobName, directory: &Pa
     };
     let (directory, tag, is_guess, rank) =
         (directory.to_owned(), name.tag, name.is_guess, name.rank.as_ref().map(|rank| rank.rank));
-    let scribe = Scribe::start(caller.clone(), move || Claim::new(&directory, tag, is_guess, rank, &host))?;
-    Ok(Job::new(options, template, caller.clone(), scribe)?)
+    let writer = WriterThread::start(caller.clone(), move || Claim::new(&directory, tag, is_guess, rank, &host))?;
+    Ok(Job::new(options, template, caller.clone(), writer)?)
 }
 
 fn conclude(

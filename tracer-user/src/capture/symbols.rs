@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
 use foldhash::HashMap;
-use tracer_common::arch::frame_parts;
 
 use super::object::Object;
-use crate::recording::Symbol;
+use crate::recording::{Address, CodeSource, Module, Symbol};
 
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
@@ -18,7 +17,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Symbols {
     objects: HashMap<u32, Arc<Object>>,
-    frames: HashMap<u64, Vec<Symbol<'static>>>,
+    frames: HashMap<Address, Vec<Symbol<'static>>>,
     symbolizers: HashMap<u32, Symbolizer>,
     /// When one of those was last used.
     used: Option<Instant>,
@@ -30,16 +29,12 @@ impl Symbols {
         self.objects.insert(object.number, object);
     }
 
-    pub fn object(&self, number: u32) -> Option<&Object> {
-        self.objects.get(&number).map(|object| &**object)
-    }
-
     /// Looks up those of `frames` that are new.
-    pub fn prepare(&mut self, frames: impl Iterator<Item = u64>) {
-        let mut wanted: BTreeMap<u32, Vec<u64>> = BTreeMap::new();
+    pub fn prepare(&mut self, frames: impl Iterator<Item = Address>) {
+        let mut wanted: BTreeMap<u32, Vec<Address>> = BTreeMap::new();
         for frame in frames {
             self.frames.entry(frame).or_insert_with(|| {
-                wanted.entry(frame_parts(frame).0).or_default().push(frame);
+                wanted.entry(frame.module).or_default().push(frame);
                 Vec::new()
             });
         }
@@ -47,7 +42,7 @@ impl Symbols {
             let Some(object) = self.objects.get(&number) else { continue };
             self.used = Some(Instant::now());
             let symbolizer = self.symbolizers.entry(number).or_insert_with(|| symbolizer(object));
-            let offsets: Vec<u64> = frames.iter().map(|&frame| frame_parts(frame).1.into()).collect();
+            let offsets: Vec<u64> = frames.iter().map(|frame| frame.offset.into()).collect();
             let look_up = |debug_syms| {
                 let source = Source::Elf(Elf { debug_syms, ..Elf::new(object.handle()) });
                 symbolizer
@@ -69,10 +64,17 @@ impl Symbols {
             unsafe { libc::malloc_trim(0) };
         }
     }
+}
 
-    /// The functions at a frame that has been prepared.
-    pub fn of(&self, frame: u64) -> Vec<Symbol<'static>> {
-        self.frames.get(&frame).cloned().unwrap_or_default()
+impl CodeSource for Symbols {
+    fn module(&self, number: u32) -> Option<Module> {
+        let object = self.objects.get(&number)?;
+        Some(Module { path: object.path.clone(), build_id: object.build_id.clone(), build_hash: object.build_hash })
+    }
+
+    /// The frame must have been prepared.
+    fn symbols(&self, address: Address) -> &[Symbol<'static>] {
+        self.frames.get(&address).map_or(&[], Vec::as_slice)
     }
 }
 

@@ -13,9 +13,9 @@ use super::modules::{Loaded, Modules};
 use super::plan::{Plan, Target};
 use super::procfs::{self, Proc};
 use super::resources::Resources;
-use super::scribe::Entry;
+use super::writer::{News, ProgramId};
 use super::{iteration, memory};
-use crate::recording::{MemorySample, Note, Progress, Record, Topic};
+use crate::recording::{MemorySample, Note, Progress, Topic, Update};
 
 /// The counters that an engine shares with the tracer.
 pub type Counters = Rc<dyn Deref<Target = Process>>;
@@ -25,7 +25,7 @@ const COUNTS_EVERY: u64 = 64;
 
 pub struct Traced {
     /// Numbers the programs that this tracer has seen.
-    pub serial: u64,
+    pub serial: ProgramId,
     pub process: Proc,
     pub executable: String,
     stamp: Vec<u8>,
@@ -49,7 +49,7 @@ pub struct Traced {
 }
 
 impl Traced {
-    pub fn new(serial: u64, process: Proc, executable: String, every: u64) -> Self {
+    pub fn new(serial: ProgramId, process: Proc, executable: String, every: u64) -> Self {
         Self {
             serial,
             stamp: process.program_stamp(),
@@ -81,7 +81,7 @@ impl Traced {
         let note = Note { topic, text };
         if !self.notes.contains(&note) {
             self.notes.push(note.clone());
-            self.books.push(Record::Note(note));
+            self.books.push(Update::Note(note));
         }
     }
 
@@ -180,7 +180,7 @@ impl Traced {
     }
 
     /// The records that bring the file up to date.
-    pub fn flush(&mut self, is_last: bool) -> Vec<Entry> {
+    pub fn flush(&mut self, is_last: bool) -> Vec<News> {
         self.tick(Instant::now());
         if let Some(counters) = &self.counters {
             self.progress.iterations = clock::iteration(counters.calls.get(), counters.every.get());
@@ -195,7 +195,7 @@ impl Traced {
             self.counts_written_at = ticks;
         }
         let mut entries = self.books.take(everything);
-        entries.push(Entry::Record(Record::Progress(self.progress)));
+        entries.push(News::Update(Update::Progress(self.progress)));
         entries
     }
 

@@ -56,7 +56,7 @@ pub fn report(asked: &Report) -> Result<()> {
     }
     let between = asked.by_iteration.map(|span| -> Result<_> {
         let mut between = Between::new(&job, span).map_err(Error::msg)?;
-        recording.lend(|process| between.add(process));
+        recording.lend(|file| between.add(&file.process));
         Ok(((between.from, between.to), between.finish()))
     });
     match (asked.format, between.transpose()?) {
@@ -140,8 +140,9 @@ pub fn export(asked: &Export) -> Result<()> {
         ExportFormat::Speedscope => export::speedscope(out, &job, asked.figures.view()),
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
-            recording
-                .lend(|process| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(process)));
+            recording.lend(|file| {
+                outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&file.process))
+            });
             outcome
         }
     })

@@ -12,7 +12,7 @@ use crate::analysis::findings::Finding;
 use crate::analysis::gate::Check;
 use crate::analysis::gate::suppressions::Use;
 use crate::analysis::{Entry, Job, Member, Site, Verdict, hints, hosts, ranks};
-use crate::recording::{Ending, Frame, Stack, StackEnd, demangle};
+use crate::recording::{Ending, Frame, Module, Stack, StackEnd, demangle};
 
 const SCHEMA: u32 = 1;
 
@@ -149,10 +149,11 @@ fn process(number: usize, member: &Member) -> Value {
     };
     json!({
         "id": number, "rank": member.rank, "role": member.role, "host": identity.host, "pid": identity.pid,
+        "parent_pid": member.header.parent_pid, "architecture": member.header.architecture, "recorded_by": member.header.writer,
         "executable": identity.executable, "engine": identity.engine, "attached": identity.attached,
         "sample_bytes": (identity.sample != 0).then_some(identity.sample),
         "clock": if member.window.is_time { "time" } else { "function" }, "iterations": member.progress.iterations,
-        "seconds": (member.progress.ticks * tracer_common::clock::TICK_MILLIS) as f64 / 1e3,
+        "seconds": member.seconds(),
         "exit": {"code": code, "signal": signal},
         "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
         "memory": {
@@ -160,6 +161,15 @@ fn process(number: usize, member: &Member) -> Value {
             "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb,
         },
     })
+}
+
+/// Each build of each path once. A file of version 1 has no build ids, so it adds only the paths that no other has.
+fn modules(job: &Job) -> Vec<Value> {
+    let mut modules: Vec<&Module> = job.modules.iter().rev().collect();
+    modules.dedup_by(|later, earlier| later.path == earlier.path && later.build_id.is_none());
+    let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let module = |module: &&Module| json!({"path": module.path, "build_id": module.build_id.as_ref().map(hex)});
+    modules.iter().rev().map(module).collect()
 }
 
 fn finding(job: &Job, finding: &Finding<'_>) -> Value {
@@ -203,6 +213,7 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
     let fields = json!({
         "summary": super::names::headline(job),
         "processes": job.processes.iter().enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
+        "modules": modules(job),
         "findings": job.findings(Verdict::Leak).iter().map(|each| finding(job, each)).collect::<Vec<_>>(),
         "failed_allocations": job.failures.iter().map(failure).collect::<Vec<_>>(),
         "peak": peak,

@@ -137,7 +137,7 @@ pub fn subject(job: &Job) -> String {
         0 | 1 => String::new(),
         count => format!(" on {count} hosts"),
     };
-    let seconds = units::duration((first.progress.ticks * tracer_common::clock::TICK_MILLIS) as f64 / 1e3);
+    let seconds = units::duration(first.seconds());
     let length = match first.progress.iterations {
         0 => format!("{seconds} on the time clock"),
         count => format!(

@@ -8,16 +8,23 @@
 //! # Ok::<(), leakrank::recording::Error>(())
 //! ```
 
-mod block;
+mod claim;
+mod clock;
+mod demangle;
 mod directory;
-mod names;
+mod format;
+mod model;
 mod process;
-mod reader;
-mod record;
 
-pub use block::Encoder;
-pub(crate) use directory::Claim;
+pub(crate) use claim::Claim;
+pub(crate) use clock::{Boundaries, Clock, TICKS_PER_SECOND};
+pub(crate) use demangle::{demangle, without_templates};
 pub use directory::{Error, Recording};
-pub(crate) use names::{demangle, without_templates};
+pub use format::v1::Encoder;
+pub use format::v1::records::{
+    Cgroup, Ending, Engine, Identity, Kind, MemorySample, Moment, Note, Progress, RankClaim, Reading, Record, Regions,
+    SharedMapping, StackEnd, Symbol, Topic, Totals,
+};
+pub(crate) use format::v2::{CodeSource, Writer};
+pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Unread, Update};
 pub use process::{Frame, History, Process, Stack};
-pub use record::*;

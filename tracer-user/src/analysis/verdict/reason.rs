@@ -1,8 +1,7 @@
 //! The evidence for a verdict, as a sentence of numbers.
 
-use tracer_common::clock::TICK_MILLIS;
-
 use super::{Judgement, Shape};
+use crate::recording::TICKS_PER_SECOND;
 use crate::units;
 
 /// What the numbers of a judgement are numbers of.
@@ -27,14 +26,14 @@ impl Wording {
     /// `per_step` is for each iteration or tick.
     pub fn rate(self, per_step: f64) -> String {
         match self.is_time {
-            true => format!("{} per second", self.amount(per_step * (1000 / TICK_MILLIS) as f64)),
+            true => format!("{} per second", self.amount(per_step * TICKS_PER_SECOND as f64)),
             false => format!("{} per iteration", self.amount(per_step)),
         }
     }
 
     pub fn length(self, steps: u64) -> String {
         if self.is_time {
-            units::duration((steps * TICK_MILLIS) as f64 / 1e3)
+            units::duration(steps as f64 / TICKS_PER_SECOND as f64)
         } else {
             units::counted(steps, "iterations")
         }

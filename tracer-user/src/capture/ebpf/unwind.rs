@@ -36,7 +36,7 @@ impl Rows {
 
     /// Where the rows of `object` are. If there is no room for them, stacks end at its frames, and are marked.
     pub fn place(&mut self, object: &Object) -> [u64; 2] {
-        *self.placed.entry(object.build).or_insert_with(|| {
+        *self.placed.entry(object.build_hash).or_insert_with(|| {
             let (rows, first) = (rows(object), u64::from(self.used) * PAGE_ROWS as u64);
             let mut page = Page::default();
             let stored = rows.chunks(PAGE_ROWS).try_for_each(|chunk| {

@@ -1,4 +1,4 @@
-//! What a file holds. Fields are stored by position, so any change here is a new format version.
+//! The records of version 1. Fields are stored by position and the types are released, so nothing here may change.
 
 use std::borrow::Cow;
 

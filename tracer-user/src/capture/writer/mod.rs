@@ -1,0 +1,97 @@
+//! The thread that names frames and writes the files, so that no slow disk or large symbol table holds up the job.
+
+mod files;
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use self::files::Files;
+pub use self::files::{News, ProgramId};
+use super::object::Object;
+use super::privilege::Caller;
+use crate::recording::{self, Claim, Header, Identity, Update};
+
+enum Message {
+    Object(Arc<Object>),
+    Begin { program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Box<Identity> },
+    Write(ProgramId, Vec<News>),
+    Queue(ProgramId, Update),
+    Finish,
+}
+
+/// Hands work to the thread. If that has died, [`WriterThread::finish`] says so.
+#[derive(Clone)]
+pub struct Outbox(mpsc::Sender<Message>);
+
+impl Outbox {
+    /// Makes an object known, before any site that has frames in it.
+    pub fn add_object(&self, object: Arc<Object>) {
+        _ = self.0.send(Message::Object(object));
+    }
+
+    /// A program starts, in a new process or in that of the program `replaces`.
+    pub fn begin(&self, program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Identity) {
+        _ = self.0.send(Message::Begin { program, replaces, header, identity: Box::new(identity) });
+    }
+
+    /// Writes `news` at once.
+    pub fn write(&self, program: ProgramId, news: Vec<News>) {
+        _ = self.0.send(Message::Write(program, news));
+    }
+
+    /// Leaves `update` to be written with the next news.
+    pub fn queue(&self, program: ProgramId, update: Update) {
+        _ = self.0.send(Message::Queue(program, update));
+    }
+}
+
+pub struct WriterThread {
+    pub outbox: Outbox,
+    thread: JoinHandle<Option<io::Error>>,
+}
+
+impl WriterThread {
+    /// Starts the thread, which has only the caller's rights, and claims the directory from it.
+    pub fn start(
+        caller: Caller,
+        claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let (sender, messages) = mpsc::channel();
+        let (answer, claimed) = mpsc::channel::<anyhow::Result<()>>();
+        let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
+            match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
+                Ok(claim) => {
+                    _ = answer.send(Ok(()));
+                    serve(Files::new(claim), &messages)
+                }
+                Err(error) => {
+                    _ = answer.send(Err(error));
+                    None
+                }
+            }
+        })?;
+        claimed.recv()??;
+        Ok(Self { outbox: Outbox(sender), thread })
+    }
+
+    /// Waits until all is written. Returns the error if something could not be.
+    pub fn finish(self) -> Option<io::Error> {
+        _ = self.outbox.0.send(Message::Finish);
+        self.thread.join().unwrap_or_else(|_| Some(io::Error::other("the thread that writes it failed")))
+    }
+}
+
+fn serve(mut files: Files, messages: &mpsc::Receiver<Message>) -> Option<io::Error> {
+    for message in messages {
+        match message {
+            Message::Object(object) => files.symbols.add(object),
+            Message::Begin { program, replaces, header, identity } => files.begin(program, replaces, header, *identity),
+            Message::Write(program, news) => files.write(program, news),
+            Message::Queue(program, update) => files.queue(program, update),
+            Message::Finish => break,
+        }
+        files.symbols.rest_if_idle();
+    }
+    files.finish()
+}

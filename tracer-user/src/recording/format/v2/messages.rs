@@ -1,0 +1,226 @@
+//! The model's values as messages, and back.
+
+use super::wire;
+use crate::recording::{
+    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Moment, Note, Progress, RankClaim,
+    Regions, SharedMapping, StackEnd, Symbol, Topic, Tracer,
+};
+
+/// Converts both ways between two enums whose variants have the same names.
+macro_rules! same_variants {
+    ($ours:ident, $theirs:ident: $($variant:ident)*) => {
+        impl From<$ours> for wire::$theirs {
+            fn from(value: $ours) -> Self {
+                match value { $($ours::$variant => Self::$variant),* }
+            }
+        }
+
+        impl From<wire::$theirs> for $ours {
+            fn from(value: wire::$theirs) -> Self {
+                match value { $(wire::$theirs::$variant => Self::$variant),* }
+            }
+        }
+    };
+}
+
+same_variants!(Kind, Kind: Heap Mmap Thread MpiRequest MpiComm MpiGroup MpiDatatype MpiWin MpiFile MpiInfo MpiOp);
+same_variants!(Engine, Engine: Ebpf Preload);
+same_variants!(StackEnd, StackEnd: Complete TooDeep Broken);
+same_variants!(Topic, Topic: Advice Iteration Gap);
+same_variants!(Loss, LossCause: RingFull BlocksFull SitesFull UnpairedCalls);
+
+/// Converts between two structs whose fields have the same names and types.
+macro_rules! same_fields {
+    ($name:ident: $($field:ident)*) => {
+        impl wire::$name {
+            pub fn of($name { $($field),* }: $name) -> Self {
+                Self { $($field),* }
+            }
+
+            pub fn into_model(self) -> $name {
+                $name { $($field: self.$field),* }
+            }
+        }
+    };
+}
+
+same_fields!(RankClaim: launcher rank size world);
+same_fields!(Regions: arenas anonymous shared files stacks large_blocks);
+same_fields!(Cgroup: usage limit oom_kills);
+same_fields!(SharedMapping: name rss pss);
+
+/// A moment as two fields, of which one is zero.
+pub struct SplitMoment {
+    pub tick: u64,
+    pub iteration: u64,
+}
+
+pub fn split_moment(moment: Moment) -> SplitMoment {
+    match moment {
+        Moment::Tick(tick) => SplitMoment { tick, iteration: 0 },
+        Moment::Iteration(iteration) => SplitMoment { tick: 0, iteration },
+    }
+}
+
+pub fn join_moment(tick: u64, iteration: u64) -> Moment {
+    if iteration == 0 { Moment::Tick(tick) } else { Moment::Iteration(iteration) }
+}
+
+impl wire::Header {
+    pub fn of(header: Header) -> Self {
+        Self {
+            writer: header.writer.unwrap_or_default(),
+            architecture: header.architecture,
+            tick_micros: header.clock.tick_micros,
+            exact_steps: header.clock.exact_steps,
+            max_depth: header.max_depth,
+            tracer: header.tracer.0,
+            parent_pid: header.parent_pid.unwrap_or(0),
+        }
+    }
+
+    /// `None` if its rules make no sense.
+    pub fn into_model(self) -> Option<Header> {
+        if self.tick_micros == 0 || self.exact_steps == 0 || self.max_depth == 0 {
+            return None;
+        }
+        Some(Header {
+            writer: Some(self.writer),
+            architecture: self.architecture,
+            clock: Clock { tick_micros: self.tick_micros, exact_steps: self.exact_steps },
+            max_depth: self.max_depth,
+            tracer: Tracer(self.tracer),
+            parent_pid: (self.parent_pid != 0).then_some(self.parent_pid),
+        })
+    }
+}
+
+impl wire::Identity {
+    pub fn of(identity: Identity) -> Self {
+        Self {
+            job: identity.job,
+            host: identity.host,
+            pid: identity.pid,
+            started: identity.started,
+            executable: identity.executable,
+            rank: identity.rank.map(wire::RankClaim::of),
+            is_launcher: identity.is_launcher,
+            attached: identity.attached,
+            engine: wire::Engine::from(identity.engine).into(),
+            iteration_function: identity.iteration_function,
+            sample_bytes: identity.sample,
+            probe_nanos: identity.probe_nanos,
+            tracked: identity.tracked,
+            host_memory: identity.host_memory,
+        }
+    }
+
+    pub fn into_model(self) -> Identity {
+        Identity {
+            engine: self.engine().into(),
+            job: self.job,
+            host: self.host,
+            pid: self.pid,
+            started: self.started,
+            executable: self.executable,
+            rank: self.rank.map(wire::RankClaim::into_model),
+            is_launcher: self.is_launcher,
+            attached: self.attached,
+            iteration_function: self.iteration_function,
+            sample: self.sample_bytes,
+            probe_nanos: self.probe_nanos,
+            tracked: self.tracked,
+            host_memory: self.host_memory,
+        }
+    }
+}
+
+impl wire::Symbol {
+    pub fn of(symbol: &Symbol<'_>) -> Self {
+        Self { name: symbol.name.to_string(), file: symbol.file.to_string(), line: symbol.line }
+    }
+
+    pub fn into_model(self) -> Symbol<'static> {
+        Symbol { name: self.name.into(), file: self.file.into(), line: self.line }
+    }
+}
+
+impl wire::Progress {
+    pub fn of(progress: Progress) -> Self {
+        let loss = |cause| wire::Loss { cause: wire::LossCause::from(cause).into(), events: progress.lost_to(cause) };
+        Self {
+            ticks: progress.ticks,
+            iterations: progress.iterations,
+            first_iteration_tick: progress.first_iteration_tick,
+            peak_heap: progress.peak_heap,
+            peak_rss: progress.peak_rss,
+            losses: Loss::ALL.into_iter().map(loss).filter(|loss| loss.events != 0).collect(),
+            in_mpi: progress.in_mpi,
+            finalized: progress.finalized,
+        }
+    }
+
+    /// Also returns how many events were lost to causes that this release does not know.
+    pub fn into_model(self) -> (Progress, u64) {
+        let Self { ticks, iterations, first_iteration_tick, peak_heap, peak_rss, losses, in_mpi, finalized } = self;
+        let mut progress =
+            Progress { ticks, iterations, first_iteration_tick, peak_heap, peak_rss, lost: [0; 4], in_mpi, finalized };
+        let mut otherwise_lost = 0u64;
+        for loss in losses {
+            match wire::LossCause::try_from(loss.cause) {
+                Ok(cause) => progress.set_lost(cause.into(), loss.events),
+                Err(_) => otherwise_lost = otherwise_lost.saturating_add(loss.events),
+            }
+        }
+        (progress, otherwise_lost)
+    }
+}
+
+impl wire::Memory {
+    pub fn of(sample: MemorySample) -> Self {
+        let MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup } = sample;
+        let SplitMoment { tick, iteration } = split_moment(at);
+        let regions = regions.map(wire::Regions::of);
+        let cgroup = cgroup.map(wire::Cgroup::of);
+        Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup }
+    }
+
+    pub fn into_model(self) -> MemorySample {
+        let Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup } = self;
+        let regions = regions.map(wire::Regions::into_model);
+        let cgroup = cgroup.map(wire::Cgroup::into_model);
+        MemorySample { uptime, at: join_moment(tick, iteration), heap, rss, pss, uss, swap, huge, regions, cgroup }
+    }
+}
+
+impl wire::Note {
+    pub fn of(note: Note) -> Self {
+        Self { topic: wire::Topic::from(note.topic).into(), text: note.text }
+    }
+
+    /// A topic that this release does not know is taken for the gravest.
+    pub fn into_model(self) -> Note {
+        Note { topic: wire::Topic::try_from(self.topic).map_or(Topic::Gap, Topic::from), text: self.text }
+    }
+}
+
+impl wire::End {
+    pub fn of(ending: Ending) -> Self {
+        let how = match ending {
+            Ending::Exited(status) => Some(wire::end::How::ExitStatus(status)),
+            Ending::Killed(signal) => Some(wire::end::How::Signal(signal)),
+            Ending::Left => Some(wire::end::How::StillRunning(true)),
+            Ending::Gone => None,
+        };
+        Self { how }
+    }
+
+    pub fn into_model(self) -> Ending {
+        match self.how {
+            Some(wire::end::How::ExitStatus(status)) => Ending::Exited(status),
+            Some(wire::end::How::Signal(signal)) => Ending::Killed(signal),
+            Some(wire::end::How::StillRunning(_)) => Ending::Left,
+            None => Ending::Gone,
+        }
+    }
+}

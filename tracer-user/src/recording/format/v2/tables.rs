@@ -1,0 +1,183 @@
+//! Rows into columns and back, for the records that a file has millions of.
+
+use super::messages::{join_moment, split_moment};
+use super::wire;
+use crate::recording::{Kind, Moment, Reading, StackEnd, Totals, Update};
+
+/// A column's value in a row. A column that has ended is zero.
+pub fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
+    column.get(row).copied().unwrap_or_default()
+}
+
+/// One field of each row, without the zeroes at the end.
+fn column<R, T: Default + PartialEq>(rows: &[R], field: impl FnMut(&R) -> T) -> Vec<T> {
+    let mut values: Vec<T> = rows.iter().map(field).collect();
+    while values.pop_if(|last| *last == T::default()).is_some() {}
+    values
+}
+
+/// A column of differences. It has every row.
+fn steps(numbers: impl Iterator<Item = u32>) -> Vec<i64> {
+    let mut previous = 0;
+    numbers.map(|number| i64::from(number) - i64::from(std::mem::replace(&mut previous, number))).collect()
+}
+
+/// The numbers in a column of differences.
+fn sums(steps: impl Iterator<Item = i64>) -> impl Iterator<Item = u32> {
+    steps.scan(0u32, |sum, step| {
+        *sum = sum.wrapping_add(step as u32);
+        Some(*sum)
+    })
+}
+
+/// A row of [`wire::Sites`].
+pub struct SiteRow<'a> {
+    pub number: u32,
+    pub node: u32,
+    /// `None` for a kind that this release does not know.
+    pub kind: Option<Kind>,
+    pub allocator: &'a str,
+    pub end: StackEnd,
+    pub born: Moment,
+    /// `None` if it is the one that the frames give.
+    pub id: Option<u64>,
+}
+
+impl wire::Sites {
+    fn of(rows: &[SiteRow<'_>]) -> Self {
+        let mut names: Vec<String> = Vec::new();
+        let allocator = column(rows, |row| {
+            let known = names.iter().position(|name| name == row.allocator);
+            known.unwrap_or_else(|| {
+                names.push(row.allocator.to_owned());
+                names.len() - 1
+            }) as u32
+        });
+        Self {
+            site_step: steps(rows.iter().map(|row| row.number)),
+            node_step: steps(rows.iter().map(|row| row.node)),
+            kind: column(rows, |row| wire::Kind::from(row.kind.unwrap_or_default()).into()),
+            allocator,
+            end: column(rows, |row| wire::StackEnd::from(row.end).into()),
+            tick: column(rows, |row| split_moment(row.born).tick),
+            iteration: column(rows, |row| split_moment(row.born).iteration),
+            id: column(rows, |row| row.id.unwrap_or(0)),
+            allocator_names: names,
+        }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = SiteRow<'_>> {
+        let nodes = sums((0..).map(|row| cell(&self.node_step, row)));
+        sums(self.site_step.iter().copied()).zip(nodes).enumerate().map(|(row, (number, node))| SiteRow {
+            number,
+            node,
+            kind: wire::Kind::try_from(cell(&self.kind, row)).ok().map(Kind::from),
+            allocator: self.allocator_names.get(cell(&self.allocator, row) as usize).map_or("", String::as_str),
+            end: wire::StackEnd::try_from(cell(&self.end, row)).map_or(StackEnd::Broken, StackEnd::from),
+            born: join_moment(cell(&self.tick, row), cell(&self.iteration, row)),
+            id: Some(cell(&self.id, row)).filter(|&id| id != 0),
+        })
+    }
+}
+
+impl wire::Readings {
+    fn of<T>(rows: &[(u32, T)], reading: impl Fn(&T) -> &Reading) -> Self {
+        Self {
+            site_step: steps(rows.iter().map(|(site, _)| *site)),
+            tick: column(rows, |(_, row)| split_moment(reading(row).at).tick),
+            iteration: column(rows, |(_, row)| split_moment(reading(row).at).iteration),
+            bytes: column(rows, |(_, row)| reading(row).bytes),
+            blocks: column(rows, |(_, row)| reading(row).blocks),
+            floor: column(rows, |(_, row)| reading(row).floor),
+        }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (u32, Reading)> {
+        sums(self.site_step.iter().copied()).enumerate().map(|(row, site)| {
+            let reading = Reading {
+                at: join_moment(cell(&self.tick, row), cell(&self.iteration, row)),
+                bytes: cell(&self.bytes, row),
+                blocks: cell(&self.blocks, row),
+                floor: cell(&self.floor, row),
+            };
+            (site, reading)
+        })
+    }
+
+    pub fn updates(&self) -> impl Iterator<Item = Update> {
+        self.rows().map(|(site, reading)| Update::Reading { site, reading })
+    }
+}
+
+impl wire::Totals {
+    fn of(rows: &[(u32, Totals)]) -> Self {
+        Self {
+            live: Some(wire::Readings::of(rows, |totals| &totals.live)),
+            peak_bytes: column(rows, |(_, totals)| totals.peak_bytes),
+            at_heap_peak: column(rows, |(_, totals)| totals.at_heap_peak),
+            allocations: column(rows, |(_, totals)| totals.allocations),
+            allocated_bytes: column(rows, |(_, totals)| totals.allocated_bytes),
+            smallest: column(rows, |(_, totals)| totals.smallest),
+            ended: column(rows, |(_, totals)| totals.ended),
+        }
+    }
+
+    pub fn updates(&self) -> impl Iterator<Item = Update> {
+        self.live.iter().flat_map(wire::Readings::rows).enumerate().map(|(row, (site, live))| {
+            let totals = Totals {
+                live,
+                peak_bytes: cell(&self.peak_bytes, row),
+                at_heap_peak: cell(&self.at_heap_peak, row),
+                allocations: cell(&self.allocations, row),
+                allocated_bytes: cell(&self.allocated_bytes, row),
+                smallest: cell(&self.smallest, row),
+                ended: cell(&self.ended, row),
+            };
+            Update::Totals { site, totals }
+        })
+    }
+}
+
+impl wire::LargerRequests {
+    fn of(rows: &[(u32, u64)]) -> Self {
+        Self { site_step: steps(rows.iter().map(|(site, _)| *site)), size: column(rows, |(_, size)| *size) }
+    }
+
+    pub fn updates(&self) -> impl Iterator<Item = Update> {
+        let sites = sums(self.site_step.iter().copied()).enumerate();
+        sites.map(|(row, site)| Update::LargerRequest { site, size: cell(&self.size, row) })
+    }
+}
+
+/// The rows that wait for their block to be closed. All but the sites' own come with their site's number.
+#[derive(Default)]
+pub struct Rows {
+    pub sites: Vec<SiteRow<'static>>,
+    pub readings: Vec<(u32, Reading)>,
+    pub totals: Vec<(u32, Totals)>,
+    pub larger_requests: Vec<(u32, u64)>,
+}
+
+impl Rows {
+    pub fn count(&self) -> usize {
+        self.sites.len() + self.readings.len() + self.totals.len() + self.larger_requests.len()
+    }
+
+    /// A record for each table that has rows.
+    pub fn into_records(mut self) -> impl Iterator<Item = wire::record::Body> {
+        use wire::record::Body;
+        // In the order of their sites, the steps are small and neighbours are alike. Each site's rows keep their order.
+        self.readings.sort_by_key(|(site, _)| *site);
+        self.totals.sort_by_key(|(site, _)| *site);
+        self.larger_requests.sort_by_key(|(site, _)| *site);
+        let Self { sites, readings, totals, larger_requests } = self;
+        [
+            (!sites.is_empty()).then(|| Body::Sites(wire::Sites::of(&sites))),
+            (!larger_requests.is_empty()).then(|| Body::LargerRequests(wire::LargerRequests::of(&larger_requests))),
+            (!readings.is_empty()).then(|| Body::Readings(wire::Readings::of(&readings, |reading| reading))),
+            (!totals.is_empty()).then(|| Body::Totals(wire::Totals::of(&totals))),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}

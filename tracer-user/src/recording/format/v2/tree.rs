@@ -1,0 +1,80 @@
+//! The tree of stacks. Sites share their outer frames, so each needs only a node or two of its own.
+
+use foldhash::HashMap;
+
+use super::tables::cell;
+use super::wire;
+use crate::recording::format::numbered::Numbered;
+
+/// The caller of an outermost frame, and the node of an empty stack.
+pub const ROOT: u32 = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Node {
+    frame: u32,
+    caller: u32,
+}
+
+/// The tree as it is written.
+#[derive(Default)]
+pub struct TreeWriter {
+    numbers: HashMap<Node, u32>,
+    last_number: u32,
+    unwritten: wire::Nodes,
+}
+
+impl TreeWriter {
+    /// The node for `frame` when `caller` calls it, which is added if it is new.
+    pub fn node(&mut self, caller: u32, frame: u32) -> u32 {
+        *self.numbers.entry(Node { frame, caller }).or_insert_with(|| {
+            self.last_number += 1;
+            self.unwritten.frame.push(frame);
+            self.unwritten.caller_distance.push(if caller == ROOT { 0 } else { self.last_number - caller });
+            self.last_number
+        })
+    }
+
+    pub fn unwritten_rows(&self) -> usize {
+        self.unwritten.frame.len()
+    }
+
+    /// The nodes that have been added since the last call.
+    pub fn take_unwritten(&mut self) -> Option<wire::Nodes> {
+        let nodes = std::mem::take(&mut self.unwritten);
+        let rows = nodes.frame.len() as u32;
+        (rows != 0).then(|| wire::Nodes { first: self.last_number + 1 - rows, ..nodes })
+    }
+
+    /// Later stacks will use none of the nodes so far.
+    pub fn forget(&mut self) {
+        self.numbers.clear();
+    }
+}
+
+/// The tree as it is read. Node 1 is the table's first.
+#[derive(Default)]
+pub struct Tree(Numbered<Node>);
+
+impl Tree {
+    pub fn add(&mut self, nodes: &wire::Nodes) {
+        for (row, (number, &frame)) in (nodes.first.max(1)..=u32::MAX).zip(&nodes.frame).enumerate() {
+            // A caller comes before the node itself, so no file can make a cycle.
+            let caller = match cell(&nodes.caller_distance, row) {
+                0 => ROOT,
+                distance => number.saturating_sub(distance),
+            };
+            self.0.insert(number - 1, Node { frame, caller });
+        }
+    }
+
+    /// The frames of a stack, innermost first. If a node is lost, they end with `None`.
+    pub fn frames(&self, innermost: u32) -> impl Iterator<Item = Option<u32>> {
+        let mut next = innermost;
+        std::iter::from_fn(move || {
+            let number = std::mem::replace(&mut next, ROOT);
+            let Some(node) = self.0.get(number.checked_sub(1)?) else { return Some(None) };
+            next = node.caller;
+            Some(Some(node.frame))
+        })
+    }
+}

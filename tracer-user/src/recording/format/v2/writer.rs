@@ -1,0 +1,164 @@
+//! Writes version 2.
+
+use foldhash::{HashMap, HashSet};
+use prost::Message as _;
+
+use super::site_id::SiteId;
+use super::tables::{Rows, SiteRow};
+use super::tree::{ROOT, TreeWriter};
+use super::wire::{self, record::Body};
+use crate::recording::format::blocks::{BLOCK_BYTES, Framer, Version};
+use crate::recording::{Address, Header, Identity, Module, NewSite, Symbol, Update};
+
+/// A block is closed at this many rows. Its columns then lie near enough for DEFLATE to see that one repeats another.
+const BLOCK_ROWS: usize = 4096;
+
+/// What the tracer knows of the code in a stack.
+pub trait CodeSource {
+    fn module(&self, number: u32) -> Option<Module>;
+    /// The functions at an instruction, from the innermost inlined one outwards.
+    fn symbols(&self, address: Address) -> &[Symbol<'static>];
+}
+
+/// Turns the news of one process into the bytes of its file.
+pub struct Writer {
+    framer: Framer,
+    program: Program,
+    /// The open block has these three parts: modules and frames, the tables, and then all other records.
+    code: Vec<u8>,
+    rows: Rows,
+    others: Vec<u8>,
+}
+
+/// What has been written of the program that the process now runs.
+#[derive(Default)]
+struct Program {
+    /// The build hash of each module, by its number.
+    modules: HashMap<u32, u64>,
+    frames: HashMap<Address, WrittenFrame>,
+    frame_count: u32,
+    tree: TreeWriter,
+    ids: HashSet<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct WrittenFrame {
+    number: u32,
+    build_hash: u64,
+}
+
+fn append(block: &mut Vec<u8>, body: Body) {
+    let record = wire::Record { required: false, body: Some(body) };
+    record.encode_length_delimited(block).expect("a vector has room for any record");
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        let framer = Framer::new(Version::Two);
+        Self { framer, program: Program::default(), code: Vec::new(), rows: Rows::default(), others: Vec::new() }
+    }
+}
+
+impl Writer {
+    /// Starts a program, in place of any before it. These two records have a block to themselves.
+    pub fn begin(&mut self, header: Header, identity: Identity) {
+        self.close_block();
+        self.framer.next_program();
+        self.program = Program::default();
+        append(&mut self.others, Body::Header(wire::Header::of(header)));
+        append(&mut self.others, Body::Identity(wire::Identity::of(identity)));
+        self.close_block();
+    }
+
+    pub fn add_site(&mut self, site: &NewSite, source: &impl CodeSource) {
+        let frames: Vec<WrittenFrame> = site.frames.iter().map(|&address| self.frame(address, source)).collect();
+        let node = frames.iter().rev().fold(ROOT, |caller, frame| self.program.tree.node(caller, frame.number));
+
+        let mut id = SiteId::default();
+        id.start(site.kind);
+        frames.iter().zip(&site.frames).for_each(|(frame, address)| id.add_frame(frame.build_hash, address.offset));
+        let mut is_plain = true;
+        // One call through a pointer can reach two of the allocator's functions.
+        while !self.program.ids.insert(id.hash()) {
+            id.add_name(site.allocator);
+            is_plain = false;
+        }
+        let id = (!is_plain).then(|| id.hash());
+        let NewSite { number, kind, allocator, end, born, .. } = *site;
+        self.rows.sites.push(SiteRow { number, node, kind: Some(kind), allocator, end, born, id });
+        self.close_block_if_full();
+    }
+
+    /// Writes the frame, and its module, if they are new.
+    fn frame(&mut self, address: Address, source: &impl CodeSource) -> WrittenFrame {
+        let Program { modules, frames, frame_count, .. } = &mut self.program;
+        *frames.entry(address).or_insert_with(|| {
+            let Address { mut module, offset } = address;
+            if !modules.contains_key(&module) {
+                if let Some(Module { path, build_id, build_hash }) = source.module(module) {
+                    modules.insert(module, build_hash);
+                    let build_id = build_id.unwrap_or_default();
+                    append(&mut self.code, Body::Module(wire::Module { number: module, path, build_id, build_hash }));
+                } else {
+                    module = 0;
+                }
+            }
+            let number = std::mem::replace(frame_count, *frame_count + 1);
+            let symbols = source.symbols(address).iter().map(wire::Symbol::of).collect();
+            append(&mut self.code, Body::Frame(wire::Frame { number, module, offset, symbols }));
+            WrittenFrame { number, build_hash: modules.get(&module).copied().unwrap_or(0) }
+        })
+    }
+
+    pub fn update(&mut self, update: Update) {
+        let mut other = |body| append(&mut self.others, body);
+        match update {
+            Update::Reading { site, reading } => self.rows.readings.push((site, reading)),
+            Update::Totals { site, totals } => self.rows.totals.push((site, totals)),
+            Update::LargerRequest { site, size } => self.rows.larger_requests.push((site, size)),
+            Update::FailedRequests { site, size, count } => {
+                other(Body::FailedRequests(wire::FailedRequests { site, size, count }));
+            }
+            Update::Progress(progress) => other(Body::Progress(wire::Progress::of(progress))),
+            Update::Memory(sample) => other(Body::Memory(wire::Memory::of(*sample))),
+            Update::SharedMappings(mappings) => {
+                let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
+                other(Body::SharedMappings(wire::SharedMappings { mappings }));
+            }
+            Update::Note(note) => other(Body::Note(wire::Note::of(note))),
+            Update::End(ending) => other(Body::End(wire::End::of(ending))),
+        }
+        self.close_block_if_full();
+    }
+
+    /// The bytes that have yet to be written. The caller removes those that it writes.
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
+        self.close_block();
+        &mut self.framer.ready
+    }
+
+    /// Drops the bytes that have yet to be written. Later sites do not lean on the frames that were among them.
+    pub fn discard(&mut self) {
+        self.bytes().clear();
+        self.program.modules.clear();
+        self.program.frames.clear();
+        self.program.tree.forget();
+    }
+
+    fn close_block_if_full(&mut self) {
+        let rows = self.rows.count() + self.program.tree.unwritten_rows();
+        if rows >= BLOCK_ROWS || self.code.len() + self.others.len() >= BLOCK_BYTES {
+            self.close_block();
+        }
+    }
+
+    fn close_block(&mut self) {
+        let mut block = std::mem::take(&mut self.code);
+        let nodes = self.program.tree.take_unwritten().map(Body::Nodes);
+        for table in nodes.into_iter().chain(std::mem::take(&mut self.rows).into_records()) {
+            append(&mut block, table);
+        }
+        block.append(&mut self.others);
+        self.framer.push(&block);
+    }
+}

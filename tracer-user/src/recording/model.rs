@@ -1,0 +1,162 @@
+//! What a file holds, whichever version it has.
+//!
+//! The released types can gain no field and no variant. So all that is new goes here, where it is private, and
+//! [`Process`] is only the part of a [`ProcessFile`] that the library shows.
+
+use super::{
+    Clock, Ending, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, StackEnd, Totals,
+};
+
+/// One process's file, read.
+#[derive(Debug, Default)]
+pub struct ProcessFile {
+    pub header: Header,
+    pub process: Process,
+    /// Those that are in its stacks, in no order.
+    pub modules: Vec<Module>,
+    pub unread: Unread,
+}
+
+/// A process that was built in memory follows the rules of version 1, which its type comes from.
+impl From<Process> for ProcessFile {
+    fn from(process: Process) -> Self {
+        Self { header: Header::of_version_1(&process.file), process, ..Self::default() }
+    }
+}
+
+/// Who wrote a file, and by which rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The version of leakrank.
+    pub writer: Option<String>,
+    pub architecture: String,
+    pub clock: Clock,
+    /// Stacks were cut after this many frames.
+    pub max_depth: u32,
+    pub tracer: Tracer,
+    pub parent_pid: Option<u32>,
+}
+
+impl Header {
+    /// What version 1 left unsaid, for the file called `name`. It also stands in for a header that damage has taken.
+    pub(super) fn of_version_1(name: &str) -> Self {
+        // A tracer's files share all of their name but the last part.
+        let tracer = name.rsplit_once('-').map_or("", |(tracer, _)| tracer);
+        Self {
+            writer: None,
+            architecture: "x86_64".to_owned(),
+            clock: Clock { tick_micros: 10_000, exact_steps: 1024 },
+            max_depth: 256,
+            tracer: Tracer(xxhash_rust::xxh3::xxh3_64(tracer.as_bytes())),
+            parent_pid: None,
+        }
+    }
+}
+
+impl Default for Header {
+    fn default() -> Self {
+        Self::of_version_1("")
+    }
+}
+
+/// Tells the files of one tracer from those of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tracer(pub u64);
+
+/// What a newer leakrank wrote, and this one does not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unread {
+    /// Records that may be skipped, and were.
+    pub records: u64,
+    /// Reading stopped at a record that may not be.
+    pub stopped: bool,
+}
+
+/// An executable or library.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Module {
+    pub path: String,
+    /// The GNU build id.
+    pub build_id: Option<Vec<u8>>,
+    /// The same for every copy of one build. Version 1 has none, which is zero.
+    pub build_hash: u64,
+}
+
+/// An instruction, wherever and whenever its module was loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The tracer's number for the module, or zero for none.
+    pub module: u32,
+    /// As the module's own headers count addresses.
+    pub offset: u32,
+}
+
+/// A site, as a tracer first meets it.
+pub struct NewSite {
+    pub number: u32,
+    pub kind: Kind,
+    /// The function that it calls, as the linker spells it.
+    pub allocator: &'static str,
+    /// Innermost first.
+    pub frames: Vec<Address>,
+    pub end: StackEnd,
+    pub born: Moment,
+}
+
+/// News of a process, or of one of its sites by that site's number.
+pub enum Update {
+    /// What a site held at a boundary.
+    Reading { site: u32, reading: Reading },
+    /// A site's counters, which replace any earlier ones.
+    Totals { site: u32, totals: Totals },
+    /// A site asked for a much larger block than before.
+    LargerRequest { site: u32, size: u64 },
+    /// `count` more requests for `size` bytes failed.
+    FailedRequests { site: u32, size: u64, count: u64 },
+    /// The process's counters, which replace any earlier ones.
+    Progress(Progress),
+    /// A reading of the kernel's accounts.
+    Memory(Box<MemorySample>),
+    /// The mappings that it shares most memory through, which replace any earlier ones.
+    SharedMappings(Vec<SharedMapping>),
+    /// Something that the user should be told.
+    Note(Note),
+    /// The last news.
+    End(Ending),
+}
+
+impl Update {
+    /// The site that it is about.
+    pub(super) fn site(&self) -> Option<u32> {
+        match *self {
+            Self::Reading { site, .. }
+            | Self::Totals { site, .. }
+            | Self::LargerRequest { site, .. }
+            | Self::FailedRequests { site, .. } => Some(site),
+            Self::Progress(_) | Self::Memory(_) | Self::SharedMappings(_) | Self::Note(_) | Self::End(_) => None,
+        }
+    }
+}
+
+/// Why events are missing from a ledger. The numbers are places in [`Progress::lost`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    RingFull = 0,
+    BlocksFull = 1,
+    SitesFull = 2,
+    UnpairedCalls = 3,
+}
+
+impl Loss {
+    pub const ALL: [Self; 4] = [Self::RingFull, Self::BlocksFull, Self::SitesFull, Self::UnpairedCalls];
+}
+
+impl Progress {
+    pub(crate) fn lost_to(&self, cause: Loss) -> u64 {
+        self.lost[cause as usize]
+    }
+
+    pub(crate) fn set_lost(&mut self, cause: Loss, events: u64) {
+        self.lost[cause as usize] = events;
+    }
+}
