@@ -18,6 +18,7 @@ pub mod analysis;
 mod capture;
 #[doc(hidden)]
 pub mod cli;
+mod facade;
 mod output;
 pub mod recording;
 mod units;

@@ -11,6 +11,7 @@ use super::options::Options;
 use super::preload::Preload;
 use super::privilege::Caller;
 use super::signals::Inbox;
+use crate::recording::Engine;
 
 /// The outcome of one trial.
 pub struct Trial {
@@ -22,7 +23,7 @@ pub struct Trial {
 }
 
 /// All trials, and the engine that `run` would choose.
-pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
+pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
     let trial = |subject, outcome: anyhow::Result<String>, fix: &str| match outcome {
         Ok(finding) => Trial { subject, passed: true, finding, fix: None },
         Err(error) => Trial { subject, passed: false, finding: format!("{error:#}"), fix: Some(fix.to_owned()) },
@@ -64,7 +65,8 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<&'static str>)> {
         launchers.join(", ")
     };
 
-    let engine = if probes.passed && ptrace.passed { Some("ebpf") } else { preload.passed.then_some("preload") };
+    let engine =
+        if probes.passed && ptrace.passed { Some(Engine::Ebpf) } else { preload.passed.then_some(Engine::Preload) };
     let facts = [("memory-lock limit", locked), ("MPI launchers", launchers), ("allocator", allocator())];
     let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes, ptrace, preload];
     trials.extend(facts.map(|(subject, finding)| trial(subject, Ok(finding), "")));

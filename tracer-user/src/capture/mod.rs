@@ -31,7 +31,7 @@ pub use doctor::examine;
 pub use iteration::Iteration;
 pub use launch::{LaunchError, note_inherited_signals, program_index};
 pub use launchers::is_starter;
-pub use options::{EmptyProbes, EngineChoice, Options, Track};
+pub use options::{EmptyProbes, EngineChoice, Options};
 pub use privilege::drop_capabilities;
 pub use start::{Outcome, attach, run};
 use x86_64 as arch;

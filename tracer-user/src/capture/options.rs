@@ -4,45 +4,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::iteration::Iteration;
+use crate::recording::Track;
 
-/// What can be tracked beside the heap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Track {
-    /// Requests, communicators, groups, datatypes, windows, files, infos and ops
-    MpiHandles,
-    /// Threads that still run, or were never joined or detached
-    Threads,
-    /// Mappings made with mmap, mremap and shmat
-    Mmap,
-}
-
-impl Track {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MpiHandles => "mpi-handles",
-            Self::Threads => "threads",
-            Self::Mmap => "mmap",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EngineChoice {
-    /// eBPF if it can attach, else preload
+    /// eBPF if it can attach, else preload.
     #[default]
     Auto,
-    /// Probes in the kernel: needs privilege, and traces static programs too
     Ebpf,
-    /// A library in the job: needs no privilege, and costs less
     Preload,
 }
 
 /// Probes that do nothing, by which the benchmark measures what the kernel's traps alone cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EmptyProbes {
-    /// Where leakrank puts them
+    /// Where leakrank puts them.
     Placed,
-    /// At each function's first instruction
+    /// At each function's first instruction.
     Symbols,
 }
 

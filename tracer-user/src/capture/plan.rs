@@ -8,7 +8,8 @@ use tracer_common::probe::{Probe, op};
 use super::catalogue::{CATALOGUE, Entry, Group, PREFIXES};
 use super::iteration::{self, MARKER};
 use super::object::{Function, Object};
-use super::options::{Options, Track};
+use super::options::Options;
+use crate::recording::Track;
 
 /// A function to trace.
 #[derive(Clone, Debug)]

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::analysis::between::Span;
-use crate::analysis::gate::GrowthLimit;
-use crate::analysis::selection::{Metric, RankList};
-use crate::capture::{EmptyProbes, EngineChoice, Iteration, Track};
+use super::choices::{EmptyProbes, EngineChoice, Metric, Track};
+use crate::analysis::check::GrowthLimit;
+use crate::analysis::job::selection::RankList;
+use crate::analysis::views::growth::Span;
+use crate::capture::Iteration;
 use crate::units;
 
 macro_rules! examples {

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::arguments::Listing;
 use super::terminal;
 use crate::capture;
+use crate::recording::Engine;
 
 pub fn run() -> Result<()> {
     let (trials, engine) = capture::examine()?;
@@ -16,8 +17,8 @@ pub fn run() -> Result<()> {
         }
         page.gap();
         let answer = match engine {
-            Some("ebpf") => "`leakrank run` will use the ebpf engine.",
-            Some(_) => {
+            Some(Engine::Ebpf) => "`leakrank run` will use the ebpf engine.",
+            Some(Engine::Preload) => {
                 "`leakrank run` will use the preload engine, which cannot attach, trace static programs or --track."
             }
             None => "Neither engine can run here. Mend one of the failures above.",

@@ -1,8 +1,9 @@
 //! The command line.
 
 mod arguments;
+mod check;
+mod choices;
 mod doctor;
-mod gate;
 mod record;
 mod show;
 mod terminal;
@@ -51,13 +52,13 @@ fn dispatch(Arguments { command, verbose }: Arguments) -> Result<u8> {
     }
     match command {
         Command::Run(run) => return record::run(run, verbose),
-        Command::Check(check) => return gate::check(&check),
+        Command::Check(check) => return check::check(&check),
         Command::Attach(attach) => record::attach(attach, verbose),
         Command::Report(report) => show::report(&report),
         Command::Ranks(ranks) => show::ranks(&ranks),
         Command::Flamegraph(flamegraph) => show::flamegraph(&flamegraph),
         Command::Export(export) => show::export(&export),
-        Command::Diff(diff) => gate::diff(&diff),
+        Command::Diff(diff) => check::diff(&diff),
         Command::Top(top) => top::run(&top),
         Command::Doctor => doctor::run(),
         Command::Manuals { directory } => Ok(manuals(&directory)?),

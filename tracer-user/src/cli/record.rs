@@ -18,7 +18,7 @@ impl Recorder {
         Options {
             directory: self.output.clone(),
             iteration: self.iteration.clone(),
-            track: self.track.clone(),
+            track: self.track.iter().copied().map(Into::into).collect(),
             max_blocks: self.max_blocks,
             max_sites: self.max_sites,
             buffer: self.buffer,
@@ -31,12 +31,11 @@ impl Recorder {
 }
 
 pub fn run(asked: Run, verbose: bool) -> Result<u8> {
-    let Run { engine, release_after, empty_probes, .. } = asked;
     let options = Options {
-        engine,
+        engine: asked.engine.into(),
         sample: asked.sample.unwrap_or(0),
-        release_after,
-        empty_probes,
+        release_after: asked.release_after,
+        empty_probes: asked.empty_probes.map(Into::into),
         ..asked.recorder.options(verbose)
     };
     let outcome = capture::run(options, &asked.command)?;

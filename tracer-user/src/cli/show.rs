@@ -3,16 +3,18 @@
 use std::io::IsTerminal as _;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Error, Result, bail, ensure};
+use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 
 use super::arguments::{Export, ExportFormat, Figures, Flamegraph, Judging, PlainFormat, Ranks, Report, ReportFormat};
 use super::terminal::{self, deliver};
-use crate::analysis::between::Between;
-use crate::analysis::gate::suppressions::{self, Use};
-use crate::analysis::selection::RankList;
+use crate::analysis::check::suppressions::{self, Use};
+use crate::analysis::job::selection::RankList;
+use crate::analysis::views::growth::{BadSpan, Between};
 use crate::analysis::{Job, Role, Settings, Verdict};
 use crate::output::export::{self, SeriesWriter, View};
 use crate::output::flamegraph::{self, Side};
+use crate::output::wording::processes::ranks_present;
+use crate::output::wording::{self};
 use crate::output::{Names, html, json, text};
 use crate::recording::{Kind, Recording};
 
@@ -27,12 +29,29 @@ pub fn load(directory: &Path, judging: &Judging, only: Option<&RankList>) -> Res
     let recording = Recording::open(directory)?;
     let mut job = Job::of(&recording, &judging.settings(), terminal::progress(recording.file_count()));
     if let Some(master) = judging.master.filter(|_| !job.processes.iter().any(|member| member.role == Role::Master)) {
-        bail!("the recording has no rank {master} to be the master. {}", job.ranks_present());
+        bail!("the recording has no rank {master} to be the master. {}", ranks_present(&job));
     }
     if only.is_some() {
-        job.keep(&job.choose(only).map_err(Error::msg)?);
+        job.keep(&choose(&job, only)?);
     }
     Ok((job, recording))
+}
+
+/// For each process, whether `list` names it. With no list, all are chosen.
+fn choose(job: &Job, list: Option<&RankList>) -> Result<Vec<bool>> {
+    let Some(list) = list else { return Ok(vec![true; job.processes.len()]) };
+    let chosen = job.named_by(list);
+    ensure!(chosen.contains(&true), "the recording has no {list}. {}", ranks_present(job));
+    Ok(chosen)
+}
+
+fn bad_span(problem: BadSpan) -> Error {
+    match problem {
+        BadSpan::NoIterations => anyhow!("the recording counts no iterations. Record with --iteration FUNC"),
+        BadSpan::Beyond { last } => {
+            anyhow!("the recording has iterations 1 to {last}, and {} stands for its end", last + 1)
+        }
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -55,14 +74,14 @@ pub fn report(asked: &Report) -> Result<()> {
         return deliver(output, |out| out.write_all(text.as_bytes()));
     }
     let between = asked.by_iteration.map(|span| -> Result<_> {
-        let mut between = Between::new(&job, span).map_err(Error::msg)?;
-        recording.lend(|file| between.add(&file.process));
+        let mut between = Between::new(&job, span).map_err(bad_span)?;
+        recording.read_files(|file| between.add(&file));
         Ok(((between.from, between.to), between.finish()))
     });
     match (asked.format, between.transpose()?) {
         (ReportFormat::Text, None) => terminal::print(&asked.listing, |page| text::report(page, &job)),
         (ReportFormat::Text, Some((span, growth))) => {
-            terminal::print(&asked.listing, |page| text::between(page, span, &growth, &job.warnings))
+            terminal::print(&asked.listing, |page| text::between(page, span, &growth, &wording::warnings(&job)))
         }
         (ReportFormat::Json, between) => deliver(output, |out| {
             json::report(out, &job, &uses, between.map(|(span, growth)| json::between(span, &growth)))
@@ -84,14 +103,14 @@ pub fn ranks(asked: &Ranks) -> Result<()> {
 
 impl Figures {
     fn view(&self) -> View {
-        View { metric: self.metric, kind: if self.mappings { Kind::Mmap } else { Kind::Heap } }
+        View { metric: self.metric.into(), kind: if self.mappings { Kind::Mmap } else { Kind::Heap } }
     }
 }
 
 /// For formats that have no place for warnings.
 fn warn_of_gaps(job: &Job) {
     if !job.complete || job.is_empty() || job.processes.iter().any(|member| member.identity.sample != 0) {
-        job.warnings.iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
+        wording::warnings(job).iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
     }
 }
 
@@ -111,7 +130,7 @@ pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
             .flatten()
             .reduce(|a, b| format!("{a}, {b}"))
             .unwrap_or_else(|| "all processes".to_owned());
-        Ok(Side { chosen: Job::choose(job, list).map_err(Error::msg)?, job, name })
+        Ok(Side { chosen: choose(job, list)?, job, name })
     };
     let first = side(&job, ranks, &asked.input.directory)?;
     let svg = if asked.against.is_none() && before.is_none() {
@@ -140,9 +159,8 @@ pub fn export(asked: &Export) -> Result<()> {
         ExportFormat::Speedscope => export::speedscope(out, &job, asked.figures.view()),
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
-            recording.lend(|file| {
-                outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&file.process))
-            });
+            recording
+                .read_files(|file| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&file)));
             outcome
         }
     })

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use serde_json::json;
 
 pub use super::pprof::write as pprof;
-use crate::analysis::selection::Metric;
+use crate::analysis::views::metric::Metric;
 use crate::analysis::{Entry, Job, Site};
-use crate::recording::{Kind, Process, Stack};
+use crate::recording::{Kind, ProcessFile, Stack};
 use crate::units::printable;
 
 /// Which figure of which sites to show.
@@ -126,14 +126,13 @@ impl<'a> SeriesWriter<'a> {
     }
 
     /// Adds a process of the recording, if it is one of the job's.
-    pub fn add(&mut self, process: &Process) -> io::Result<()> {
-        let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == process.file)
-        else {
+    pub fn add(&mut self, file: &ProcessFile) -> io::Result<()> {
+        let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == file.name) else {
             return Ok(());
         };
         let (window, end) =
             (member.window, if member.window.is_time { member.progress.ticks } else { member.progress.iterations } + 1);
-        for history in &process.sites {
+        for history in file.sites.iter() {
             let Some(site) = self.sites.get(&history.stack.id) else { continue };
             let Ok(index) = site.entries.binary_search_by_key(&number, |entry| entry.process) else { continue };
             let frame = site.place();
@@ -142,7 +141,7 @@ impl<'a> SeriesWriter<'a> {
                 cell(frame.and_then(|frame| frame.file()).unwrap_or_default()),
             );
             let mut points: BTreeMap<u64, _> =
-                history.readings.iter().map(|reading| (window.position(reading.at).clamp(1, end), *reading)).collect();
+                history.readings().map(|reading| (window.position(reading.at).clamp(1, end), *reading)).collect();
             points.insert(end, history.totals.live);
             for (at, reading) in points {
                 let (iteration, seconds) =

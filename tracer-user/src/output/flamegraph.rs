@@ -7,7 +7,7 @@ use inferno::flamegraph::{self, Options};
 
 use super::escape;
 use super::export::{View, fold};
-use super::names::Names;
+use super::wording::names::Names;
 use crate::analysis::{Job, Verdict};
 use crate::units;
 

@@ -5,13 +5,15 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::names::{self, Names};
-use crate::analysis::advice::advice;
-use crate::analysis::findings::Finding;
-use crate::analysis::memory::Point;
-use crate::analysis::origin::is_users;
-use crate::analysis::selection::Metric;
-use crate::analysis::{Entry, Job, Member, Role, Site, Verdict, ranks};
+use super::wording::names::{self, Names};
+use crate::analysis::job::footprint::{Part, Point};
+use crate::analysis::job::owners::is_users;
+use crate::analysis::views::findings::Finding;
+use crate::analysis::views::metric::Metric;
+use crate::analysis::views::ranks;
+use crate::analysis::{Entry, Job, Member, Role, Site, Verdict};
+use crate::output::wording::advice;
+use crate::output::wording::{self, summary};
 use crate::recording::{Kind, StackEnd};
 use crate::units::{self, printable};
 
@@ -74,7 +76,7 @@ impl Data<'_> {
         let (job, site, entry) = (self.job, finding.lead(), finding.lead().worst());
         let (member, is_growing) = (job.member(entry), site.rate(entry) > 0.0);
         let notes = [
-            finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(names::forecast),
+            finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(wording::memory::forecast),
             advice(job, site),
         ];
         let total =
@@ -85,7 +87,7 @@ impl Data<'_> {
             "verdict": site.verdict, "name": printable(&self.names.site(site)), "owner": site.origin.owner, "where": printable(&job.describe(finding.processes())),
             "rate": finding.in_worst_process(Site::rate), "rateText": if is_growing { names::finding_rate(job, finding) } else { String::new() },
             "live": total(|entry| entry.live_bytes), "blocks": total(|entry| entry.live_blocks), "peak": total(|entry| entry.peak_bytes),
-            "evidence": printable(&job.reason(site)), "notes": notes.into_iter().flatten().collect::<Vec<_>>(),
+            "evidence": printable(&wording::reason(job, site)), "notes": notes.into_iter().flatten().collect::<Vec<_>>(),
             "curve": if entry.detail().curve.is_empty() { &flat } else { &entry.detail().curve }, "inBytes": site.stack.kind.has_size(),
             "span": ([member.window.start, member.window.end].map(|at| position(member, at))), "axis": axis(member),
             "stack": self.stack(site), "whole": site.stack.end == StackEnd::Complete, "sites": finding.sites.len(),
@@ -195,17 +197,17 @@ impl Data<'_> {
         let group = |group: &ranks::Group<'_>| {
             let member = &job.processes[group.processes[0] as usize];
             let role = if group.is_outlier { json!("outlier") } else { json!(group.role) };
-            let parts = member.footprint.parts.map(|parts| parts.named().map(|(_, bytes)| bytes));
+            let parts = member.footprint.parts.map(|parts| Part::ALL.map(|part| parts.bytes(part)));
             json!({"name": printable(&job.describe(group.processes.iter().copied())), "role": role, "heap": group.live_heap.median, "rss": group.peak_rss.max, "leaks": group.leaks, "parts": parts})
         };
         let climb = |member: &Member| {
             let climb = member.footprint.climb.as_ref()?;
-            let kind = if climb.fragmentation { "Fragmentation" } else { "Growth outside the heap's sites" };
+            let kind = if climb.is_fragmentation() { "Fragmentation" } else { "Growth outside the heap's sites" };
             Some(format!(
                 "{kind} on {}: RSS climbs by {} while the live heap is flat. The part that grows: {}.",
                 printable(&member.label()),
                 units::size(climb.rss_growth),
-                climb.part
+                wording::memory::part(climb.part)
             ))
         };
         let failure = |failure: &crate::analysis::Failure| {
@@ -220,8 +222,8 @@ impl Data<'_> {
         let alerts: Vec<String> =
             job.main_processes().filter_map(climb).take(3).chain(job.failures.iter().take(3).map(failure)).collect();
         json!({
-            "headline": names::headline(job), "subject": printable(&names::subject(job)), "complete": job.complete, "alerts": alerts,
-            "warnings": job.warnings.iter().map(|warning| printable(warning)).collect::<Vec<_>>(),
+            "headline": summary::headline(job), "subject": printable(&summary::subject(job)), "complete": job.complete, "alerts": alerts,
+            "warnings": wording::warnings(job).iter().map(|warning| printable(warning)).collect::<Vec<_>>(),
             "totals": {"leak": live(Verdict::Leak), "undecided": live(Verdict::Undecided), "pool": live(Verdict::Pool), "transient": live(Verdict::Transient)},
             "findings": findings, "findingsLeftOut": all.iter().map(|findings| findings.len().saturating_sub(FINDINGS)).sum::<usize>(),
             "charts": charts(job), "heat": self.heat(), "flame": self.flame(), "memory": super::json::job_memory(job),

@@ -5,13 +5,16 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::advice::advice;
-use crate::analysis::between::Growth;
-use crate::analysis::diff::{Change, Rate};
-use crate::analysis::findings::Finding;
-use crate::analysis::gate::Check;
-use crate::analysis::gate::suppressions::Use;
-use crate::analysis::{Entry, Job, Member, Site, Verdict, hints, hosts, ranks};
+use crate::analysis::check::Check;
+use crate::analysis::check::diff::{Change, Rate};
+use crate::analysis::check::suppressions::Use;
+use crate::analysis::job::footprint::Climb;
+use crate::analysis::views::findings::Finding;
+use crate::analysis::views::growth::Growth;
+use crate::analysis::views::{hints, hosts, ranks};
+use crate::analysis::{Entry, Job, Member, Site, Verdict};
+use crate::output::wording::advice;
+use crate::output::wording::{self, summary};
 use crate::recording::{Ending, Frame, Module, Stack, StackEnd, demangle};
 
 const SCHEMA: u32 = 1;
@@ -127,7 +130,7 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
         id: id(site),
         kind: site.stack.kind.words().0,
         verdict: site.verdict,
-        reason: job.reason(site),
+        reason: wording::reason(job, site),
         owner: site.origin.owner.name(),
         allocator: demangle(&site.stack.allocator, false),
         mpi_call: site.mpi_call(),
@@ -138,6 +141,13 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
         stack_complete: site.stack.end == StackEnd::Complete,
         per_process: site.entries.iter().map(|each| entry(job, each)).collect(),
     }
+}
+
+fn climb(climb: &Climb) -> Value {
+    json!({
+        "rss_growth": climb.rss_growth, "heap_growth": climb.heap_growth, "part": wording::memory::part(climb.part),
+        "fragmentation": climb.is_fragmentation(),
+    })
 }
 
 fn process(number: usize, member: &Member) -> Value {
@@ -158,7 +168,7 @@ fn process(number: usize, member: &Member) -> Value {
         "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
         "memory": {
             "live_heap": member.live_heap, "peak_heap": member.progress.peak_heap, "peak_rss": most.rss, "peak_pss": most.pss,
-            "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb,
+            "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb.as_ref().map(climb),
         },
     })
 }
@@ -191,14 +201,14 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
 pub(super) fn job_memory(job: &Job) -> Value {
     let hosts = hosts::of(job);
     let [rss, pss] = hosts::totals(&hosts);
-    json!({"summed_rss": rss, "summed_pss": pss, "explanation": hosts::EXPLANATION, "hosts": hosts})
+    json!({"summed_rss": rss, "summed_pss": pss, "explanation": wording::memory::SUMS_EXPLAINED, "hosts": hosts})
 }
 
 /// Adds what every document starts with.
 fn document(job: &Job, mut fields: Value) -> Value {
     fields["schema"] = SCHEMA.into();
     fields["complete"] = job.complete.into();
-    fields["warnings"] = json!(job.warnings);
+    fields["warnings"] = json!(wording::warnings(job));
     fields
 }
 
@@ -211,7 +221,7 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
         json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders})
     });
     let fields = json!({
-        "summary": super::names::headline(job),
+        "summary": summary::headline(job),
         "processes": job.processes.iter().enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
         "modules": modules(job),
         "findings": job.findings(Verdict::Leak).iter().map(|each| finding(job, each)).collect::<Vec<_>>(),
@@ -279,7 +289,7 @@ fn changes(job: &Job, changes: &[Change<'_>]) -> Vec<Value> {
     let change = |change: &Change<'_>| {
         let sites: Vec<_> = change.after.iter().flat_map(|leak| &leak.sites).map(|each| site(job, each)).collect();
         let after = change.after.as_ref().map(|leak| rate(leak.rate));
-        json!({"status": change.status, "kind": change.name.0, "functions": change.name.1, "before": change.before.map(rate), "after": after, "sites": sites})
+        json!({"status": change.status, "kind": change.name.kind, "functions": change.name.functions, "before": change.before.map(rate), "after": after, "sites": sites})
     };
     changes.iter().map(change).collect()
 }
@@ -287,7 +297,7 @@ fn changes(job: &Job, changes: &[Change<'_>]) -> Vec<Value> {
 pub fn check(job: &Job, check: &Check<'_>, uses: &[Use]) -> Value {
     let fields = json!({
         "outcome": check.outcome, "exit_status": check.outcome as u8, "failing": changes(job, &check.failing),
-        "passing": changes(job, &check.passing), "breaches": check.breaches, "doubts": check.doubts, "suppressions": uses,
+        "passing": changes(job, &check.passing), "breaches": wording::check::breaches(check), "doubts": wording::check::doubts(job, check), "suppressions": uses,
     });
     document(job, fields)
 }

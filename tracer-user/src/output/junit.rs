@@ -1,9 +1,10 @@
 //! The result of `check` as JUnit XML, which CI systems show as tests.
 
 use super::escape;
-use super::names::{self, Names};
+use super::wording::names::{self, Names};
 use crate::analysis::Job;
-use crate::analysis::gate::Check;
+use crate::analysis::check::Check;
+use crate::output::wording::{self};
 
 pub fn render(job: &Job, check: &Check<'_>) -> String {
     let case = |name: &str, problem: Option<(&str, String)>| match problem {
@@ -21,26 +22,26 @@ pub fn render(job: &Job, check: &Check<'_>) -> String {
             format!(
                 "{} leaks {}. {}",
                 names.site(leak.sites[0]),
-                names::rate(change.name.0, leak.rate),
-                job.reason(leak.sites[0])
+                names::rate(change.name.kind, leak.rate),
+                wording::reason(job, leak.sites[0])
             )
         });
         cases.push(case(&names.signature(&change.name), Some(("failure", text.unwrap_or_default()))));
     }
     cases.extend(
         (1..)
-            .zip(&check.breaches)
-            .map(|(number, breach)| case(&format!("limit {number}"), Some(("failure", breach.clone())))),
+            .zip(wording::check::breaches(check))
+            .map(|(number, breach)| case(&format!("limit {number}"), Some(("failure", breach)))),
     );
     let failures = cases.len();
     cases.extend(check.passing.iter().map(|change| case(&names.signature(&change.name), None)));
     cases.push(case(
         "the recording can be judged",
-        (!check.doubts.is_empty()).then(|| ("error", check.doubts.join("; "))),
+        (!check.doubts.is_empty()).then(|| ("error", wording::check::doubts(job, check).join("; "))),
     ));
     let counts =
         format!("tests=\"{}\" failures=\"{failures}\" errors=\"{}\"", cases.len(), u8::from(!check.doubts.is_empty()));
-    let warnings: Vec<String> = job.warnings.iter().map(|warning| escape(warning)).collect();
+    let warnings: Vec<String> = wording::warnings(job).iter().map(|warning| escape(warning)).collect();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"leakrank\" {counts}>\n{}    <system-err>{}</system-err>\n  </testsuite>\n</testsuites>\n",
         cases.concat(),

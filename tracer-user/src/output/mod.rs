@@ -7,12 +7,12 @@ pub mod flamegraph;
 pub mod html;
 pub mod json;
 pub mod junit;
-mod names;
 mod pprof;
 pub mod text;
 pub mod top;
+pub mod wording;
 
-pub use names::Names;
+pub use wording::names::Names;
 
 /// Escapes text for XML and HTML, in an element or an attribute.
 fn escape(text: &str) -> String {

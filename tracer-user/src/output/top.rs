@@ -5,8 +5,9 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table};
 
-use super::names::{self, Names};
+use super::wording::names::{self, Names};
 use crate::analysis::{Job, Role, Site, Verdict};
+use crate::output::wording::summary;
 use crate::units::{self, printable};
 
 /// Draws `job`, with the first `skipped` sites scrolled away.
@@ -40,10 +41,10 @@ pub fn draw(frame: &mut Frame<'_>, job: &Job, skipped: usize, colour: bool) {
     } else if is_running {
         "Recording: too early to tell".to_owned()
     } else {
-        format!("Ended. {}", names::headline(job))
+        format!("Ended. {}", summary::headline(job))
     };
     let bold = Style::new().add_modifier(Modifier::BOLD);
-    frame.render_widget(Paragraph::new(format!("{state}\n{}", printable(&names::subject(job)))).style(bold), top);
+    frame.render_widget(Paragraph::new(format!("{state}\n{}", printable(&summary::subject(job)))).style(bold), top);
 
     let row = |cells: Vec<String>, is_leak: bool| {
         Row::new(cells.iter().map(|cell| printable(cell).into_owned())).style(if is_leak && colour {
@@ -89,8 +90,7 @@ pub fn draw(frame: &mut Frame<'_>, job: &Job, skipped: usize, colour: bool) {
 
     let site_row = |site: &Site| {
         let entry = site.worst();
-        let rate =
-            if site.rate(entry) > 0.0 { job.wording(site, entry, false).rate(site.rate(entry)) } else { String::new() };
+        let rate = if site.rate(entry) > 0.0 { job.scale(site, entry).rate(site.rate(entry)) } else { String::new() };
         let who = job
             .describe(site.entries.iter().filter(|entry| entry.verdict() == site.verdict).map(|entry| entry.process));
         let cells = vec![

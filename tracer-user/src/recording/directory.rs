@@ -11,8 +11,8 @@ use super::{Note, Process, ProcessFile, Topic};
 pub(super) const EXTENSION: &str = ".lrk";
 /// More readers than this gain nothing, since analysis takes their results one at a time.
 const READERS: usize = 4;
-/// A file this large has some 100,000 sites, which take 30 MB once read. Such files are not read ahead.
-const LARGE_FILE: u64 = 1 << 20;
+/// A file this large can have 150,000 sites, which take 25 MB once read. Such files are not read ahead.
+const LARGE_FILE: u64 = 512 << 10;
 
 /// Why a recording cannot be opened or made.
 #[derive(Debug, thiserror::Error)]
@@ -91,37 +91,27 @@ impl Recording {
     /// Hands each process to `visit`, always in the same order. Only a few are in memory at a time.
     /// A file that is damaged gives what it still holds, with a note.
     pub fn read(&self, mut visit: impl FnMut(Process)) {
-        self.lend(|file| visit(std::mem::take(&mut file.process)));
+        self.read_files(|file| visit(file.into_released()));
     }
 
-    /// Like [`Recording::read`], but what `visit` leaves goes back to the thread that read it, to be freed. Freeing
-    /// it here would contend for that thread's arena.
-    pub(crate) fn lend(&self, mut visit: impl FnMut(&mut ProcessFile)) {
+    /// Like [`Recording::read`], with all that the files hold.
+    pub(crate) fn read_files(&self, mut visit: impl FnMut(ProcessFile)) {
         let stacks = &SharedStacks::default();
         if self.has_large_file {
-            self.names.iter().for_each(|name| visit(&mut self.file(name, stacks)));
+            self.names.iter().for_each(|name| visit(self.file(name, stacks)));
             return;
         }
         let readers = std::thread::available_parallelism().map_or(1, usize::from).min(READERS).min(self.names.len());
         std::thread::scope(|scope| {
             let start = |first: usize| {
                 let (sender, receiver) = mpsc::sync_channel(2);
-                let (giver, returned) = mpsc::channel::<ProcessFile>();
-                scope.spawn(move || {
-                    self.names.iter().skip(first).step_by(readers).try_for_each(|name| {
-                        returned.try_iter().for_each(drop);
-                        sender.send(self.file(name, stacks)).ok()
-                    })
-                });
-                (receiver, giver)
+                let mut names = self.names.iter().skip(first).step_by(readers);
+                scope.spawn(move || names.try_for_each(|name| sender.send(self.file(name, stacks)).ok()));
+                receiver
             };
-            let lines: Vec<_> = (0..readers).map(start).collect();
-            for (receiver, giver) in lines.iter().cycle().take(self.names.len()) {
-                if let Ok(mut file) = receiver.recv() {
-                    visit(&mut file);
-                    _ = giver.send(file);
-                }
-            }
+            let receivers: Vec<_> = (0..readers).map(start).collect();
+            let in_turn = receivers.iter().cycle().take(self.names.len());
+            in_turn.filter_map(|receiver| receiver.recv().ok()).for_each(visit);
         });
     }
 
@@ -130,7 +120,7 @@ impl Recording {
             Ok(bytes) => format::read(name, &bytes, stacks),
             Err(error) => {
                 let note = Note { topic: Topic::Gap, text: format!("{name} cannot be read: {error}") };
-                Process { file: name.to_owned(), notes: vec![note], ..Process::default() }.into()
+                ProcessFile { notes: vec![note], ..ProcessFile::named(name) }
             }
         }
     }

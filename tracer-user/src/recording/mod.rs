@@ -15,6 +15,7 @@ mod directory;
 mod format;
 mod model;
 mod process;
+mod sites;
 
 pub(crate) use claim::Claim;
 pub(crate) use clock::{Boundaries, Clock, TICKS_PER_SECOND};
@@ -26,5 +27,6 @@ pub use format::v1::records::{
     SharedMapping, StackEnd, Symbol, Topic, Totals,
 };
 pub(crate) use format::v2::{CodeSource, Writer};
-pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Unread, Update};
+pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Track, Unread, Update};
 pub use process::{Frame, History, Process, Stack};
+pub(crate) use sites::{FailedRequests, SiteLog, Sites};

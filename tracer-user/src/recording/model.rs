@@ -1,26 +1,51 @@
 //! What a file holds, whichever version it has.
 //!
-//! The released types can gain no field and no variant. So all that is new goes here, where it is private, and
-//! [`Process`] is only the part of a [`ProcessFile`] that the library shows.
+//! The released types can gain no field and no variant. So all that is new goes here, where it is private, and a
+//! [`Process`] is made from a [`ProcessFile`] only for the library's users.
 
 use super::{
-    Clock, Ending, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, StackEnd, Totals,
+    Clock, Ending, Identity, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, Sites,
+    StackEnd, Totals,
 };
 
 /// One process's file, read.
 #[derive(Debug, Default)]
 pub struct ProcessFile {
+    /// The file's name.
+    pub name: String,
     pub header: Header,
-    pub process: Process,
+    pub identity: Identity,
+    /// The process's last counters.
+    pub progress: Progress,
+    /// `None` if the file ends early.
+    pub ending: Option<Ending>,
+    pub sites: Sites,
     /// Those that are in its stacks, in no order.
     pub modules: Vec<Module>,
+    /// The kernel's accounts, in order.
+    pub memory: Vec<MemorySample>,
+    /// The mappings that it shares most memory through.
+    pub shared: Vec<SharedMapping>,
+    /// What the tracer and the reader have to say about it.
+    pub notes: Vec<Note>,
     pub unread: Unread,
 }
 
-/// A process that was built in memory follows the rules of version 1, which its type comes from.
-impl From<Process> for ProcessFile {
-    fn from(process: Process) -> Self {
-        Self { header: Header::of_version_1(&process.file), process, ..Self::default() }
+impl ProcessFile {
+    /// A file that holds nothing yet, and so has the rules of version 1.
+    pub(super) fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), header: Header::of_version_1(name), ..Self::default() }
+    }
+
+    pub fn from_released(process: Process) -> Self {
+        let Process { file, identity, progress, ending, sites, memory, shared, notes } = process;
+        let sites = Sites::from_histories(sites);
+        Self { identity, progress, ending, sites, memory, shared, notes, ..Self::named(&file) }
+    }
+
+    pub fn into_released(self) -> Process {
+        let Self { name, identity, progress, ending, sites, memory, shared, notes, .. } = self;
+        Process { file: name, identity, progress, ending, sites: sites.to_histories(), memory, shared, notes }
     }
 }
 
@@ -39,7 +64,7 @@ pub struct Header {
 
 impl Header {
     /// What version 1 left unsaid, for the file called `name`. It also stands in for a header that damage has taken.
-    pub(super) fn of_version_1(name: &str) -> Self {
+    fn of_version_1(name: &str) -> Self {
         // A tracer's files share all of their name but the last part.
         let tracer = name.rsplit_once('-').map_or("", |(tracer, _)| tracer);
         Self {
@@ -158,5 +183,47 @@ impl Progress {
 
     pub(crate) fn set_lost(&mut self, cause: Loss, events: u64) {
         self.lost[cause as usize] = events;
+    }
+}
+
+/// What can be tracked beside the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Track {
+    MpiHandles,
+    Threads,
+    Mmap,
+}
+
+impl Track {
+    /// Its name for `--track`, and in [`Identity::tracked`].
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MpiHandles => "mpi-handles",
+            Self::Threads => "threads",
+            Self::Mmap => "mmap",
+        }
+    }
+
+    /// What must be tracked for sites of `kind` to be seen. The heap always is.
+    pub fn needed_for(kind: Kind) -> Option<Self> {
+        match kind {
+            Kind::Heap => None,
+            Kind::Mmap => Some(Self::Mmap),
+            Kind::Thread => Some(Self::Threads),
+            Kind::MpiRequest
+            | Kind::MpiComm
+            | Kind::MpiGroup
+            | Kind::MpiDatatype
+            | Kind::MpiWin
+            | Kind::MpiFile
+            | Kind::MpiInfo
+            | Kind::MpiOp => Some(Self::MpiHandles),
+        }
+    }
+}
+
+impl Identity {
+    pub(crate) fn tracks(&self, track: Track) -> bool {
+        self.tracked.iter().any(|name| name == track.name())
     }
 }

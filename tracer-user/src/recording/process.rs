@@ -1,8 +1,10 @@
-//! A process as its file describes it.
+//! A process as the library shows it. These types are released.
 
 use std::sync::Arc;
 
 use super::{Ending, Identity, Kind, MemorySample, Note, Progress, Reading, SharedMapping, StackEnd, Totals};
+
+pub(super) const UNKNOWN_MODULE: &str = "[unknown]";
 
 /// One function of a stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +33,11 @@ impl Frame {
     /// The module's file name.
     pub fn module(&self) -> &str {
         last_part(&self.module_path)
+    }
+
+    /// Whether its code is in no module, or damage has taken the record that says in which.
+    pub(crate) fn is_in_unknown_module(&self) -> bool {
+        &*self.module_path == UNKNOWN_MODULE
     }
 
     /// The source file's name.

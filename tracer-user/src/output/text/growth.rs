@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::page::{Ink, Page};
-use crate::analysis::between::{Change, Growth};
+use crate::analysis::views::growth::{Change, Growth};
 use crate::units;
 
 const BAR: f64 = 16.0;

@@ -1,15 +1,20 @@
 //! Memory as a whole: the heap's peak, resident memory and its climbs, and each host's sums.
 
 use super::page::{Ink, Page};
-use crate::analysis::hosts::{self, EXPLANATION, Host};
-use crate::analysis::{Job, Role, hints};
+use crate::analysis::job::footprint::{Part, Parts};
+use crate::analysis::views::hints;
+use crate::analysis::views::hosts::{self, Host};
+use crate::analysis::{Job, Role};
+use crate::output::wording::{self};
 use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
 const PASSING_PEAK: f64 = 0.25;
 
-/// The report explains the sums when RSS overstates the memory in use by this factor and this many bytes.
-const OVERSTATED: (f64, u64) = (1.5, 128 << 20);
+/// The report explains the sums when RSS overstates the memory in use by this factor...
+const OVERSTATED_FACTOR: f64 = 1.5;
+/// ...and by this many bytes.
+const OVERSTATED_BYTES: u64 = 128 << 20;
 
 pub fn peak(page: &mut Page, job: &Job) {
     let Some(peak) = hints::peak(job) else { return };
@@ -71,18 +76,12 @@ pub fn climbs(page: &mut Page, job: &Job) {
         Ink::Red,
         format!(
             "{}  RSS climbs by {} on {who} while the live heap is flat",
-            if worst.fragmentation { "FRAGMENTATION" } else { "GROWTH" },
+            if worst.is_fragmentation() { "FRAGMENTATION" } else { "GROWTH" },
             units::size(worst.rss_growth)
         ),
     );
-    let cause = match worst.part {
-        _ if worst.fragmentation => {
-            "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator."
-        }
-        "live heap" => "Blocks that were allocated earlier are being touched for the first time.",
-        _ => "That memory does not come from malloc, or another allocator holds it. --track mmap finds who maps it.",
-    };
-    page.say(2, format!("The part that grows: {}. {cause}", worst.part));
+    let (part, cause) = (wording::memory::part(worst.part), wording::memory::cause_of_climb(worst.part));
+    page.say(2, format!("The part that grows: {part}. {cause}"));
 }
 
 /// The parts of the largest master and the largest worker.
@@ -92,14 +91,16 @@ pub fn resident(page: &mut Page, job: &Job) {
     let parts: Vec<_> = [Role::Master, Role::Worker]
         .into_iter()
         .filter_map(largest)
-        .filter_map(|member| Some((member.label(), member.footprint.parts?.named())))
+        .filter_map(|member| Some((member.label(), member.footprint.parts?)))
         .collect();
     if !parts.is_empty() {
         page.gap();
         page.paint(0, Ink::Bold, "Resident memory");
         let head = ["", "live heap", "allocator", "other anonymous", "shared", "files", "stacks"].map(String::from);
-        let row = |(label, parts): &(String, [(&str, u64); 6])| {
-            std::array::from_fn(|column| if column == 0 { label.clone() } else { units::size(parts[column - 1].1) })
+        let row = |(label, parts): &(String, Parts)| {
+            std::array::from_fn(|column| {
+                if column == 0 { label.clone() } else { units::size(parts.bytes(Part::ALL[column - 1])) }
+            })
         };
         page.table(2, 0, &[head].into_iter().chain(parts.iter().map(row)).collect::<Vec<_>>());
     }
@@ -108,8 +109,8 @@ pub fn resident(page: &mut Page, job: &Job) {
 pub fn sums_if_misleading(page: &mut Page, job: &Job) {
     let hosts = hosts::of(job);
     if hosts.iter().any(|host| {
-        host.summed_rss as f64 > OVERSTATED.0 * host.summed_pss as f64
-            && host.summed_rss - host.summed_pss > OVERSTATED.1
+        host.summed_rss as f64 > OVERSTATED_FACTOR * host.summed_pss as f64
+            && host.summed_rss - host.summed_pss > OVERSTATED_BYTES
     }) {
         sums(page, &hosts, page.most(1));
     }
@@ -150,5 +151,5 @@ pub fn sums(page: &mut Page, hosts: &[Host], most: usize) {
     if !first.shared.is_empty() {
         page.say(2, format!("Counted more than once on {}: {}.", first.host, shared.collect::<Vec<_>>().join("; ")));
     }
-    page.say(2, EXPLANATION);
+    page.say(2, wording::memory::SUMS_EXPLAINED);
 }

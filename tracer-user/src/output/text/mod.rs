@@ -1,13 +1,13 @@
 //! Text for a terminal.
 
-mod gate;
+mod check;
 mod growth;
 mod memory;
 mod page;
 mod ranks;
 mod report;
 
-pub use gate::{check, diff};
+pub use check::{check, diff};
 pub use growth::between;
 pub use page::{Page, Style};
 pub use ranks::ranks;

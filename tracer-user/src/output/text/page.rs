@@ -2,7 +2,7 @@
 
 use ratatui::text::Span;
 
-use crate::output::names::Names;
+use crate::output::wording::names::Names;
 use crate::units::printable;
 
 #[derive(Clone, Copy)]

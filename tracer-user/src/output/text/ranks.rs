@@ -2,9 +2,10 @@
 
 use super::memory;
 use super::page::{Ink, Page};
-use crate::analysis::ranks::{self, Difference, Spread};
-use crate::analysis::{Job, Role, hosts};
-use crate::output::names;
+use crate::analysis::views::hosts;
+use crate::analysis::views::ranks::{self, Difference, Spread};
+use crate::analysis::{Job, Role};
+use crate::output::wording::{self, summary};
 use crate::units;
 
 fn spread(spread: Spread, show: impl Fn(u64) -> String) -> String {
@@ -57,7 +58,7 @@ pub(super) fn summary(page: &mut Page, job: &Job) {
 }
 
 pub fn ranks(page: &mut Page, job: &Job) {
-    page.paint(0, Ink::Bold, names::subject(job));
+    page.paint(0, Ink::Bold, summary::subject(job));
     groups(page, job, page.most(8));
 
     let rows = ranks::compare(job);
@@ -102,5 +103,5 @@ pub fn ranks(page: &mut Page, job: &Job) {
     memory::resident(page, job);
     memory::climbs(page, job);
     memory::sums(page, &hosts::of(job), page.most(3));
-    page.warnings(&job.warnings);
+    page.warnings(&wording::warnings(job));
 }

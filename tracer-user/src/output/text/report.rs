@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 
 use super::memory;
 use super::page::{Ink, Page};
-use crate::analysis::advice::advice;
-use crate::analysis::findings::Finding;
-use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict, hints};
-use crate::output::names;
+use crate::analysis::job::evidence::Scale;
+use crate::analysis::views::findings::Finding;
+use crate::analysis::views::hints;
+use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
+use crate::output::wording::advice;
+use crate::output::wording::names;
+use crate::output::wording::{self, summary};
 use crate::recording::{Kind, StackEnd};
 use crate::units;
 
@@ -17,8 +20,8 @@ const AFTERWARDS_BYTES: u64 = 1 << 20;
 
 pub fn report(page: &mut Page, job: &Job) {
     let leaks = job.findings(Verdict::Leak);
-    page.paint(0, if leaks.is_empty() { Ink::Bold } else { Ink::Red }, names::headline(job));
-    page.say(0, names::subject(job));
+    page.paint(0, if leaks.is_empty() { Ink::Bold } else { Ink::Red }, summary::headline(job));
+    page.say(0, summary::subject(job));
     let in_full = page.most(3);
     leaks.iter().take(in_full).for_each(|finding| leak(page, job, finding));
     let brief = |finding: &Finding<'_>| {
@@ -54,7 +57,7 @@ pub fn report(page: &mut Page, job: &Job) {
             ),
         );
     }
-    page.warnings(&job.warnings);
+    page.warnings(&wording::warnings(job));
 }
 
 fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
@@ -74,12 +77,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     {
         page.say(2, format!("allocated by {}", names.place(caller)));
     }
-    let outer = site.stack.frames.iter().skip(site.origin.user.unwrap_or(site.origin.caller) + 1);
-    let outer: Vec<String> = outer
-        .filter(|frame| crate::analysis::origin::owner_of(frame) != Owner::Runtime && frame.name() != "_start")
-        .take(page.most(3))
-        .map(|frame| names.place(frame))
-        .collect();
+    let outer: Vec<String> = site.callers_of_place().take(page.most(3)).map(|frame| names.place(frame)).collect();
     if !outer.is_empty() {
         page.say(
             2,
@@ -93,8 +91,8 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     let blocks = units::counted(finding.in_worst_process(|_, entry| entry.live_blocks as f64) as u64, kind.words().1);
     let live = match finding.usual_block() {
         Some(usual) => {
-            let each =
-                job.wording(site, entry, true).rate(finding.in_worst_process(|_, entry| entry.detail().block_rate));
+            let in_blocks = Scale { counted: Some(kind), ..job.scale(site, entry) };
+            let each = in_blocks.rate(finding.in_worst_process(|_, entry| entry.detail().block_rate));
             format!(
                 "{} live in {blocks}, usually of {}; {each}",
                 units::bytes(finding.in_worst_process(|_, entry| entry.live_bytes as f64)),
@@ -107,11 +105,15 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
     page.say(
         2,
-        [Some(job.reason(site)), finding.forecast(job).as_ref().map(names::forecast), advice(job, site)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" "),
+        [
+            Some(wording::reason(job, site)),
+            finding.forecast(job).as_ref().map(wording::memory::forecast),
+            advice(job, site),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" "),
     );
 
     let other = |other: &&Site| {
@@ -125,7 +127,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
             .filter(|_| names.site(other) == names.site(site));
         let place = fork
             .map_or_else(|| names.site(other), |(frame, _)| format!("the same line, through {}", names.place(frame)));
-        [job.wording(other, other.worst(), false).rate(other.rate(other.worst())), place]
+        [job.scale(other, other.worst()).rate(other.rate(other.worst())), place]
     };
     let rows: Vec<_> = finding.sites.iter().skip(1).take(page.most(3)).map(other).collect();
     if !rows.is_empty() {
@@ -182,7 +184,7 @@ fn undecided(page: &mut Page, job: &Job) {
         ),
     );
     for finding in findings.iter().take(page.most(1)) {
-        page.say(2, format!("{}. {}", page.names().site(finding.lead()), job.reason(finding.lead())));
+        page.say(2, format!("{}. {}", page.names().site(finding.lead()), wording::reason(job, finding.lead())));
     }
     page.more(2, findings.len(), page.most(1));
 }

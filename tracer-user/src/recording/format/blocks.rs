@@ -15,7 +15,7 @@ pub const BLOCK_BYTES: usize = 256 << 10;
 /// No honest block is larger, even with the longest of names in it.
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 const MAGIC: [u8; 8] = *b"leakrank";
-/// Higher levels take twice the time from a busy node, for a few percent.
+/// A low level, since the tracer shares its cores with the job.
 const COMPRESSION: Compression = Compression::new(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

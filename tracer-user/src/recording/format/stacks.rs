@@ -7,10 +7,8 @@ use foldhash::HashMap;
 
 use super::numbered::Numbered;
 use crate::recording::demangle::{demangle, is_fortran};
+use crate::recording::process::UNKNOWN_MODULE;
 use crate::recording::{Address, Frame, Module, Stack, Symbol};
-
-/// The path of code in no module, or in one whose record is lost.
-const UNKNOWN_MODULE: &str = "[unknown]";
 
 /// The stacks and frames of all files read so far.
 #[derive(Default)]

@@ -51,7 +51,7 @@ impl Reader {
     fn record(&mut self, record: Record<'_>, bytes: usize) {
         let mut apply = |update| self.assembler.apply(update, bytes);
         match record {
-            Record::Identity(identity) => self.assembler.process.identity = *identity,
+            Record::Identity(identity) => self.assembler.file.identity = *identity,
             Record::Module { number, path } => {
                 self.code.add_module(number, Module { path: path.into(), build_id: None, build_hash: 0 });
             }
@@ -87,7 +87,7 @@ impl Reader {
             });
         }
         drop(known);
-        ProcessFile { modules: self.code.into_modules(), ..self.assembler.finish().into() }
+        ProcessFile { modules: self.code.into_modules(), ..self.assembler.finish() }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Reads version 2, and passes over what a newer leakrank has added to it.
 
-use std::rc::Rc;
-
 use foldhash::HashSet;
 use prost::Message as _;
 
@@ -12,7 +10,7 @@ use super::wire::{self, record::Body};
 use crate::recording::format::assembler::Assembler;
 use crate::recording::format::blocks::Blocks;
 use crate::recording::format::stacks::{CodeTable, SharedStacks};
-use crate::recording::{Address, Header, Kind, Module, ProcessFile, Stack, StackEnd, Topic, Unread, Update};
+use crate::recording::{Address, Kind, Module, ProcessFile, Stack, StackEnd, Topic, Update};
 
 /// No header can allow deeper stacks. With no limit, a small file could make each of its sites as deep as its tree.
 const DEEPEST_STACK: u32 = 4096;
@@ -23,19 +21,18 @@ struct PendingSite {
     node: u32,
     /// Zero if the frames give it.
     id: u64,
-    allocator: Rc<str>,
+    /// An index into [`Reader::allocators`].
+    allocator: u32,
     kind: Kind,
     end: StackEnd,
 }
 
 struct Reader {
     assembler: Assembler,
-    header: Header,
     code: CodeTable,
     tree: Tree,
     sites: Vec<PendingSite>,
-    allocators: HashSet<Rc<str>>,
-    unread: Unread,
+    allocators: Vec<String>,
     /// The numbers of the sites whose kind this release does not know.
     foreign_sites: HashSet<u32>,
     /// Events that were lost to causes that this release does not know.
@@ -45,12 +42,10 @@ struct Reader {
 pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFile {
     let mut reader = Reader {
         assembler: Assembler::new(name),
-        header: Header::of_version_1(name),
         code: CodeTable::default(),
         tree: Tree::default(),
         sites: Vec::new(),
-        allocators: HashSet::default(),
-        unread: Unread::default(),
+        allocators: Vec::new(),
         foreign_sites: HashSet::default(),
         otherwise_lost: 0,
     };
@@ -59,9 +54,9 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
     reader.build_stacks(stacks);
     reader.note_what_is_unknown();
 
-    let mut process = reader.assembler.finish();
-    convert_to_hundredths(&mut process, reader.header.clock);
-    ProcessFile { header: reader.header, process, modules: reader.code.into_modules(), unread: reader.unread }
+    let mut file = ProcessFile { modules: reader.code.into_modules(), ..reader.assembler.finish() };
+    convert_to_hundredths(&mut file);
+    file
 }
 
 /// Splits off the first record, which comes after its length.
@@ -72,15 +67,15 @@ fn split_record(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 impl Reader {
     fn block(&mut self, mut rest: &[u8]) {
-        while !rest.is_empty() && !self.unread.stopped {
+        while !rest.is_empty() && !self.assembler.file.unread.stopped {
             let Some((record, after)) = split_record(rest) else {
                 self.assembler.damaged += rest.len();
                 return;
             };
             match wire::Record::decode(record) {
                 Ok(wire::Record { body: Some(body), .. }) => self.record(body, record.len()),
-                Ok(wire::Record { body: None, required: true }) => self.unread.stopped = true,
-                Ok(wire::Record { body: None, required: false }) => self.unread.records += 1,
+                Ok(wire::Record { body: None, required: true }) => self.assembler.file.unread.stopped = true,
+                Ok(wire::Record { body: None, required: false }) => self.assembler.file.unread.records += 1,
                 Err(_) => self.assembler.damaged += record.len(),
             }
             rest = after;
@@ -90,7 +85,7 @@ impl Reader {
     fn record(&mut self, body: Body, bytes: usize) {
         match body {
             Body::Header(header) => match header.into_model() {
-                Some(header) => self.header = header,
+                Some(header) => self.assembler.file.header = header,
                 None => self.assembler.damaged += bytes,
             },
             Body::Identity(identity) => {
@@ -98,7 +93,7 @@ impl Reader {
                     let text = "the engine is one that this leakrank does not know, and is shown as ebpf";
                     self.assembler.note(Topic::Advice, text.to_owned());
                 }
-                self.assembler.process.identity = identity.into_model();
+                self.assembler.file.identity = identity.into_model();
             }
             Body::Module(wire::Module { number, path, build_id, build_hash }) => {
                 let build_id = (!build_id.is_empty()).then_some(build_id);
@@ -109,7 +104,7 @@ impl Reader {
                 self.code.add_frame(number, Address { module, offset }, symbols);
             }
             Body::Nodes(nodes) => self.tree.add(&nodes),
-            Body::Sites(sites) => self.add_sites(&sites),
+            Body::Sites(sites) => self.add_sites(sites),
             Body::Readings(table) => self.apply_rows(table.updates()),
             Body::Totals(table) => self.apply_rows(table.updates()),
             Body::LargerRequests(table) => self.apply_rows(table.updates()),
@@ -142,34 +137,35 @@ impl Reader {
         rows.for_each(|update| self.apply(update, 1));
     }
 
-    fn add_sites(&mut self, sites: &wire::Sites) {
+    fn add_sites(&mut self, sites: wire::Sites) {
+        let first_name = self.allocators.len() as u32;
         for row in sites.rows() {
             let Some(kind) = row.kind else {
                 self.foreign_sites.insert(row.number);
                 continue;
             };
             self.assembler.site(row.number).born = row.born;
-            let allocator = self.allocators.get(row.allocator).cloned().unwrap_or_else(|| {
-                let name: Rc<str> = row.allocator.into();
-                self.allocators.insert(name.clone());
-                name
-            });
+            let allocator = first_name.saturating_add(row.allocator);
             let id = row.id.unwrap_or(0);
             self.sites.push(PendingSite { number: row.number, node: row.node, id, allocator, kind, end: row.end });
         }
+        self.allocators.extend(sites.allocator_names);
     }
 
     fn build_stacks(&mut self, stacks: &SharedStacks) {
-        let sites = std::mem::take(&mut self.sites);
-        let depth = self.header.max_depth.min(DEEPEST_STACK) as usize;
+        let mut sites = std::mem::take(&mut self.sites);
+        let tree = std::mem::take(&mut self.tree);
+        let depth = self.assembler.file.header.max_depth.min(DEEPEST_STACK) as usize;
         // The ids need no lock, so other files are read meanwhile.
         let mut scratch = SiteId::default();
-        let ids: Vec<u64> = sites.iter().map(|site| self.id_of(site, depth, &mut scratch)).collect();
+        for site in sites.iter_mut().filter(|site| site.id == 0) {
+            site.id = self.id_of(site, tree.frames(site.node).take(depth), &mut scratch);
+        }
         let is_sound = self.assembler.damaged == 0;
         let mut known = stacks.lock();
-        for (site, id) in sites.iter().zip(ids) {
-            self.assembler.site(site.number).stack = known.stack(id, is_sound, |known| {
-                let mut numbers: Vec<Option<u32>> = self.tree.frames(site.node).take(depth + 1).collect();
+        for site in sites {
+            self.assembler.site(site.number).stack = known.stack(site.id, is_sound, |known| {
+                let mut numbers: Vec<Option<u32>> = tree.frames(site.node).take(depth + 1).collect();
                 let end = match numbers.last() {
                     _ if numbers.len() > depth => StackEnd::TooDeep,
                     Some(None) => StackEnd::Broken,
@@ -177,20 +173,23 @@ impl Reader {
                 };
                 numbers.truncate(depth);
                 let frames = self.code.expand(numbers.into_iter(), known);
-                Stack { id, kind: site.kind, allocator: site.allocator.to_string(), frames, end }
+                Stack {
+                    id: site.id,
+                    kind: site.kind,
+                    allocator: self.allocators.get(site.allocator as usize).cloned().unwrap_or_default(),
+                    frames,
+                    end,
+                }
             });
         }
     }
 
-    fn id_of(&self, site: &PendingSite, depth: usize, id: &mut SiteId) -> u64 {
-        if site.id != 0 {
-            return site.id;
-        }
+    fn id_of(&self, site: &PendingSite, frames: impl Iterator<Item = Option<u32>>, id: &mut SiteId) -> u64 {
         id.start(site.kind);
-        for frame in self.tree.frames(site.node).take(depth) {
+        for frame in frames {
             let Some((build_hash, offset)) = frame.and_then(|frame| self.code.build_and_offset(frame)) else {
                 // Damage has taken part of the stack. What is left of it must not be mistaken for another site.
-                id.add_name(&format!("site {} of {}", site.number, self.assembler.process.file));
+                id.add_name(&format!("site {} of {}", site.number, self.assembler.file.name));
                 break;
             };
             id.add_frame(build_hash, offset);
@@ -200,12 +199,13 @@ impl Reader {
 
     /// What may hide a leak is a gap, so that no check passes on it.
     fn note_what_is_unknown(&mut self) {
-        let remedy = match &self.header.writer {
+        let remedy = match &self.assembler.file.header.writer {
             Some(version) => format!("Read it with leakrank {version} or later"),
             None => "Read it with a newer leakrank".to_owned(),
         };
+        let has_stopped = self.assembler.file.unread.stopped;
         let mut gap = |what: &str| self.assembler.note(Topic::Gap, format!("{what}. {remedy}"));
-        if self.unread.stopped {
+        if has_stopped {
             gap("reading stopped at a record that this leakrank does not know, and may not skip");
         }
         if !self.foreign_sites.is_empty() {

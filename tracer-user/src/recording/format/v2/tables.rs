@@ -10,7 +10,7 @@ pub fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
 }
 
 /// One field of each row, without the zeroes at the end.
-fn column<R, T: Default + PartialEq>(rows: &[R], field: impl FnMut(&R) -> T) -> Vec<T> {
+fn column<R, T: Default + PartialEq>(rows: &[R], field: impl Fn(&R) -> T) -> Vec<T> {
     let mut values: Vec<T> = rows.iter().map(field).collect();
     while values.pop_if(|last| *last == T::default()).is_some() {}
     values
@@ -31,12 +31,13 @@ fn sums(steps: impl Iterator<Item = i64>) -> impl Iterator<Item = u32> {
 }
 
 /// A row of [`wire::Sites`].
-pub struct SiteRow<'a> {
+pub struct SiteRow {
     pub number: u32,
     pub node: u32,
     /// `None` for a kind that this release does not know.
     pub kind: Option<Kind>,
-    pub allocator: &'a str,
+    /// An index into the table's names.
+    pub allocator: u32,
     pub end: StackEnd,
     pub born: Moment,
     /// `None` if it is the one that the frames give.
@@ -44,35 +45,27 @@ pub struct SiteRow<'a> {
 }
 
 impl wire::Sites {
-    fn of(rows: &[SiteRow<'_>]) -> Self {
-        let mut names: Vec<String> = Vec::new();
-        let allocator = column(rows, |row| {
-            let known = names.iter().position(|name| name == row.allocator);
-            known.unwrap_or_else(|| {
-                names.push(row.allocator.to_owned());
-                names.len() - 1
-            }) as u32
-        });
+    fn of(rows: &[SiteRow], allocator_names: Vec<String>) -> Self {
         Self {
             site_step: steps(rows.iter().map(|row| row.number)),
             node_step: steps(rows.iter().map(|row| row.node)),
             kind: column(rows, |row| wire::Kind::from(row.kind.unwrap_or_default()).into()),
-            allocator,
+            allocator: column(rows, |row| row.allocator),
             end: column(rows, |row| wire::StackEnd::from(row.end).into()),
             tick: column(rows, |row| split_moment(row.born).tick),
             iteration: column(rows, |row| split_moment(row.born).iteration),
             id: column(rows, |row| row.id.unwrap_or(0)),
-            allocator_names: names,
+            allocator_names,
         }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = SiteRow<'_>> {
+    pub fn rows(&self) -> impl Iterator<Item = SiteRow> {
         let nodes = sums((0..).map(|row| cell(&self.node_step, row)));
         sums(self.site_step.iter().copied()).zip(nodes).enumerate().map(|(row, (number, node))| SiteRow {
             number,
             node,
             kind: wire::Kind::try_from(cell(&self.kind, row)).ok().map(Kind::from),
-            allocator: self.allocator_names.get(cell(&self.allocator, row) as usize).map_or("", String::as_str),
+            allocator: cell(&self.allocator, row),
             end: wire::StackEnd::try_from(cell(&self.end, row)).map_or(StackEnd::Broken, StackEnd::from),
             born: join_moment(cell(&self.tick, row), cell(&self.iteration, row)),
             id: Some(cell(&self.id, row)).filter(|&id| id != 0),
@@ -152,13 +145,23 @@ impl wire::LargerRequests {
 /// The rows that wait for their block to be closed. All but the sites' own come with their site's number.
 #[derive(Default)]
 pub struct Rows {
-    pub sites: Vec<SiteRow<'static>>,
+    pub sites: Vec<SiteRow>,
+    allocator_names: Vec<String>,
     pub readings: Vec<(u32, Reading)>,
     pub totals: Vec<(u32, Totals)>,
     pub larger_requests: Vec<(u32, u64)>,
 }
 
 impl Rows {
+    /// The index by which a site's row names this function.
+    pub fn allocator(&mut self, name: &str) -> u32 {
+        let known = self.allocator_names.iter().position(|known| known == name);
+        known.unwrap_or_else(|| {
+            self.allocator_names.push(name.to_owned());
+            self.allocator_names.len() - 1
+        }) as u32
+    }
+
     pub fn count(&self) -> usize {
         self.sites.len() + self.readings.len() + self.totals.len() + self.larger_requests.len()
     }
@@ -170,9 +173,9 @@ impl Rows {
         self.readings.sort_by_key(|(site, _)| *site);
         self.totals.sort_by_key(|(site, _)| *site);
         self.larger_requests.sort_by_key(|(site, _)| *site);
-        let Self { sites, readings, totals, larger_requests } = self;
+        let Self { sites, allocator_names, readings, totals, larger_requests } = self;
         [
-            (!sites.is_empty()).then(|| Body::Sites(wire::Sites::of(&sites))),
+            (!sites.is_empty()).then(|| Body::Sites(wire::Sites::of(&sites, allocator_names))),
             (!larger_requests.is_empty()).then(|| Body::LargerRequests(wire::LargerRequests::of(&larger_requests))),
             (!readings.is_empty()).then(|| Body::Readings(wire::Readings::of(&readings, |reading| reading))),
             (!totals.is_empty()).then(|| Body::Totals(wire::Totals::of(&totals))),

@@ -1,9 +1,10 @@
 //! Turns a file's own ticks into the hundredths of a second that analysis and the library's users count in.
 
 use crate::recording::format::assembler::MAX_COUNT;
-use crate::recording::{Clock, Moment, Process};
+use crate::recording::{Moment, ProcessFile, Sites};
 
-pub fn convert_to_hundredths(process: &mut Process, clock: Clock) {
+pub fn convert_to_hundredths(file: &mut ProcessFile) {
+    let clock = file.header.clock;
     if clock.counts_hundredths() {
         return;
     }
@@ -13,10 +14,11 @@ pub fn convert_to_hundredths(process: &mut Process, clock: Clock) {
             convert_ticks(ticks);
         }
     };
-    convert_ticks(&mut process.progress.ticks);
-    convert_ticks(&mut process.progress.first_iteration_tick);
-    process.memory.iter_mut().for_each(|sample| convert(&mut sample.at));
-    for site in &mut process.sites {
+    convert_ticks(&mut file.progress.ticks);
+    convert_ticks(&mut file.progress.first_iteration_tick);
+    file.memory.iter_mut().for_each(|sample| convert(&mut sample.at));
+    let mut sites = file.sites.to_histories();
+    for site in &mut sites {
         convert(&mut site.born);
         convert(&mut site.totals.live.at);
         site.readings.iter_mut().for_each(|reading| convert(&mut reading.at));
@@ -30,4 +32,5 @@ pub fn convert_to_hundredths(process: &mut Process, clock: Clock) {
             same
         });
     }
+    file.sites = Sites::from_histories(sites);
 }

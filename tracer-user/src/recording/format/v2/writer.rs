@@ -84,7 +84,8 @@ impl Writer {
             is_plain = false;
         }
         let id = (!is_plain).then(|| id.hash());
-        let NewSite { number, kind, allocator, end, born, .. } = *site;
+        let NewSite { number, kind, end, born, .. } = *site;
+        let allocator = self.rows.allocator(site.allocator);
         self.rows.sites.push(SiteRow { number, node, kind: Some(kind), allocator, end, born, id });
         self.close_block_if_full();
     }

@@ -1,0 +1,212 @@
+//! Leaks by name, so that they can be matched across builds, MPI libraries and numbers of ranks.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::analysis::{Job, Site, Verdict};
+use crate::recording::{Kind, Track};
+
+/// A rate must change by this factor to count as changed.
+const TOLERANCE: f64 = 1.2;
+/// A rate for each second also varies with the machine's load.
+const TOLERANCE_IN_TIME: f64 = 2.0;
+
+/// What a leak is known by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub kind: Kind,
+    /// As [`Site::signature`] gives them.
+    pub functions: Vec<String>,
+}
+
+impl Name {
+    pub fn of(site: &Site) -> Self {
+        Self { kind: site.stack.kind, functions: site.signature() }
+    }
+}
+
+/// How fast a leak grows in the process where it is fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Rate {
+    /// Bytes, or a count for a kind with no size.
+    pub amount: f64,
+    /// For each second, and not each iteration.
+    pub per_second: bool,
+    /// The job's number of ranks.
+    pub ranks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    New,
+    Faster,
+    /// It leaked before, and the later run cannot tell.
+    Undecided,
+    Unchanged,
+    Slower,
+    Fixed,
+}
+
+impl Rate {
+    /// With another number of ranks, a master's leak may scale with its workers, and a worker's with its share of
+    /// the problem. Any change that either would explain is no change. Nor is one between different clocks.
+    pub fn against(self, before: Self) -> Status {
+        let (few, many) = (f64::from(self.ranks.min(before.ranks)), f64::from(self.ranks.max(before.ranks)));
+        let scale = ((many - 1.0) / (few - 1.0).max(1.0)).max(many / few.max(1.0)).max(1.0);
+        let allowed = scale * if self.per_second { TOLERANCE_IN_TIME } else { TOLERANCE };
+        match self.amount / before.amount {
+            _ if self.per_second != before.per_second => Status::Unchanged,
+            ratio if ratio > allowed => Status::Faster,
+            ratio if ratio < 1.0 / allowed => Status::Slower,
+            _ => Status::Unchanged,
+        }
+    }
+}
+
+/// The leaking sites that have one name.
+#[derive(Clone)]
+pub struct Leak<'a> {
+    pub sites: Vec<&'a Site>,
+    pub rate: Rate,
+}
+
+/// A job's leaks that are not suppressed.
+pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
+    let mut named: BTreeMap<Name, Vec<&Site>> = BTreeMap::new();
+    for site in job.sites.iter().filter(|site| site.verdict == Verdict::Leak && site.suppressed_by.is_none()) {
+        named.entry(Name::of(site)).or_default().push(site);
+    }
+    let ranks = job
+        .processes
+        .iter()
+        .filter_map(|member| member.rank.and(member.identity.rank.as_ref()))
+        .map(|claim| claim.size.unwrap_or(claim.rank.saturating_add(1)))
+        .max();
+    let leak = |sites: Vec<_>| {
+        let (amount, per_second) = fastest(job, &sites);
+        Leak { sites, rate: Rate { amount, per_second, ranks: ranks.unwrap_or(1) } }
+    };
+    named.into_iter().map(|(name, sites)| (name, leak(sites))).collect()
+}
+
+/// The summed growth of `sites` in the process where that is highest, and whether it is for each second.
+pub fn fastest(job: &Job, sites: &[&Site]) -> (f64, bool) {
+    let mut rates: BTreeMap<u32, f64> = BTreeMap::new();
+    for site in sites {
+        site.entries
+            .iter()
+            .filter(|entry| entry.verdict() == Verdict::Leak)
+            .for_each(|entry| *rates.entry(entry.process).or_default() += site.rate(entry));
+    }
+    let rates = rates
+        .into_iter()
+        .map(|(process, rate)| (&job.processes[process as usize], rate))
+        .map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
+    rates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+}
+
+/// What became of one leak.
+pub struct Change<'a> {
+    pub name: Name,
+    pub status: Status,
+    pub before: Option<Rate>,
+    pub after: Option<Leak<'a>>,
+}
+
+/// Compares the leaks of `job` with those known before. The worst news comes first.
+pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a>> {
+    let now = leaks(job);
+    let is_blind = job.is_empty() || job.is_short();
+    let tracks = |kind: Kind| {
+        Track::needed_for(kind).is_none_or(|track| job.processes.iter().any(|member| member.identity.tracks(track)))
+    };
+    let is_open = |name: &Name| {
+        let doubtful = job.sites.iter().take_while(|site| site.verdict >= Verdict::Undecided);
+        is_blind
+            || !job.complete
+            || !tracks(name.kind)
+            || doubtful.filter(|site| site.stack.kind == name.kind).any(|site| site.signature() == name.functions)
+    };
+    let gone = before.iter().filter(|(name, _)| !now.contains_key(*name)).map(|(name, rate)| Change {
+        status: if is_open(name) { Status::Undecided } else { Status::Fixed },
+        name: name.clone(),
+        before: Some(*rate),
+        after: None,
+    });
+    let mut changes: Vec<Change<'a>> = gone.collect();
+    changes.extend(now.into_iter().map(|(name, leak)| {
+        let before = before.get(&name).copied();
+        Change {
+            status: before.map_or(Status::New, |before| leak.rate.against(before)),
+            name,
+            before,
+            after: Some(leak),
+        }
+    }));
+    changes.sort_by_key(|change| change.status);
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::fixtures::{job, rank, site};
+    use crate::recording::Process;
+
+    fn leaking(rates: &[(&str, u64)]) -> Process {
+        let leaks = rates.iter().map(|&(name, rate)| site(&[name, "main"], move |at| rate * at));
+        rank(0, 1, leaks.chain([site(&["pool"], |_| 8)]))
+    }
+
+    fn rates(process: Process) -> BTreeMap<Name, Rate> {
+        leaks(&job([process])).into_iter().map(|(name, leak)| (name, leak.rate)).collect()
+    }
+
+    fn statuses(before: &BTreeMap<Name, Rate>, after: Process) -> Vec<(String, Status)> {
+        compare(before, &job([after]))
+            .into_iter()
+            .map(|change| (change.name.functions[0].clone(), change.status))
+            .collect()
+    }
+
+    #[test]
+    fn each_leak_is_matched_by_name_and_the_worst_news_comes_first() {
+        let before = rates(leaking(&[("fixed", 10), ("faster", 100), ("slower", 100), ("same", 100)]));
+        let after = leaking(&[("new", 10), ("faster", 121), ("slower", 83), ("same", 119)]);
+        let expected = [
+            ("new", Status::New),
+            ("faster", Status::Faster),
+            ("same", Status::Unchanged),
+            ("slower", Status::Slower),
+            ("fixed", Status::Fixed),
+        ];
+        assert_eq!(statuses(&before, after), expected.map(|(name, status)| (name.to_owned(), status)));
+    }
+
+    #[test]
+    fn a_leak_is_not_called_fixed_by_a_run_that_could_not_have_shown_it() {
+        let before = rates(leaking(&[("old", 10)]));
+        let unfinished = Process { ending: None, ..leaking(&[]) };
+        assert_eq!(statuses(&before, unfinished)[0].1, Status::Undecided);
+
+        let as_threads = |(name, rate): (Name, Rate)| (Name { kind: Kind::Thread, ..name }, rate);
+        let before = before.into_iter().map(as_threads).collect();
+        let mut tracked = leaking(&[]);
+        tracked.identity.tracked = vec![Track::Threads.name().to_owned()];
+        assert_eq!(
+            [leaking(&[]), tracked].map(|after| statuses(&before, after)[0].1),
+            [Status::Undecided, Status::Fixed]
+        );
+    }
+
+    #[test]
+    fn what_more_ranks_or_the_machines_load_would_explain_is_no_change() {
+        let rate = |amount, per_second, ranks| Rate { amount, per_second, ranks };
+        assert_eq!(rate(144.0, false, 4).against(rate(48.0, false, 2)), Status::Unchanged);
+        assert_eq!(rate(200.0, false, 4).against(rate(48.0, false, 2)), Status::Faster);
+        assert_eq!(rate(190.0, true, 1).against(rate(100.0, true, 1)), Status::Unchanged);
+        assert_eq!(rate(9000.0, true, 1).against(rate(1.0, false, 1)), Status::Unchanged);
+    }
+}

@@ -1,0 +1,154 @@
+//! The gate for CI: does a recording show a leak that is not excused?
+
+pub mod baseline;
+pub mod diff;
+mod lines;
+pub mod suppressions;
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use self::diff::{Change, Name, Rate, Status};
+use super::job::who::Who;
+use super::{Job, Shape, Site, Verdict};
+use crate::units;
+
+/// `1KiB` for each iteration, or `1KiB/s`.
+#[derive(Clone, Copy, Debug)]
+pub struct GrowthLimit {
+    bytes: f64,
+    per_second: bool,
+}
+
+impl FromStr for GrowthLimit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (size, unit) = text.split_once('/').unwrap_or((text, "iteration"));
+        match unit.trim() {
+            "s" | "second" | "iteration" => {
+                Ok(Self { bytes: units::parse_bytes(size)?, per_second: unit.trim() != "iteration" })
+            }
+            _ => Err("write a size for each iteration, like 1KiB, or for each second, like 1KiB/s".to_owned()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Rules {
+    pub baseline: BTreeMap<Name, Rate>,
+    pub max_growth: Option<GrowthLimit>,
+    pub max_peak: Option<u64>,
+    pub deny_unused: bool,
+    pub allow_undecided: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Clean = 0,
+    Failed = 1,
+    Inconclusive = 3,
+}
+
+pub struct Check<'a> {
+    pub outcome: Outcome,
+    /// Leaks that fail the check: new ones, and known ones that got faster.
+    pub failing: Vec<Change<'a>>,
+    /// Leaks that are known or within the limit, and baseline entries that no longer leak.
+    pub passing: Vec<Change<'a>>,
+    pub breaches: Vec<Breach>,
+    pub doubts: Vec<Doubt<'a>>,
+}
+
+/// A reason to fail, other than a leak.
+#[derive(Debug, PartialEq)]
+pub enum Breach {
+    /// The limit on growth is for each second and the recording counts iterations, or the other way round.
+    LimitOnOtherClock {
+        limit_is_per_second: bool,
+    },
+    Peak {
+        bytes: u64,
+        limit: u64,
+        who: Who,
+    },
+    UnusedSuppression {
+        name: String,
+        place: String,
+    },
+}
+
+/// Why a recording cannot show that it is clean.
+pub enum Doubt<'a> {
+    Incomplete,
+    NoAllocations,
+    TooShort,
+    /// The site is still growing, in a way that may or may not level off.
+    Undecided(&'a Site),
+}
+
+pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Check<'a> {
+    let (mut failing, mut passing): (Vec<_>, Vec<_>) =
+        diff::compare(&rules.baseline, job).into_iter().partition(|change| change.status <= Status::Faster);
+    let mut breaches = Vec::new();
+    if let Some(limit) = rules.max_growth {
+        let is_measured = |change: &Change<'_>| {
+            change.name.kind.has_size()
+                && change.after.as_ref().is_some_and(|leak| leak.rate.per_second == limit.per_second)
+        };
+        let sites: Vec<&Site> = failing
+            .iter()
+            .filter(|change| is_measured(change))
+            .flat_map(|change| change.after.iter().flat_map(|leak| leak.sites.clone()))
+            .collect();
+        if diff::fastest(job, &sites).0 <= limit.bytes {
+            passing.extend(failing.extract_if(.., |change| is_measured(change)));
+        }
+        if failing.iter().any(|change| change.name.kind.has_size() && !is_measured(change)) {
+            breaches.push(Breach::LimitOnOtherClock { limit_is_per_second: limit.per_second });
+        }
+    }
+    if let Some(limit) = rules.max_peak
+        && let Some(who) = job.who_is(|member| member.progress.peak_heap > limit)
+    {
+        let bytes = job.processes.iter().map(|member| member.progress.peak_heap).max().unwrap_or(0);
+        breaches.push(Breach::Peak { bytes, limit, who });
+    }
+    let unused = uses.iter().filter(|used| rules.deny_unused && used.sites == 0);
+    breaches
+        .extend(unused.map(|used| Breach::UnusedSuppression { name: used.name.clone(), place: used.place.clone() }));
+
+    let doubts = doubts(job, rules);
+    let outcome = match (failing.is_empty() && breaches.is_empty(), doubts.is_empty()) {
+        (false, _) => Outcome::Failed,
+        (true, false) => Outcome::Inconclusive,
+        (true, true) => Outcome::Clean,
+    };
+    Check { outcome, failing, passing, breaches, doubts }
+}
+
+fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
+    /// More undecided sites than this would only repeat the point.
+    const MOST_SITES: usize = 5;
+    // A step or two at chance moments is how pools fill. Growth that goes on, and is only unclear, is a real doubt.
+    let is_unclear = |site: &&Site| {
+        site.verdict == Verdict::Undecided
+            && site.suppressed_by.is_none()
+            && site.entries.iter().any(|entry| entry.shape == Shape::Unclear)
+            && !rules.baseline.contains_key(&Name::of(site))
+    };
+    let mut doubts = Vec::new();
+    if !job.complete {
+        doubts.push(Doubt::Incomplete);
+    }
+    if job.is_empty() {
+        doubts.push(Doubt::NoAllocations);
+    } else if job.is_short() {
+        doubts.push(Doubt::TooShort);
+    }
+    if !rules.allow_undecided {
+        doubts.extend(job.sites.iter().filter(is_unclear).take(MOST_SITES).map(Doubt::Undecided));
+    }
+    doubts
+}

@@ -1,0 +1,83 @@
+//! One process of a judged job.
+
+use super::footprint::Footprint;
+use crate::analysis::{Series, Window};
+use crate::recording::{Boundaries, Ending, Header, Identity, Note, Progress, TICKS_PER_SECOND, Unread};
+
+/// What a process is to the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// The master rank or, outside a parallel job, the main process.
+    Master,
+    /// Any other rank, or a forked copy of the main process.
+    Worker,
+    /// A launcher, a shell or a helper.
+    #[default]
+    Other,
+}
+
+/// One process of a job.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Member {
+    /// The name of its file.
+    pub file: String,
+    /// Who it is.
+    pub identity: Identity,
+    /// Its rank, if it is one and not just a wrapper or helper of one.
+    pub rank: Option<u32>,
+    /// What it is to the job.
+    pub role: Role,
+    /// Its last counters.
+    pub progress: Progress,
+    /// `None` if its file ends early.
+    pub ending: Option<Ending>,
+    /// The part of its run that was judged.
+    pub window: Window,
+    /// Heap blocks that it allocated.
+    pub allocations: u64,
+    /// Heap bytes live at the end of the window.
+    pub live_heap: u64,
+    /// Allocations whose stack is not whole.
+    pub truncated_stacks: u64,
+    /// Its live heap over the window, thinned to a few points.
+    pub(crate) heap_curve: Series,
+    pub(crate) header: Header,
+    pub(crate) unread: Unread,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) footprint: Footprint,
+}
+
+impl Member {
+    /// The length of its observed window.
+    pub(crate) fn seconds(&self) -> f64 {
+        self.progress.ticks as f64 / TICKS_PER_SECOND as f64
+    }
+
+    /// The steps of its clock at which its sites were read.
+    pub(crate) fn boundaries(&self) -> Boundaries {
+        self.header.clock.boundaries(self.window.is_time)
+    }
+
+    /// Events that are missing from its ledger.
+    pub fn lost_events(&self) -> u64 {
+        self.progress.lost.iter().sum()
+    }
+
+    /// How many iterations or ticks pass in a second.
+    pub fn pace(&self) -> f64 {
+        let ticks_per_second = TICKS_PER_SECOND as f64;
+        let ticks = self.progress.ticks.saturating_sub(self.progress.first_iteration_tick).max(1);
+        if self.window.is_time {
+            ticks_per_second
+        } else {
+            self.progress.iterations as f64 * ticks_per_second / ticks as f64
+        }
+    }
+
+    /// Turns growth for each step of its clock into growth for each iteration or, on the time clock, each second.
+    pub fn shown_rate(&self, per_step: f64) -> f64 {
+        if self.window.is_time { per_step * self.pace() } else { per_step }
+    }
+}

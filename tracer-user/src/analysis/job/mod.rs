@@ -1,0 +1,84 @@
+//! A whole job, judged.
+
+pub mod build;
+pub mod evidence;
+pub mod footprint;
+mod member;
+pub mod owners;
+mod roles;
+pub mod selection;
+mod site;
+pub mod warnings;
+pub mod who;
+
+use std::collections::BTreeSet;
+
+pub use member::{Member, Role};
+pub use owners::{Origin, Owner};
+pub use site::{Detail, Entry, Failure, Site};
+
+use self::warnings::Warning;
+use crate::recording::Module;
+
+/// How to judge.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The master's rank, if it is not 0.
+    pub master: Option<u32>,
+    /// Iterations to set aside at the start, or seconds on the time clock.
+    pub warmup: Option<f64>,
+    /// The bytes that the job may use on one host, in place of the cgroup's limit or the host's memory.
+    pub memory_limit: Option<u64>,
+}
+
+/// A recording, judged.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Job {
+    /// Ranks in order, and then the rest.
+    pub processes: Vec<Member>,
+    /// The worst first.
+    pub sites: Vec<Site>,
+    /// The largest first.
+    pub failures: Vec<Failure>,
+    /// False if any event was lost, any rank is missing, or any file ends early.
+    pub complete: bool,
+    /// What the recording lacks, and what else the reader should know.
+    pub warnings: Vec<String>,
+    /// What `warnings` says in words.
+    pub(crate) typed_warnings: Vec<Warning>,
+    /// The executables and libraries that are in any stack.
+    pub(crate) modules: BTreeSet<Module>,
+    pub(crate) settings: Settings,
+}
+
+impl Job {
+    /// The indexes of the processes that `test` accepts.
+    pub(crate) fn processes_where(&self, test: impl Fn(&Member) -> bool) -> Vec<u32> {
+        (0..).zip(&self.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect()
+    }
+
+    /// The process that an entry belongs to.
+    pub fn member(&self, entry: &Entry) -> &Member {
+        &self.processes[entry.process as usize]
+    }
+
+    /// The master and the workers.
+    pub fn main_processes(&self) -> impl Iterator<Item = &Member> {
+        self.processes.iter().filter(|member| member.role != Role::Other)
+    }
+
+    /// Whether no allocation at all was seen, in which case nothing can be said of leaks.
+    pub fn is_empty(&self) -> bool {
+        self.processes.iter().all(|member| member.allocations == 0)
+    }
+
+    /// Whether any main process ran too briefly to show a trend.
+    pub fn is_short(&self) -> bool {
+        let mut main = self.main_processes().peekable();
+        // A serial program's forked copies may be short-lived, however long it runs itself.
+        main.peek().is_none()
+            || main.any(|member| member.window.is_short() && (member.rank.is_some() || member.role == Role::Master))
+    }
+}

@@ -1,0 +1,223 @@
+//! Whose code a site is. Names and paths decide only how a site is described, never its verdict.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use crate::recording::{Frame, Stack};
+
+/// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    /// The executable, or a library that is not installed with the system.
+    Application,
+    /// The MPI library, its plugins and its transports.
+    Mpi,
+    /// Any other installed library.
+    #[default]
+    Library,
+    /// The C library, the loader, or a language's run-time system.
+    Runtime,
+}
+
+impl Owner {
+    /// Its name in every output.
+    pub fn name(self) -> &'static str {
+        ["application", "mpi", "library", "runtime"][self as usize]
+    }
+}
+
+const MPI: &str = "libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx libmpi_ libopen-pal libopen-rte libpmi libpmi2 libpmix \
+    libprrte libmca_ mca_ pmix_mca_ libompi libucp libucs libuct libuct_ libucm libucc libfabric libpsm2 libpsm_ libhwloc hwloc_ libsmpi";
+const RUNTIME: &str = "libc ld-linux ld-musl ld libm libdl librt libpthread libnss_ libresolv libgcc_s libstdc++ libc++ libc++abi \
+    libgfortran libquadmath libgomp libomp libiomp5 libifcore libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
+const SYSTEM: [&str; 7] =
+    ["/usr/lib", "/usr/local/lib", "/lib", "/nix/store/", "/gnu/store/", "/opt/intel/", "[unknown]"];
+const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/opt/spack/", "/easybuild/", "/conda"];
+
+/// Functions of the C library that hand their caller a block to free.
+const WRAPPERS: [&str; 13] = [
+    "strdup",
+    "strndup",
+    "wcsdup",
+    "asprintf",
+    "vasprintf",
+    "asprintf_chk",
+    "vasprintf_chk",
+    "getline",
+    "getdelim",
+    "realpath",
+    "getcwd",
+    "reallocarray",
+    "libc_reallocarray",
+];
+/// The starts of the names of languages' own allocating code, wherever it is linked or inlined.
+const GENERIC: [&str; 14] = [
+    "operator new",
+    "std::",
+    "__gnu_cxx::",
+    "alloc::",
+    "<alloc::",
+    "core::",
+    "<core::",
+    "<std::",
+    "<T as alloc::",
+    "hashbrown::",
+    "__rust",
+    "__rdl_",
+    "_gfortran_internal_pack",
+    "_gfortran_string_trim",
+];
+
+/// Whether `module` is one of `names`: with a version after it or, for a name that ends in `_`, with anything.
+fn is_among(module: &str, names: &str) -> bool {
+    let is = |name: &str| {
+        module
+            .strip_prefix(name)
+            .is_some_and(|rest| name.ends_with('_') || rest.is_empty() || rest.starts_with(['.', '-']))
+    };
+    names.split_whitespace().any(is)
+}
+
+pub(crate) fn owner_of(frame: &Frame) -> Owner {
+    thread_local! {
+        /// A job has a few hundred modules, and asks about them millions of times.
+        static KNOWN: RefCell<foldhash::HashMap<Arc<str>, Owner>> = RefCell::default();
+    }
+    KNOWN.with_borrow_mut(|known| match known.get(&frame.module_path) {
+        Some(&owner) => owner,
+        None => *known.entry(frame.module_path.clone()).or_insert(owner_of_module(frame)),
+    })
+}
+
+fn owner_of_module(frame: &Frame) -> Owner {
+    let (module, path) = (frame.module(), &*frame.module_path);
+    let is_shared = module.contains(".so") || module.starts_with('[');
+    let is_installed =
+        SYSTEM.iter().any(|place| path.starts_with(place)) || PACKAGED.iter().any(|place| path.contains(place));
+    if is_shared && is_among(module, MPI) {
+        Owner::Mpi
+    } else if is_among(module, RUNTIME) && (is_shared || module.starts_with("python")) {
+        Owner::Runtime
+    } else if is_shared && is_installed {
+        Owner::Library
+    } else {
+        Owner::Application
+    }
+}
+
+fn is_wrapper(frame: &Frame) -> bool {
+    let is = |name: &str| {
+        WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start))
+    };
+    frame.function.as_deref().is_some_and(is)
+        || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
+}
+
+/// Whether the frame is code that the user wrote.
+pub(crate) fn is_users(frame: &Frame) -> bool {
+    owner_of(frame) == Owner::Application && !is_wrapper(frame) && !is_program_entry(frame)
+}
+
+/// Whether the frame is the first that the kernel runs, which is linked into every executable.
+pub(super) fn is_program_entry(frame: &Frame) -> bool {
+    frame.function.as_deref() == Some("_start")
+}
+
+/// The frames that say most about a stack, as indexes into it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    /// Whose code called the allocator.
+    pub owner: Owner,
+    /// The frame that did, wrappers aside.
+    pub caller: usize,
+    /// The outermost MPI function below the user's code.
+    pub mpi_call: Option<usize>,
+    /// The user's nearest frame.
+    pub user: Option<usize>,
+}
+
+impl Origin {
+    /// The frame of `stack`, its own, that names it: the user's nearest, or else the caller.
+    pub(crate) fn place<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
+        stack.frames.get(self.user.unwrap_or(self.caller)).map(|frame| &**frame)
+    }
+
+    pub(super) fn of(stack: &Stack) -> Self {
+        let frames = &stack.frames;
+        // A wrapper's own helpers come before it, so the run-time's frames are skipped up to the last wrapper.
+        let generic = frames.iter().take_while(|frame| is_wrapper(frame) || owner_of(frame) == Owner::Runtime).count();
+        let mut caller = frames[..generic].iter().rposition(|frame| is_wrapper(frame)).map_or(0, |last| last + 1);
+        if stack.kind != crate::recording::Kind::Heap && generic < frames.len() {
+            caller = generic;
+        }
+        let caller = if caller < frames.len() { caller } else { 0 };
+        // An installed program may have all its code in a library, and nothing of its own but `main`.
+        let own = frames.iter().position(|frame| is_users(frame));
+        let is_packaged = |index: usize| frames[index].path.is_none() && frames[index].module_path.starts_with("/usr/");
+        let library = || {
+            frames
+                .iter()
+                .position(|frame| owner_of(frame) == Owner::Library && frame.function.is_some() && !is_wrapper(frame))
+        };
+        let is_mpi_call = |frame: &Frame| {
+            frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"))
+        };
+        let inner = &frames[..own.unwrap_or(frames.len())];
+        let mpi_call = inner.iter().rposition(|frame| is_mpi_call(frame) && owner_of(frame) == Owner::Mpi);
+        let after_mpi = mpi_call.map(|call| call + 1).filter(|&next| next < frames.len());
+        let user =
+            own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(|| own.and_then(|_| library())).or(own);
+        // A handle is made by whoever called the language's binding.
+        let caller = if stack.allocator.starts_with("PMPI_") { after_mpi.unwrap_or(caller) } else { caller };
+        Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owner_of(frame)), caller, mpi_call, user }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::fixtures::stack;
+
+    fn origin(frames: &[&str]) -> (Owner, usize, Option<usize>, Option<usize>) {
+        let Origin { owner, caller, mpi_call, user } = Origin::of(&stack(frames));
+        (owner, caller, mpi_call, user)
+    }
+
+    #[test]
+    fn a_module_is_known_by_its_name_and_then_by_its_place() {
+        for (path, owner) in [
+            ("/opt/site/lib/libmpi.so.40", Owner::Mpi),
+            ("/usr/lib/openmpi/mca_btl_vader.so", Owner::Mpi),
+            ("/usr/lib/libc.so.6", Owner::Runtime),
+            ("/usr/bin/python3.11", Owner::Runtime),
+            ("/usr/lib/libcrypto.so.3", Owner::Library),
+            ("/home/a/venv/site-packages/fast.so", Owner::Library),
+            ("/home/a/libmpiwrapper.so", Owner::Application),
+            ("/usr/bin/lmp", Owner::Application),
+        ] {
+            assert_eq!(origin(&[&format!("f@{path}")]).0, owner, "{path}");
+        }
+    }
+
+    #[test]
+    fn wrappers_hand_the_block_to_their_caller() {
+        let through_new = ["operator new@/usr/lib/libstdc++.so.6", "std::vector<int>::reserve", "fill", "main"];
+        assert_eq!(origin(&through_new), (Owner::Application, 2, None, Some(2)));
+        let through_asprintf = ["helper@/usr/lib/libc.so.6", "__asprintf@/usr/lib/libc.so.6", "name"];
+        assert_eq!(origin(&through_asprintf), (Owner::Application, 2, None, Some(2)));
+        assert_eq!(origin(&["fopen@/usr/lib/libc.so.6", "main"]), (Owner::Runtime, 0, None, Some(1)));
+    }
+
+    #[test]
+    fn the_mpi_call_is_the_outermost_below_the_users_code() {
+        let frames = ["grow@/lib/libopen-pal.so", "MPI_Isend@/lib/libmpi.so", "mpi_isend_@/lib/libmpifort.so", "swap"];
+        assert_eq!(origin(&frames), (Owner::Mpi, 0, Some(2), Some(3)));
+        assert_eq!(origin(&["MPI_Mine", "main"]), (Owner::Application, 0, None, Some(0)));
+    }
+
+    #[test]
+    fn an_empty_stack_has_no_place() {
+        assert_eq!(origin(&[]), (Owner::Library, 0, None, None));
+    }
+}

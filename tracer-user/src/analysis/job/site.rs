@@ -1,0 +1,177 @@
+//! One site of a judged job, in each of its processes.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::owners::{Origin, Owner, is_program_entry, is_users, owner_of};
+use crate::analysis::judge::{Pattern, Trend};
+use crate::analysis::{Judgement, Shape, Verdict};
+use crate::recording::{Frame, Stack, demangle};
+
+/// One site in one process. A job can have millions, so what most do not need is in [`Detail`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// An index into [`Job::processes`].
+    pub process: u32,
+    /// What its series looks like.
+    pub shape: Shape,
+    /// It was still being called in the last quarter of the window.
+    pub(crate) is_busy: bool,
+    /// Bytes live at the end of the window.
+    pub live_bytes: u64,
+    /// Blocks live at the end of the window.
+    pub live_blocks: u64,
+    /// The most bytes live at once.
+    pub peak_bytes: u64,
+    /// The bytes live when the process's heap was at its highest.
+    pub at_heap_peak: u64,
+    /// Blocks ever allocated.
+    pub allocations: u64,
+    /// Bytes ever allocated.
+    pub allocated_bytes: u64,
+    pub(super) detail: Option<Box<Detail>>,
+}
+
+/// What is known of a site that changed during the window.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Detail {
+    /// The evidence.
+    pub judgement: Judgement,
+    /// The evidence is in blocks, and not in bytes.
+    pub is_counted: bool,
+    /// Growth in bytes for each iteration or tick.
+    pub byte_rate: f64,
+    /// Growth in blocks for each iteration or tick.
+    pub block_rate: f64,
+    /// Bytes gained from the first boundary to the last.
+    pub growth: u64,
+    /// The series at even distances over the window. Empty for a small site that does not grow.
+    pub curve: Vec<f64>,
+    /// The sizes of a buffer that grew by doubling.
+    pub sizes: Vec<u64>,
+    /// Of the live threads, those that have ended and were neither joined nor detached.
+    pub ended: u64,
+    pub(super) pattern: Pattern,
+}
+
+impl Entry {
+    /// The site's verdict in this process.
+    pub fn verdict(&self) -> Verdict {
+        self.shape.verdict()
+    }
+
+    /// Its details, which are all zero for a site that never changed.
+    pub fn detail(&self) -> &Detail {
+        static NONE: std::sync::LazyLock<Detail> = std::sync::LazyLock::new(Detail::default);
+        self.detail.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(super) fn trend(&self) -> Trend {
+        if let Some(detail) = &self.detail {
+            return Trend::behind(&detail.judgement, detail.pattern);
+        }
+        // Only a series that never changed has no details.
+        Trend::of(match self.shape {
+            Shape::Flat => Pattern::Flat { held: 0.0 },
+            Shape::Short => Pattern::Short,
+            Shape::Afterwards => Pattern::Afterwards,
+            _ => Pattern::Empty,
+        })
+    }
+}
+
+/// One call stack, in all the processes that have it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Site {
+    /// The stack.
+    pub stack: Arc<Stack>,
+    /// Whose it is.
+    pub origin: Origin,
+    /// The worst of its processes' verdicts.
+    pub verdict: Verdict,
+    /// In the order of the processes. Never empty.
+    pub entries: Vec<Entry>,
+    /// The name of the suppression that hides it.
+    pub suppressed_by: Option<String>,
+    pub(super) worst: u32,
+}
+
+impl Site {
+    /// The entry that gives it its verdict.
+    pub fn worst(&self) -> &Entry {
+        &self.entries[self.worst as usize]
+    }
+
+    /// An amount summed over its processes.
+    pub fn total(&self, amount: impl Fn(&Entry) -> u64) -> u64 {
+        self.entries.iter().map(amount).fold(0, u64::saturating_add)
+    }
+
+    /// An entry's growth for each step, in bytes or, for a kind with no size, in blocks.
+    pub fn rate(&self, entry: &Entry) -> f64 {
+        if self.stack.kind.has_size() { entry.detail().byte_rate } else { entry.detail().block_rate }
+    }
+
+    /// The frame that called the allocator, wrappers aside.
+    pub fn caller(&self) -> Option<&Frame> {
+        self.stack.frames.get(self.origin.caller).map(|frame| &**frame)
+    }
+
+    /// The user's nearest frame.
+    pub fn user_frame(&self) -> Option<&Frame> {
+        self.origin.user.map(|index| &*self.stack.frames[index])
+    }
+
+    /// The frame that names it: the user's nearest, or else the caller.
+    pub(crate) fn place(&self) -> Option<&Frame> {
+        self.origin.place(&self.stack)
+    }
+
+    /// The frames that lead to its place, without the start-up code beneath every program.
+    pub(crate) fn callers_of_place(&self) -> impl Iterator<Item = &Frame> {
+        let outer = self.stack.frames.iter().skip(self.origin.user.unwrap_or(self.origin.caller) + 1);
+        outer.map(|frame| &**frame).filter(|frame| owner_of(frame) != Owner::Runtime && !is_program_entry(frame))
+    }
+
+    /// The MPI function that it passes through.
+    pub fn mpi_call(&self) -> Option<Cow<'_, str>> {
+        let direct = self.stack.allocator.starts_with("PMPI_").then(|| demangle(&self.stack.allocator, false).into());
+        direct.or_else(|| self.origin.mpi_call.map(|index| self.stack.frames[index].name()))
+    }
+
+    /// The names by which it is known across builds and MPI libraries: the MPI call, and the user's functions.
+    pub fn signature(&self) -> Vec<String> {
+        let frames = &self.stack.frames[self.origin.user.unwrap_or(0)..];
+        let is_installed = frames.first().is_some_and(|first| !is_users(first));
+        let kept = frames.iter().filter(|frame| {
+            is_users(frame) || (is_installed && owner_of(frame) != Owner::Runtime) || self.origin.user.is_none()
+        });
+        let names = kept.map(|frame| frame.function.as_deref().unwrap_or(frame.module()).to_owned());
+        let mut names: Vec<String> = self.mpi_call().map(Cow::into_owned).into_iter().chain(names).collect();
+        // A baseline holds them as lines of text, in which `# ` starts a comment.
+        names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).replace("# ", "#_"));
+        names.dedup();
+        // What calls `main` belongs to the C library, even where that is linked in.
+        names.truncate(names.iter().position(|name| name == "main").map_or(usize::MAX, |main| main + 1));
+        names
+    }
+}
+
+/// Requests of one size that failed at one site.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Failure {
+    /// An index into [`Job::processes`].
+    pub process: u32,
+    /// The bytes asked for.
+    pub size: u64,
+    /// How often.
+    pub count: u64,
+    /// Where.
+    pub stack: Arc<Stack>,
+    /// Whose code that is.
+    pub origin: Origin,
+}

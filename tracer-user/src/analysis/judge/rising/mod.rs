@@ -1,0 +1,67 @@
+//! Judges a series that only rises: are its steps going on, or dying away?
+
+mod even;
+mod settling;
+mod steps;
+mod uneven;
+
+use self::steps::Step;
+use super::{Extremes, Measure, Pattern, Series, Trend};
+
+/// On the time clock, work may have ended this share of the run before the window does.
+const GRACE: f64 = 0.08;
+/// Steps this many times nearer together than the furthest apart are one burst.
+const BURST: u64 = 10;
+
+pub fn trend(series: &Series, measure: Measure) -> Trend {
+    let steps: Vec<Step> = series.changes().map(|(at, height)| Step { at, height }).collect();
+    let Some(last) = steps.last() else {
+        let held = series.at(series.end);
+        return Trend::of(Pattern::Level(Extremes { least: held, most: held }));
+    };
+    let grace = if measure.is_time { (GRACE * series.length() as f64) as u64 } else { 0 };
+    let active = series.until(series.end.saturating_sub(grace).max(last.at));
+    let widest = steps::gaps(&steps).max().unwrap_or(0);
+    even::leak(&active, &steps, measure)
+        .or_else(|| even::leak(&active, &steps::bursts(&steps, widest / BURST), measure))
+        .or_else(|| uneven::leak(&active, &steps, measure))
+        .or_else(|| uneven::leak_under_changing_load(&active, &steps, measure))
+        .unwrap_or_else(|| settling::trend(series, &steps))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Shape;
+    use crate::analysis::fixtures::series;
+
+    fn shape(end: u64, value: impl Fn(u64) -> u64) -> Shape {
+        trend(&series(end, value), Measure::default()).pattern.shape()
+    }
+
+    #[test]
+    fn steps_as_high_as_their_gaps_are_long_leak() {
+        assert_eq!(shape(100, |at| 48 * at), Shape::Steady);
+        assert_eq!(shape(100, |at| 4096 * (at / 10)), Shape::Stairs);
+        assert_eq!(shape(1000, |at| at.next_power_of_two()), Shape::Doubling);
+    }
+
+    #[test]
+    fn a_leak_that_starts_late_says_since_when() {
+        let found = trend(&series(300, |at| 5 * at.saturating_sub(181)), Measure::default());
+        assert_eq!((found.pattern, found.since, found.rate), (Pattern::Steady, 181, 5.0));
+    }
+
+    #[test]
+    fn uneven_steps_leak_unless_their_rate_decays() {
+        let jitter = |at: u64| (1..=at).map(|step| step * step % 7).sum::<u64>();
+        assert_eq!(shape(400, jitter), Shape::Steady);
+        assert_eq!(shape(400, |at| (1e6 * (1.0 - (at as f64 / -100.0).exp())) as u64), Shape::Slowed);
+    }
+
+    #[test]
+    fn growth_that_has_stopped_is_a_pool_and_a_recent_step_is_open() {
+        assert_eq!(shape(100, |at| at.min(30)), Shape::Settled);
+        assert_eq!(shape(100, |at| u64::from(at > 95)), Shape::Sparse);
+    }
+}

@@ -1,0 +1,153 @@
+//! What judging finds in a series. Amounts are in the series' own unit, and steps are iterations or ticks.
+
+use super::{Judgement, Shape, Verdict};
+
+/// Growth in each half of the time since it began.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Halves {
+    pub first: f64,
+    pub second: f64,
+}
+
+impl Halves {
+    /// Growth is dying away if the second half has at most this share of the first's...
+    const SLOWING: f64 = 0.4;
+    /// ...and the last quarter at most this share of the third's. A warm-up beside a leak passes only the first test.
+    pub const STILL_SLOWING: f64 = 0.72;
+
+    pub fn is_slowing(self) -> bool {
+        self.second <= Self::SLOWING * self.first
+    }
+}
+
+/// The lowest and the highest value of a stretch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extremes {
+    pub least: f64,
+    pub most: f64,
+}
+
+/// A [`Shape`], with the figures that only it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Pattern {
+    #[default]
+    Empty,
+    GivesBack(Extremes),
+    /// It gained this much while other sites gave up that much.
+    Replaced {
+        gained: f64,
+        given_up: f64,
+    },
+    Flat {
+        held: f64,
+    },
+    Settled(Halves),
+    Slowed(Halves),
+    Level(Extremes),
+    Short,
+    Afterwards,
+    Sparse(Halves),
+    /// It would be a leak, but for how few samples show it. It has a floor if it rises and falls.
+    FewSamples {
+        floor: Option<Extremes>,
+    },
+    Unclear(Halves),
+    Steady,
+    Stairs,
+    Doubling,
+    /// The floor at the start of the span and at its end.
+    RisingFloor(Extremes),
+    /// All the paths together grow at this rate.
+    Spread {
+        joint_rate: f64,
+    },
+}
+
+impl Pattern {
+    pub fn shape(self) -> Shape {
+        match self {
+            Self::Empty => Shape::Empty,
+            Self::GivesBack(_) => Shape::GivesBack,
+            Self::Replaced { .. } => Shape::Replaced,
+            Self::Flat { .. } => Shape::Flat,
+            Self::Settled(_) => Shape::Settled,
+            Self::Slowed(_) => Shape::Slowed,
+            Self::Level(_) => Shape::Level,
+            Self::Short => Shape::Short,
+            Self::Afterwards => Shape::Afterwards,
+            Self::Sparse(_) | Self::FewSamples { .. } => Shape::Sparse,
+            Self::Unclear(_) => Shape::Unclear,
+            Self::Steady => Shape::Steady,
+            Self::Stairs => Shape::Stairs,
+            Self::Doubling => Shape::Doubling,
+            Self::RisingFloor(_) => Shape::RisingFloor,
+            Self::Spread { .. } => Shape::Spread,
+        }
+    }
+
+    /// Its figures, as [`Judgement::figures`] has them.
+    fn as_pair(self) -> (f64, f64) {
+        match self {
+            Self::Settled(halves) | Self::Slowed(halves) | Self::Sparse(halves) | Self::Unclear(halves) => {
+                (halves.first, halves.second)
+            }
+            Self::GivesBack(range)
+            | Self::Level(range)
+            | Self::RisingFloor(range)
+            | Self::FewSamples { floor: Some(range) } => (range.least, range.most),
+            Self::Replaced { gained, given_up } => (gained, given_up),
+            Self::Flat { held } => (held, 0.0),
+            Self::Spread { joint_rate } => (joint_rate, 0.0),
+            Self::Empty
+            | Self::Short
+            | Self::Afterwards
+            | Self::FewSamples { floor: None }
+            | Self::Steady
+            | Self::Stairs
+            | Self::Doubling => (0.0, 0.0),
+        }
+    }
+}
+
+/// A pattern, and where and how fast it grows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trend {
+    pub pattern: Pattern,
+    /// The boundary from which the growth was measured.
+    pub from: u64,
+    /// The boundary up to which it was.
+    pub to: u64,
+    /// The step in which the growth began.
+    pub since: u64,
+    /// Growth for each step. Zero for a pool or a transient site.
+    pub rate: f64,
+    /// How many rises show the pattern.
+    pub steps: u32,
+    /// For an undecided series, the length of run that would settle it.
+    pub needs: u64,
+}
+
+impl Trend {
+    pub fn of(pattern: Pattern) -> Self {
+        Self { pattern, ..Self::default() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.pattern.shape().verdict()
+    }
+
+    pub fn is_leak(&self) -> bool {
+        self.verdict() == Verdict::Leak
+    }
+
+    pub fn to_judgement(self) -> Judgement {
+        let Self { pattern, from, to, since, rate, steps, needs } = self;
+        Judgement { shape: pattern.shape(), span: (from, to), since, rate, steps, figures: pattern.as_pair(), needs }
+    }
+
+    /// The trend that `judgement` was made from.
+    pub fn behind(judgement: &Judgement, pattern: Pattern) -> Self {
+        let Judgement { span: (from, to), since, rate, steps, needs, .. } = *judgement;
+        Self { pattern, from, to, since, rate, steps, needs }
+    }
+}

@@ -1,0 +1,164 @@
+//! One cause, one finding: leaking sites that belong together.
+
+use crate::analysis::job::owners::is_users;
+use crate::analysis::{Entry, Job, Site, Verdict};
+use crate::recording::{Frame, without_templates};
+
+/// Curves that differ by less than this share of their rise are in step.
+const IN_STEP: f64 = 0.04;
+/// A common caller further than this from the allocations says nothing about their cause.
+const NEAR: usize = 3;
+/// So many findings are compared with each other. Those beyond are joined only if they have the same line.
+const COMPARED: usize = 200;
+
+/// Sites with one cause. The first is the worst.
+pub struct Finding<'a> {
+    pub sites: Vec<&'a Site>,
+}
+
+impl Job {
+    /// The sites that have `verdict` and are not suppressed, in groups, the worst first.
+    pub(crate) fn findings(&self, verdict: Verdict) -> Vec<Finding<'_>> {
+        let mut findings: Vec<Finding<'_>> = Vec::new();
+        let mut by_line = foldhash::HashMap::default();
+        for site in self.sites.iter().filter(|site| site.verdict == verdict && site.suppressed_by.is_none()) {
+            let line =
+                site.place().map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+            let index = *by_line.entry(line).or_insert_with(|| {
+                let related = findings
+                    .iter()
+                    .take(COMPARED)
+                    .position(|finding| verdict == Verdict::Leak && self.are_one_cause(finding.sites[0], site));
+                related.unwrap_or_else(|| {
+                    findings.push(Finding { sites: Vec::new() });
+                    findings.len() - 1
+                })
+            });
+            findings[index].sites.push(site);
+        }
+        findings
+    }
+
+    fn are_one_cause(&self, a: &Site, b: &Site) -> bool {
+        let leaking = |site: &Site| {
+            site.entries
+                .iter()
+                .filter(|entry| entry.verdict() == Verdict::Leak)
+                .map(|entry| entry.process)
+                .collect::<Vec<_>>()
+        };
+        let other = b.entries.iter().find(|entry| entry.process == a.worst().process);
+        let loop_function = self.member(a.worst()).identity.iteration_function.as_deref();
+        other.is_some_and(|other| are_in_step(a.worst(), other))
+            && leaking(a) == leaking(b)
+            && have_near_caller(a, b, loop_function)
+    }
+}
+
+fn are_in_step(a: &Entry, b: &Entry) -> bool {
+    let shape = |entry: &Entry| {
+        let curve = &entry.detail().curve;
+        curve.iter().map(|value| (value - curve[0]) / (curve[curve.len() - 1] - curve[0])).collect::<Vec<_>>()
+    };
+    let (a, b) = (shape(a), shape(b));
+    a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| (a - b).abs() < IN_STEP)
+}
+
+/// Whether two stacks part in a function near their ends. Everything is under the loop's function, so that counts
+/// only if it makes both allocations itself.
+fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
+    fn own(site: &Site) -> Vec<&Frame> {
+        site.stack
+            .frames
+            .iter()
+            .rev()
+            .map(|frame| &**frame)
+            .filter(|frame| is_users(frame) || site.user_frame() == Some(frame))
+            .collect()
+    }
+    let (a, b) = (own(a), own(b));
+    let same_calls = a.iter().zip(&b).take_while(|(a, b)| (&a.function, a.offset) == (&b.function, b.offset)).count();
+    let shared = a.iter().zip(&b).take_while(|(a, b)| a.function == b.function && a.function.is_some()).count();
+    let Some(common) = shared.checked_sub(1).map(|last| a[last]).filter(|_| shared >= same_calls) else { return false };
+    let distance = a.len().max(b.len()) - shared;
+    let name = format!("::{}", without_templates(&common.name()));
+    let is_loop = [loop_function, Some("main"), Some("MAIN__")]
+        .iter()
+        .flatten()
+        .any(|outer| name.ends_with(&format!("::{}", without_templates(outer))));
+    distance <= if is_loop { 0 } else { NEAR }
+}
+
+impl<'a> Finding<'a> {
+    pub fn lead(&self) -> &'a Site {
+        self.sites[0]
+    }
+
+    /// The entries that have the finding's verdict, of the sites of its first kind.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a Site, &'a Entry)> + '_ {
+        let all = self
+            .sites
+            .iter()
+            .filter(|site| site.stack.kind == self.lead().stack.kind)
+            .flat_map(|&site| site.entries.iter().map(move |entry| (site, entry)));
+        all.filter(|(site, entry)| entry.verdict() == site.verdict)
+    }
+
+    /// A figure summed over the sites, in the process of the worst entry.
+    pub fn in_worst_process(&self, figure: impl Fn(&Site, &Entry) -> f64) -> f64 {
+        self.entries()
+            .filter(|(_, entry)| entry.process == self.lead().worst().process)
+            .fold(0.0, |sum, (site, entry)| sum + figure(site, entry))
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = u32> + '_ {
+        self.entries().map(|(_, entry)| entry.process)
+    }
+
+    /// The size of the blocks that pile up at the first site.
+    pub fn usual_block(&self) -> Option<u64> {
+        let (entry, detail) = (self.lead().worst(), self.lead().worst().detail());
+        let size = if detail.block_rate > 0.0 {
+            (detail.byte_rate / detail.block_rate).round() as u64
+        } else {
+            entry.live_bytes.checked_div(entry.live_blocks)?
+        };
+        self.lead().stack.kind.has_size().then_some(size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::fixtures::{job, rank, site};
+
+    /// The first function of each site of each finding.
+    fn grouped(job: &Job) -> Vec<Vec<String>> {
+        let names =
+            |finding: &Finding<'_>| finding.sites.iter().map(|site| site.stack.frames[0].name().into()).collect();
+        job.findings(Verdict::Leak).iter().map(names).collect()
+    }
+
+    #[test]
+    fn paths_to_one_line_are_one_finding_whose_rate_is_their_sum() {
+        let job = job([rank(0, 1, [site(&["copy", "a"], |at| 30 * at), site(&["copy", "b"], |at| 100 * (at / 10))])]);
+        assert_eq!(grouped(&job), [["copy", "copy"]]);
+        assert_eq!(job.findings(Verdict::Leak)[0].in_worst_process(Site::rate), 40.0);
+    }
+
+    #[test]
+    fn leaks_in_step_under_a_near_caller_are_one_finding() {
+        let under = |name, caller, size: u64| site(&[name, caller, "step", "main"], move |at| size * at);
+        let sites = [under("node", "insert", 90), under("key", "insert", 20), under("line", "log", 50)];
+        assert_eq!(grouped(&job([rank(0, 1, sites)])), [vec!["node", "key"], vec!["line"]]);
+    }
+
+    #[test]
+    fn leaks_stay_apart_if_they_are_out_of_step_or_on_other_ranks() {
+        let node = || site(&["node", "insert", "main"], |at| 90 * at);
+        let late_key = site(&["key", "insert", "main"], |at| 20 * at.saturating_sub(50));
+        assert_eq!(grouped(&job([rank(0, 1, [node(), late_key])])), [["node"], ["key"]]);
+        let key = site(&["key", "insert", "main"], |at| 20 * at);
+        assert_eq!(grouped(&job([rank(0, 2, [node(), key]), rank(1, 2, [node()])])), [["node"], ["key"]]);
+    }
+}

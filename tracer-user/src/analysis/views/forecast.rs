@@ -1,0 +1,89 @@
+//! When a leak will have used all the memory that its host allows.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::findings::Finding;
+use crate::analysis::{Job, Member};
+
+/// Where a limit on memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LimitSource {
+    Option,
+    Cgroup,
+    Host,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Forecast {
+    pub host: String,
+    pub limit_bytes: u64,
+    pub limit_from: LimitSource,
+    pub seconds: f64,
+    pub iterations: Option<f64>,
+}
+
+/// A finding's growth on one host.
+struct HostGrowth<'a> {
+    bytes_per_second: f64,
+    /// The first process there that has it.
+    member: &'a Member,
+}
+
+impl Finding<'_> {
+    /// For the host that will run out first.
+    pub fn forecast(&self, job: &Job) -> Option<Forecast> {
+        let mut hosts: BTreeMap<&str, HostGrowth<'_>> = BTreeMap::new();
+        for (_, entry) in self.entries() {
+            let member = job.member(entry);
+            let growth = hosts.entry(&member.identity.host).or_insert(HostGrowth { bytes_per_second: 0.0, member });
+            growth.bytes_per_second += entry.detail().byte_rate * member.pace();
+        }
+        let mut used: BTreeMap<&str, u64> = BTreeMap::new();
+        for member in &job.processes {
+            *used.entry(&member.identity.host).or_default() += member.footprint.last_pss;
+        }
+        let forecast = |(host, HostGrowth { bytes_per_second, member }): (&str, HostGrowth<'_>)| {
+            let (limit_bytes, limit_from) = limit(job, member)?;
+            let seconds = limit_bytes.saturating_sub(used[host]) as f64 / bytes_per_second;
+            let iterations = (!member.window.is_time).then(|| (seconds * member.pace()).round());
+            Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations })
+        };
+        let growing = hosts.into_iter().filter(|(_, growth)| growth.bytes_per_second > 0.0);
+        growing.filter_map(forecast).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+    }
+}
+
+fn limit(job: &Job, member: &Member) -> Option<(u64, LimitSource)> {
+    if let Some(limit) = job.settings.memory_limit {
+        return Some((limit, LimitSource::Option));
+    }
+    let memory = Some(member.identity.host_memory).filter(|&bytes| bytes != 0);
+    match member.footprint.cgroup.and_then(|cgroup| cgroup.limit) {
+        Some(limit) if memory.is_none_or(|memory| limit < memory) => Some((limit, LimitSource::Cgroup)),
+        _ => memory.map(|memory| (memory, LimitSource::Host)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Verdict;
+    use crate::analysis::fixtures::{job, rank, site};
+
+    #[test]
+    fn ranks_on_one_host_fill_it_together() {
+        let job = job([0, 1].map(|number| {
+            let mut process = rank(number, 2, [site(&["leak"], |at| 500 * at)]);
+            process.identity.host_memory = 1_000_000;
+            process
+        }));
+        let forecast = job.findings(Verdict::Leak)[0].forecast(&job).unwrap();
+        assert_eq!(
+            (forecast.limit_from, forecast.iterations, forecast.seconds),
+            (LimitSource::Host, Some(1000.0), 10.0)
+        );
+    }
+}

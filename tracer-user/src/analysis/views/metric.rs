@@ -1,0 +1,34 @@
+//! The figures that flamegraphs and exports can show.
+
+use crate::analysis::Entry;
+
+/// A figure in bytes that each site has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Growth,
+    Live,
+    Peak,
+    Allocated,
+}
+
+impl Metric {
+    pub const ALL: [Self; 4] = [Self::Growth, Self::Live, Self::Peak, Self::Allocated];
+
+    pub fn of(self, entry: &Entry) -> u64 {
+        match self {
+            Self::Growth => entry.detail().growth,
+            Self::Live => entry.live_bytes,
+            Self::Peak => entry.peak_bytes,
+            Self::Allocated => entry.allocated_bytes,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Growth => "growth",
+            Self::Live => "live",
+            Self::Peak => "peak",
+            Self::Allocated => "allocated",
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Questions asked of a judged job. Each answer is data, which `output` puts into words.
+
+pub mod advice;
+pub mod findings;
+pub mod forecast;
+pub mod growth;
+pub mod hints;
+pub mod hosts;
+pub mod metric;
+pub mod ranks;

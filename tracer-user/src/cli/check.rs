@@ -1,0 +1,80 @@
+//! `check` and `diff`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::arguments::{Check, CheckFormat, Diff, PlainFormat};
+use super::show::{load, read, suppress};
+use super::terminal::{self, deliver};
+use crate::analysis::Job;
+use crate::analysis::check::diff::{self, Name, Rate};
+use crate::analysis::check::{self, Rules, baseline, suppressions};
+use crate::output::wording::{self};
+use crate::output::{json, junit, text};
+
+fn rates(job: &Job) -> BTreeMap<Name, Rate> {
+    diff::leaks(job).into_iter().map(|(name, leak)| (name, leak.rate)).collect()
+}
+
+pub fn check(asked: &Check) -> Result<u8> {
+    let (mut job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    let uses = suppress(&mut job, &asked.suppressions)?;
+    let baseline = match (&asked.baseline, &asked.write_baseline) {
+        (Some(path), _) => baseline::parse(&path.to_string_lossy(), &read(path)?)?,
+        (None, Some(path)) if job.is_empty() || job.is_short() || !job.complete => {
+            crate::say(format_args!("{} was not written: this recording may not show all leaks", path.display()));
+            rates(&job)
+        }
+        (None, Some(path)) => {
+            deliver(Some(path), |out| out.write_all(baseline::write(&rates(&job)).as_bytes()))?;
+            rates(&job)
+        }
+        (None, None) => BTreeMap::new(),
+    };
+    let Check { max_growth, max_peak, deny_unused, allow_undecided, .. } = *asked;
+    let check = check::check(&job, &Rules { baseline, max_growth, max_peak, deny_unused, allow_undecided }, &uses);
+    if let Some(path) = &asked.gen_suppressions {
+        let text = suppressions::generate(
+            check.failing.iter().flat_map(|change| &change.after).flat_map(|leak| leak.sites.clone()),
+        );
+        deliver(path.as_deref().or(asked.listing.output.as_deref()), |out| out.write_all(text.as_bytes()))?;
+    }
+    match asked.format {
+        _ if asked.gen_suppressions == Some(None) => {}
+        CheckFormat::Text => terminal::print(&asked.listing, |page| text::check(page, &job, &check, &uses))?,
+        CheckFormat::Json => terminal::print_json(&asked.listing, &json::check(&job, &check, &uses))?,
+        CheckFormat::Junit => {
+            deliver(asked.listing.output.as_deref(), |out| out.write_all(junit::render(&job, &check).as_bytes()))?
+        }
+    }
+    Ok(check.outcome as u8)
+}
+
+pub fn diff(asked: &Diff) -> Result<()> {
+    let ((before, _), (after, _)) =
+        (load(&asked.before, &asked.judging, None)?, load(&asked.after, &asked.judging, None)?);
+    let changes = diff::compare(&rates(&before), &after);
+    let mut warnings = Vec::new();
+    for (job, directory) in [(&before, &asked.before), (&after, &asked.after)] {
+        let short = (job.is_short() && !job.is_empty()).then(|| "the run is too short to show leaks".to_owned());
+        warnings.extend(
+            wording::warnings(job).iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())),
+        );
+    }
+    if changes.iter().any(|change| {
+        change
+            .before
+            .zip(change.after.as_ref())
+            .is_some_and(|(before, after)| before.per_second != after.rate.per_second)
+    }) {
+        warnings.push("one recording counts iterations and the other time, so rates were not compared".to_owned());
+    }
+    match asked.format {
+        PlainFormat::Text => terminal::print(&asked.listing, |page| text::diff(page, &after, &changes, &warnings)),
+        PlainFormat::Json => terminal::print_json(
+            &asked.listing,
+            &json::diff(&after, &changes, before.complete && after.complete, &warnings),
+        ),
+    }
+}

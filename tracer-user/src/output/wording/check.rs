@@ -1,0 +1,49 @@
+//! Why a check fails or is in doubt.
+
+use super::reason;
+use crate::analysis::Job;
+use crate::analysis::check::diff::Status;
+use crate::analysis::check::{Breach, Check, Doubt};
+use crate::units;
+
+pub fn status(status: Status) -> &'static str {
+    match status {
+        Status::New => "new",
+        Status::Faster => "faster",
+        Status::Undecided => "undecided",
+        Status::Unchanged => "unchanged",
+        Status::Slower => "slower",
+        Status::Fixed => "fixed",
+    }
+}
+
+pub fn breaches(check: &Check<'_>) -> Vec<String> {
+    let sentence = |breach: &Breach| match breach {
+        Breach::LimitOnOtherClock { limit_is_per_second } => {
+            let (clock, example) = if *limit_is_per_second { ("iterations", "1KiB") } else { ("time", "1KiB/s") };
+            format!("--max-growth excuses nothing, because the clock is {clock}. Write the limit like {example}")
+        }
+        Breach::Peak { bytes, limit, who } => {
+            format!("the heap peaked at {} on {who}, over the limit of {}", units::size(*bytes), units::size(*limit))
+        }
+        Breach::UnusedSuppression { name, place } => {
+            format!("the suppression `{name}` ({place}) matched nothing. Remove it")
+        }
+    };
+    check.breaches.iter().map(sentence).collect()
+}
+
+pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
+    let sentence = |doubt: &Doubt<'_>| match doubt {
+        Doubt::Incomplete => "the recording is incomplete: see the warnings".to_owned(),
+        Doubt::NoAllocations => "no allocations were seen".to_owned(),
+        Doubt::TooShort => {
+            "the run is too short to judge: it takes 10 iterations, or half a second after start-up".to_owned()
+        }
+        Doubt::Undecided(site) => {
+            let name = site.place().map(|frame| frame.name()).unwrap_or_default();
+            format!("{name} is undecided. {} Or pass --allow-undecided", reason(job, site))
+        }
+    };
+    check.doubts.iter().map(sentence).collect()
+}

@@ -1,0 +1,137 @@
+//! The evidence for a verdict, as a sentence of numbers.
+
+use crate::analysis::job::evidence::{Evidence, Scale};
+use crate::analysis::judge::{Extremes, Halves, Pattern, Trend};
+use crate::analysis::{Job, Site, Window};
+use crate::recording::TICKS_PER_SECOND;
+use crate::units;
+
+/// Why a site has its verdict.
+pub fn reason(job: &Job, site: &Site) -> String {
+    sentence(&job.evidence(site))
+}
+
+pub(super) fn sentence(evidence: &Evidence) -> String {
+    let subject = match &evidence.process {
+        Some(process) => format!("On {process} it"),
+        None => "It".to_owned(),
+    };
+    let estimate = if evidence.is_sampled { " (estimated from samples)" } else { "" };
+    format!("{subject} {}{estimate}.", what_it_did(evidence))
+}
+
+impl Scale {
+    pub fn amount(self, value: f64) -> String {
+        match self.counted.map(|kind| kind.words().1) {
+            None => units::bytes(value),
+            Some(plural) if value == 1.0 => units::counted(1, plural),
+            Some(plural) => format!("{} {plural}", units::number(value)),
+        }
+    }
+
+    /// `per_step` is for each iteration or tick.
+    pub fn rate(self, per_step: f64) -> String {
+        match self.is_time {
+            true => format!("{} per second", self.amount(per_step * TICKS_PER_SECOND as f64)),
+            false => format!("{} per iteration", self.amount(per_step)),
+        }
+    }
+
+    fn length(self, steps: u64) -> String {
+        if self.is_time {
+            units::duration(steps as f64 / TICKS_PER_SECOND as f64)
+        } else {
+            units::counted(steps, "iterations")
+        }
+    }
+
+    fn moment(self, at: u64) -> String {
+        if self.is_time { self.length(at) } else { format!("iteration {}", units::count(at)) }
+    }
+}
+
+fn what_it_did(evidence: &Evidence) -> String {
+    let Evidence { scale, live, peak, window: Window { start, end, .. }, .. } = *evidence;
+    let Trend { pattern, from, to, .. } = evidence.trend;
+    let amount = |value: f64| scale.amount(value);
+    let whole = scale.length(end - start + u64::from(!scale.is_time));
+    let held = amount(live);
+    let rate = scale.rate(evidence.trend.rate);
+    let since = scale.moment(evidence.trend.since);
+    let steps = units::counted(evidence.trend.steps.into(), "steps");
+    let more = format!("a run of {} would settle it", scale.length(evidence.trend.needs));
+    let by_halves = |Halves { first, second }| {
+        format!(
+            "grew by {} in the first half of the time since {since} and by {} in the second",
+            amount(first),
+            amount(second)
+        )
+    };
+    match pattern {
+        Pattern::Empty if live > 0.0 => {
+            format!("held nothing at any reading over {whole}; the {held} live at the end came after the last")
+        }
+        Pattern::Empty => {
+            format!("held nothing at any reading over {whole}, and {} at most between readings", amount(peak))
+        }
+        Pattern::GivesBack(Extremes { least, most }) => format!(
+            "rose as high as {} over {whole}, and fell back to {} in the second half",
+            amount(most),
+            amount(least)
+        ),
+        Pattern::Replaced { gained, given_up } => format!(
+            "gained {} over {whole} while other sites gave up {}: blocks are being replaced, and the total is flat",
+            amount(gained),
+            amount(given_up)
+        ),
+        Pattern::Flat { held } if scale.is_time => {
+            format!("held {} from start-up on, unchanged for {whole}", amount(live.max(peak.min(held))))
+        }
+        Pattern::Flat { held } => {
+            format!("held {} from before {} on, unchanged for {whole}", amount(live.max(held)), scale.moment(start))
+        }
+        Pattern::Settled(Halves { first, second }) => format!(
+            "grew by {} in {steps} until {}, and then not at all for {}",
+            amount(first + second),
+            scale.moment(to - 1),
+            scale.length(end.saturating_sub(to) + 1)
+        ),
+        Pattern::Slowed(halves) => format!("{}: it is levelling off", by_halves(halves)),
+        Pattern::Level(Extremes { least, most }) => format!(
+            "stayed between {} and {} in the second half of {whole}, with no rising floor",
+            amount(least),
+            amount(most)
+        ),
+        Pattern::Short if end == start => {
+            format!("holds {held}, but the run ended as soon as it had started up; {more}")
+        }
+        Pattern::Short => format!("holds {held}, but {whole} cannot show a trend; {more}"),
+        Pattern::Afterwards => format!(
+            "took its {held} after the last reading of {whole}, so nothing shows whether that would repeat; {more}"
+        ),
+        Pattern::Sparse(_) | Pattern::FewSamples { .. } => {
+            format!("grew in only {steps} since {since}, to {held}, too few and too recently to tell; {more}")
+        }
+        Pattern::Unclear(halves) => format!("{}, which may or may not level off; {more}", by_halves(halves)),
+        Pattern::Steady => format!("grew by {rate} from {since} to {}, with no sign of slowing", scale.moment(to)),
+        Pattern::Stairs => {
+            let gap = scale.length((to - from).div_ceil(u64::from(evidence.trend.steps.max(2)) - 1));
+            format!("grew in {steps}, about one in {gap}, from {since} to the end: {rate}, with no sign of slowing")
+        }
+        Pattern::Doubling => format!(
+            "grew in {steps}, each higher and later than the last, from {since} on: {rate} on average, and the next is not yet due"
+        ),
+        Pattern::RisingFloor(Extremes { least, most }) => format!(
+            "rises and falls, but its floor climbed from {} at {} to {} at {}: {rate}",
+            amount(least),
+            scale.moment(from),
+            amount(most),
+            scale.moment(to)
+        ),
+        Pattern::Spread { joint_rate } => format!(
+            "is one of {} paths to one allocation, which together grew by {} from {since} on",
+            evidence.trend.steps,
+            scale.rate(joint_rate)
+        ),
+    }
+}

@@ -1,0 +1,14 @@
+//! What analysis has found, in English. A sentence that more than one format shows is here.
+
+mod advice;
+pub mod check;
+mod evidence;
+pub mod memory;
+pub mod names;
+pub mod processes;
+pub mod summary;
+mod warnings;
+
+pub use advice::advice;
+pub use evidence::reason;
+pub use warnings::warnings;

@@ -1,0 +1,114 @@
+//! How sites and findings are named for people, the same in every format.
+
+use crate::analysis::check::diff::{Name, Rate};
+use crate::analysis::job::evidence::Scale;
+use crate::analysis::views::findings::Finding;
+use crate::analysis::{Job, Site};
+use crate::recording::{Frame, Kind};
+
+/// Replaces the arguments of templates by an ellipsis. Rust's `<T as Trait>` and operators stay.
+pub fn shorten(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0);
+    for letter in name.chars() {
+        let is_operator = || short.trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
+        match letter {
+            '<' if depth > 0 => depth += 1,
+            '<' if short.ends_with(|last: char| last.is_alphanumeric() || last == '_') && !is_operator() => {
+                short.push_str("<…>");
+                depth = 1;
+            }
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    if depth == 0 { short } else { name.to_owned() }
+}
+
+/// `tiles.c:21`, or else the module.
+pub fn source(frame: &Frame) -> String {
+    frame.file().zip(frame.line).map_or_else(|| frame.module().to_owned(), |(file, line)| format!("{file}:{line}"))
+}
+
+/// Chooses between whole and shortened names.
+#[derive(Clone, Copy, Default)]
+pub struct Names {
+    pub whole: bool,
+}
+
+impl Names {
+    pub fn function(self, frame: &Frame) -> String {
+        if self.whole { frame.name().into_owned() } else { shorten(&frame.name()) }
+    }
+
+    /// `remember_tile (tiles.c:21)`.
+    pub fn place(self, frame: &Frame) -> String {
+        if frame.function.is_some() {
+            format!("{} ({})", self.function(frame), source(frame))
+        } else {
+            self.function(frame)
+        }
+    }
+
+    /// The user's nearest line, and what it called if that is not the allocator itself.
+    pub fn site(self, site: &Site) -> String {
+        let Some(frame) = site.place() else { return "[no stack]".to_owned() };
+        let inner = site
+            .origin
+            .user
+            .filter(|&user| user > site.origin.caller)
+            .map(|user| self.function(&site.stack.frames[user - 1]));
+        match site.mpi_call().map(Into::into).or(inner) {
+            Some(call) => format!("{call} in {}", self.place(frame)),
+            None => self.place(frame),
+        }
+    }
+
+    /// `remember_tile < send_tiles < main`.
+    pub fn signature(self, Name { functions, .. }: &Name) -> String {
+        functions
+            .iter()
+            .map(|name| if self.whole { name.clone() } else { shorten(name) })
+            .collect::<Vec<_>>()
+            .join(" < ")
+    }
+}
+
+/// `144 B per iteration`, or a count for a kind with no size.
+pub fn rate(kind: Kind, rate: Rate) -> String {
+    let scale = Scale { is_time: rate.per_second, counted: (!kind.has_size()).then_some(kind) };
+    format!("{} per {}", scale.amount(rate.amount), if rate.per_second { "second" } else { "iteration" })
+}
+
+/// How fast a finding grows in its worst process.
+pub fn finding_rate(job: &Job, finding: &Finding<'_>) -> String {
+    job.scale(finding.lead(), finding.lead().worst()).rate(finding.in_worst_process(Site::rate))
+}
+
+/// A curve as a row of bars.
+pub fn sparkline(curve: &[f64], width: usize) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let most = curve.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let bar = |index: usize| {
+        curve
+            .get(index * curve.len().saturating_sub(1) / (width - 1))
+            .map(|value| BARS[((value / most * 7.0).round() as usize).min(7)])
+    };
+    (0..width).filter_map(bar).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn templates_are_shortened_and_operators_are_not() {
+        for (name, short) in [
+            ("std::vector<std::pair<int, int>, std::allocator<int> >::push_back", "std::vector<…>::push_back"),
+            ("Log::operator<<", "Log::operator<<"),
+            ("Box<int>::operator->", "Box<…>::operator->"),
+            ("<A as B>::run", "<A as B>::run"),
+            ("odd<name", "odd<name"),
+        ] {
+            assert_eq!(super::shorten(name), short);
+        }
+    }
+}
