@@ -111,7 +111,8 @@ mod tests {
 
     #[test]
     fn small_blocks_beneath_large_churn_are_found_by_their_count() {
-        let mut churns = site(&["work"], |at| 1_000_000 * (at * at % 7 + 1) + 8 * at);
+        let mut churns =
+            site(&["work"], |at| 1_000_000 + xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) % 7_000_000 + 8 * at);
         churns.readings.iter_mut().zip(1..).for_each(|(reading, blocks)| reading.blocks = blocks);
         churns.totals.smallest = 8;
         let job = job([rank(0, 1, [churns])]);
