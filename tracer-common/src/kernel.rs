@@ -2,7 +2,11 @@
 
 use core::cell::UnsafeCell;
 
+use zerocopy::FromBytes;
+
 use crate::arch::Rule;
+use crate::hash::MIX;
+use crate::probe::Probe;
 use crate::word::Word;
 
 /// How many processes one tracer can follow at a time.
@@ -30,17 +34,65 @@ pub const PAGES: usize = 1 << 16;
 pub const HOLD_SIGNAL: u32 = 23;
 
 /// A ledger's tag and a block's address, in halves: twelve bytes hash as fast as eight.
-pub type BlockKey = [u32; 3];
+#[repr(C)]
+#[derive(Clone, Copy, Default, FromBytes)]
+pub struct BlockKey {
+    /// The tag.
+    pub ledger: u32,
+    low: u32,
+    high: u32,
+}
+
+impl BlockKey {
+    /// The key of the block at `address` in the ledger that has this tag.
+    #[inline(always)]
+    pub fn new(tag: u64, address: u64) -> Self {
+        Self { ledger: tag as u32, low: address as u32, high: (address >> 32) as u32 }
+    }
+
+    /// The block's address.
+    pub fn address(self) -> u64 {
+        u64::from(self.high) << 32 | u64::from(self.low)
+    }
+}
+
+/// The key of a module, by its ledger's tag and its index in the process.
+#[inline(always)]
+pub fn module_key(tag: u64, index: u32) -> u64 {
+    (tag % SLOTS as u64) << 32 | u64::from(index)
+}
+
+/// What tells the program which probe has fired, and for which ledger.
+#[derive(Clone, Copy)]
+pub struct Cookie {
+    /// The ledger's tag.
+    pub tag: u64,
+    /// The probe.
+    pub probe: Probe,
+}
+
+impl Cookie {
+    /// As the kernel keeps it.
+    pub fn to_bits(self) -> u64 {
+        self.tag << 32 | u64::from(self.probe.to_bits())
+    }
+
+    /// `None` if the bits are no cookie's.
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        Some(Self { tag: bits >> 32, probe: Probe::from_bits(bits as u32)? })
+    }
+}
 
 /// Whether the block at `address` is one of those counted in [`Control::crowd`].
 #[inline(always)]
 pub fn is_in_crowd(address: u64) -> bool {
-    address.wrapping_mul(crate::arch::MIX) < u64::MAX / CROWD_SAMPLE
+    address.wrapping_mul(MIX) < u64::MAX / CROWD_SAMPLE
 }
 
 /// The unwind rule from `offset` in an object up to the next row.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, FromBytes)]
 pub struct Row {
     /// An address as the object's own headers count them.
     pub offset: u32,
@@ -50,6 +102,7 @@ pub struct Row {
 
 /// What all of a tracer's processes share.
 #[repr(C)]
+#[derive(FromBytes)]
 pub struct Control {
     /// The value of `crowd` at which the tracer wants to be told.
     pub crowd_limit: Word,
@@ -63,6 +116,7 @@ pub struct Control {
 
 /// One mark for each of many groups of sites. A byte each, so that setting one cannot undo another.
 #[repr(transparent)]
+#[derive(FromBytes)]
 pub struct Marks([UnsafeCell<u8>; Marks::GROUPS]);
 
 // SAFETY: every access is the load or the store of one byte.

@@ -1,15 +1,12 @@
 //! What each call of the allocator does to the live blocks. Both engines run this over their own tables.
 
-use crate::event::{Event, Kind};
-use crate::probe::op;
+use crate::calls::{Allocation, Size};
+use crate::events::FailedRequest;
 use crate::tally::{Amount, Context, Loss, Tally};
-
-/// No request of this size can succeed: it is the whole of user space.
-pub const ADDRESS_SPACE: u64 = 1 << 47;
 
 /// A live block.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, zerocopy::FromBytes)]
 pub struct Block {
     /// The size that was asked for.
     pub size: u64,
@@ -77,16 +74,15 @@ pub fn product(a: u64, b: u64) -> u64 {
 impl Request {
     /// Reads the arguments of an allocating function.
     #[inline(always)]
-    pub fn new(operation: u32, [a, b, c]: [u64; 3]) -> Self {
-        let (address, size) = match operation {
-            op::CALLOC => (0, product(a, b)),
-            op::MEMALIGN => (0, b),
-            op::POSIX_MEMALIGN => (0, c),
-            op::REALLOC => (a, b),
-            op::REALLOCARRAY => (a, product(b, c)),
-            _ => (0, a),
+    pub fn new(allocation: Allocation, [first, second, third]: [u64; 3]) -> Self {
+        let size = match allocation.size {
+            Size::First => first,
+            Size::Second => second,
+            Size::Third => third,
+            Size::FirstTimesSecond => product(first, second),
+            Size::SecondTimesThird => product(second, third),
         };
-        Self { size, address, old: Block::default() }
+        Self { size, address: if allocation.resizes { first } else { 0 }, old: Block::default() }
     }
 
     /// Takes the block that is to be resized out of the table.
@@ -104,7 +100,7 @@ impl Request {
         let failed = result == 0 && self.size != 0;
         let (address, block) = if failed {
             if site != 0 {
-                store.send(&Event::new(Kind::Failed, store.process().tag.get(), site, [self.size, 0, 0, 0]));
+                store.send(FailedRequest { site, size: self.size });
             }
             (self.address, self.old)
         } else {

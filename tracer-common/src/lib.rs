@@ -9,16 +9,18 @@
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 #[cfg(not(target_arch = "bpf"))]
-compile_error!("leakrank runs on x86-64 Linux only: other architectures need their own `x86_64` modules");
+compile_error!("leakrank runs on x86-64 Linux only: other architectures need folders of their own under each `arch`");
 
+pub mod arch;
+pub mod calls;
 pub mod clock;
-pub mod event;
+pub mod events;
+pub mod hash;
 pub mod kernel;
 pub mod ledger;
 pub mod preload;
 pub mod probe;
+pub mod stack;
 pub mod tally;
+pub mod unwind;
 pub mod word;
-pub mod x86_64;
-
-pub use x86_64 as arch;

@@ -1,24 +1,34 @@
 //! The memory that the preload library shares with its supervisor, and how the two talk.
 //!
-//! The library keeps no descriptor open. To be *held*, it connects to the supervisor's socket, sends one byte and
-//! waits for the answer; [`HELLO`] is answered with the descriptor of a new [`Shared`].
+//! The library keeps no descriptor open. To be *held*, it connects to the supervisor's socket, sends a [`Request`] and
+//! waits for the answer; [`Request::Hello`] is answered with the descriptor of a new [`Shared`].
 
-use crate::arch::Module;
-use crate::event::Event;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes, transmute};
+
+use crate::arch::PATCH_BYTES;
+use crate::calls::Op;
+use crate::events::Event;
+use crate::probe::Probe;
 use crate::tally::{Process, Tally};
+use crate::unwind::{MODULES, Module};
 use crate::word::Word;
 
 /// The environment variable that holds the name of the supervisor's abstract socket.
 pub const SOCKET_VARIABLE: &core::ffi::CStr = c"LEAKRANK_SUPERVISOR";
 
-/// A new program asks for its ledger.
-pub const HELLO: u8 = b'h';
-/// The same from a forked child, whose functions are hooked already.
-pub const FORKED: u8 = b'f';
-/// The libraries have changed.
-pub const LOADED: u8 = b'l';
-/// The ring is full.
-pub const DRAIN: u8 = b'd';
+/// What the library asks of its supervisor, in one byte.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq, TryFromBytes)]
+pub enum Request {
+    /// A new program asks for its ledger.
+    Hello = b'h',
+    /// The same from a forked child, whose functions are hooked already.
+    Forked = b'f',
+    /// The libraries have changed.
+    LibrariesChanged = b'l',
+    /// The ring is full.
+    Drain = b'd',
+}
 
 /// Events that the ring holds.
 pub const RING: usize = 4096;
@@ -26,49 +36,139 @@ pub const RING: usize = 4096;
 pub const HOOKS: usize = 256;
 /// Bytes of code for one hook.
 pub const STUB_BYTES: usize = 160;
-/// The most bytes that a hook overwrites.
-pub const PATCH_BYTES: usize = 5;
 
-/// The library's own functions come first in the tracer's catalogue, in this order.
-pub const WRAPPED: [&str; 9] =
-    ["malloc", "calloc", "realloc", "reallocarray", "memalign", "aligned_alloc", "posix_memalign", "valloc", "pvalloc"];
+/// The functions that the library stands in for. They come first in the tracer's list of known functions.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "each is the C function of its name")]
+pub enum Wrapped {
+    Malloc,
+    Calloc,
+    Realloc,
+    Reallocarray,
+    Memalign,
+    AlignedAlloc,
+    PosixMemalign,
+    Valloc,
+    Pvalloc,
+}
 
-/// What has become of a [`Hook`].
-pub mod hook_state {
-    /// The supervisor has written it.
-    pub const WANTED: u64 = 0;
-    /// The library has patched the function.
-    pub const PLACED: u64 = 1;
-    /// The library could not make the code writable, or found other code there.
-    pub const FAILED: u64 = 2;
+impl Wrapped {
+    /// Each with its name, in the order of their probes' numbers.
+    pub const ALL: [(Self, &str); 9] = [
+        (Self::Malloc, "malloc"),
+        (Self::Calloc, "calloc"),
+        (Self::Realloc, "realloc"),
+        (Self::Reallocarray, "reallocarray"),
+        (Self::Memalign, "memalign"),
+        (Self::AlignedAlloc, "aligned_alloc"),
+        (Self::PosixMemalign, "posix_memalign"),
+        (Self::Valloc, "valloc"),
+        (Self::Pvalloc, "pvalloc"),
+    ];
+
+    /// The probe that its sites carry.
+    #[inline(always)]
+    pub const fn probe(self) -> Probe {
+        let op = match self {
+            Self::Malloc | Self::Valloc | Self::Pvalloc => Op::Malloc,
+            Self::Calloc => Op::Calloc,
+            Self::Realloc => Op::Realloc,
+            Self::Reallocarray => Op::Reallocarray,
+            Self::Memalign | Self::AlignedAlloc => Op::Memalign,
+            Self::PosixMemalign => Op::PosixMemalign,
+        };
+        Probe::new(op, self as u16)
+    }
 }
 
 /// A jump to be written over the start of a function, and the code that it leads to.
 #[repr(C)]
-pub struct Hook {
-    /// One of [`hook_state`].
-    pub state: Word,
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct Patch {
     /// The address to patch.
     pub target: u64,
-    /// Where `stub` goes: in a page that was free, and near enough for a 32-bit jump.
+    /// Where `stub` goes: in a page that was free, and near enough for the jump.
     pub stub_address: u64,
     /// What `target` must hold now.
     pub original: [u8; PATCH_BYTES],
     /// What replaces it.
-    pub patch: [u8; PATCH_BYTES],
+    pub jump: [u8; PATCH_BYTES],
+    /// Fills up to a word.
+    pub padding: [u8; 16 - 2 * PATCH_BYTES],
     /// The stub's code.
     pub stub: [u8; STUB_BYTES],
 }
 
-/// One process's ledger. `site_capacity` entries of [`Site`] follow it.
+/// Defines room for a value in memory that another process writes too. It is copied a word at a time, so whatever
+/// that process does, the worst is a value that makes no sense.
+macro_rules! slot {
+    ($(#[$about:meta])* $name:ident($value:ty)) => {
+        $(#[$about])*
+        #[repr(transparent)]
+        pub struct $name([Word; size_of::<$value>() / size_of::<Word>()]);
+
+        impl $name {
+            /// Copies the value out.
+            pub fn get(&self) -> $value {
+                transmute!(self.0.each_ref().map(Word::get))
+            }
+
+            /// Copies a value in.
+            pub fn set(&self, value: $value) {
+                let words: [u64; size_of::<$value>() / size_of::<Word>()] = transmute!(value);
+                self.0.iter().zip(words).for_each(|(slot, word)| slot.set(word));
+            }
+        }
+    };
+}
+
+slot!(
+    /// Room for an [`Event`].
+    EventSlot(Event)
+);
+slot!(
+    /// Room for a [`Patch`].
+    PatchSlot(Patch)
+);
+
+/// What has become of a [`Hook`].
+#[derive(Clone, Copy)]
+pub enum HookState {
+    /// The supervisor has written it.
+    Wanted,
+    /// The library has patched the function.
+    Placed,
+    /// The library could not make the code writable, or found other code there.
+    Failed,
+}
+
+/// A patch that the supervisor asks the library to make.
+#[repr(C)]
+pub struct Hook {
+    state: Word,
+    /// The patch.
+    pub patch: PatchSlot,
+}
+
+impl Hook {
+    /// Whether it is in this state.
+    pub fn is(&self, state: HookState) -> bool {
+        self.state.get() == state as u64
+    }
+
+    /// Puts it in this state.
+    pub fn mark(&self, state: HookState) {
+        self.state.set(state as u64);
+    }
+}
+
+/// One process's ledger. It is made of words alone. Entries of [`Site`] fill the rest of its mapping.
 #[repr(C)]
 pub struct Shared {
     /// The process's counters.
     pub process: Process,
     /// The mean distance between samples in bytes, or zero to count every block.
     pub sample: Word,
-    /// The most sites.
-    pub site_capacity: Word,
     /// Sites in use.
     pub sites: Word,
     /// Where the process has mapped this structure. A forked child maps its own at the same address.
@@ -84,11 +184,18 @@ pub struct Shared {
     /// Entries of `hooks` that the supervisor has written since the library last placed them.
     pub hook_count: Word,
     /// The process's objects.
-    pub modules: [Module; crate::arch::MODULES],
+    pub modules: [Module; MODULES],
     /// The hooks.
     pub hooks: [Hook; HOOKS],
     /// The ring.
-    pub ring: [Event; RING],
+    pub ring: [EventSlot; RING],
+}
+
+impl Shared {
+    /// The entries of `modules` that have ever been filled.
+    pub fn modules_in_use(&self) -> &[Module] {
+        &self.modules[..(self.process.modules.get() as usize).min(MODULES)]
+    }
 }
 
 /// A site. Its key is its index plus one.
@@ -105,4 +212,28 @@ pub struct Site {
 /// The size of a ledger for `sites` sites. Only the pages that are used take memory.
 pub const fn bytes(sites: u64) -> usize {
     size_of::<Shared>() + sites as usize * size_of::<Site>()
+}
+
+/// How many sites a ledger of `bytes` has room for.
+pub const fn site_capacity(bytes: u64) -> u64 {
+    bytes.saturating_sub(size_of::<Shared>() as u64) / size_of::<Site>() as u64
+}
+
+/// The parts of a ledger's mapping.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// All but the sites.
+    pub shared: &'a Shared,
+    /// As many as there is room for.
+    pub sites: &'a [Site],
+}
+
+impl View<'_> {
+    /// # Safety
+    /// For as long as the view lives, `start` must be that of a writable mapping of [`bytes`]`(sites)` or more.
+    #[inline(always)]
+    pub unsafe fn new(start: *const Shared, sites: usize) -> Self {
+        // SAFETY: a mapping starts on a page, the caller vouches for its size, and any bytes are valid for words.
+        unsafe { Self { shared: &*start, sites: core::slice::from_raw_parts(start.add(1).cast(), sites) } }
+    }
 }

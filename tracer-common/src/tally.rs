@@ -1,10 +1,10 @@
 //! The counters of one process and of one site, and how an allocation or a free changes them.
 
 use crate::clock;
-use crate::event::{Event, Kind};
+use crate::events::{Event, LargerRequest, Payload, Reading};
 use crate::word::Word;
 
-/// Why something went unrecorded. Indexes [`Process::lost`].
+/// Why something went unrecorded.
 #[derive(Clone, Copy, Debug)]
 pub enum Loss {
     /// The ring of events was full.
@@ -19,7 +19,7 @@ pub enum Loss {
 
 /// The state of one process, which the tracer and the engine both write.
 #[repr(C, align(64))]
-#[derive(Default)]
+#[derive(Default, zerocopy::FromBytes)]
 pub struct Process {
     /// Names this ledger among all that the tracer has opened. A probe that carries another tag is stale.
     pub tag: Word,
@@ -46,7 +46,7 @@ pub struct Process {
     /// Hold signals sent.
     pub held: Word,
     /// Counts by [`Loss`].
-    pub lost: [Word; 4],
+    lost: [Word; 4],
 }
 
 impl Process {
@@ -59,10 +59,22 @@ impl Process {
         }
     }
 
+    /// Makes every word zero, for the next process that is given this place.
+    pub fn clear(&self) {
+        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost } = self;
+        let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held];
+        words.into_iter().chain(lost).for_each(|word| word.set(0));
+    }
+
     /// Counts one loss.
     #[inline(always)]
     pub fn lose(&self, loss: Loss) {
         self.lost[loss as usize].add(1);
+    }
+
+    /// How many events have been lost in this way.
+    pub fn lost(&self, loss: Loss) -> u64 {
+        self.lost[loss as usize].get()
     }
 }
 
@@ -71,7 +83,12 @@ pub trait Context {
     /// The process.
     fn process(&self) -> &Process;
     /// Sends an event, or counts it as lost and returns false.
-    fn send(&self, event: &Event) -> bool;
+    fn send_event(&self, event: &Event) -> bool;
+    /// The same for an event of this process.
+    #[inline(always)]
+    fn send(&self, payload: impl Payload) -> bool {
+        self.send_event(&Event::new(self.process().tag.get(), payload))
+    }
 }
 
 /// An amount of memory.
@@ -85,7 +102,7 @@ pub struct Amount {
 
 /// The counters of one site in one process. All zeroes is a site that has done nothing.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Default, zerocopy::FromBytes)]
 pub struct Tally {
     /// Bytes ever allocated.
     pub allocated: Word,
@@ -105,12 +122,13 @@ pub struct Tally {
     seen_peak: Word,
     /// The bytes live when the process reached `seen_peak`.
     at_peak: Word,
-    /// The size in the last [`Kind::Grew`].
+    /// The size in the last [`LargerRequest`].
     grew_to: Word,
     /// One more than the smallest request, so that zero means none.
     smallest: Word,
-    /// What the last [`Kind::Reading`] said.
-    sent: [Word; 2],
+    /// What the last [`Reading`] said.
+    sent_bytes: Word,
+    sent_blocks: Word,
 }
 
 impl Tally {
@@ -161,7 +179,7 @@ impl Tally {
         let last = self.grew_to.get();
         if size > last + last / 5 * 2 {
             self.grew_to.set(size);
-            context.send(&Event::new(Kind::Grew, process.tag.get(), site, [size, 0, 0, 0]));
+            context.send(LargerRequest { site, size });
         }
     }
 
@@ -200,13 +218,114 @@ impl Tally {
         if now >= until {
             let (bytes, blocks) = (self.live_bytes(), self.live_blocks());
             self.until.set(clock::stretch_end(now, process.every.get()));
-            if (bytes ^ self.sent[0].get()) | (blocks ^ self.sent[1].get()) != 0 {
-                self.sent[0].set(bytes);
-                self.sent[1].set(blocks);
-                let words = [until, bytes, blocks, self.floor.get()];
-                context.send(&Event::new(Kind::Reading, process.tag.get(), site, words));
+            if (bytes ^ self.sent_bytes.get()) | (blocks ^ self.sent_blocks.get()) != 0 {
+                self.sent_bytes.set(bytes);
+                self.sent_blocks.set(blocks);
+                context.send(Reading { site, at: until, bytes, blocks, floor: self.floor.get() });
             }
             self.floor.set(bytes);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::cell::RefCell;
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::events::{Message, SiteEvent};
+
+    /// A process that keeps what its sites send.
+    #[derive(Default)]
+    struct Rig {
+        process: Process,
+        sent: RefCell<Vec<SiteEvent>>,
+    }
+
+    impl Context for Rig {
+        fn process(&self) -> &Process {
+            &self.process
+        }
+
+        fn send_event(&self, event: &Event) -> bool {
+            let Some(Message::Site(event)) = event.message() else { panic!("{event:?}") };
+            self.sent.borrow_mut().push(event);
+            true
+        }
+    }
+
+    impl Rig {
+        fn allocate(&self, tally: &Tally, bytes: u64) {
+            tally.add(self, 1, bytes, Amount { bytes, blocks: 1 });
+        }
+
+        fn free(&self, tally: &Tally, bytes: u64) {
+            tally.remove(self, 1, Amount { bytes, blocks: 1 });
+        }
+
+        fn next_iteration(&self) {
+            self.process.calls.add(1);
+        }
+
+        fn readings(&self) -> Vec<Reading> {
+            let reading =
+                |event: &SiteEvent| if let SiteEvent::Reading(reading) = event { Some(*reading) } else { None };
+            self.sent.borrow().iter().filter_map(reading).collect()
+        }
+    }
+
+    #[test]
+    fn balanced_allocation_sends_no_reading() {
+        let (rig, tally) = (Rig::default(), Tally::default());
+        for size in [30, 10, 20] {
+            rig.next_iteration();
+            rig.allocate(&tally, size);
+            rig.free(&tally, size);
+        }
+        assert_eq!(rig.readings(), []);
+        assert_eq!((tally.live_bytes(), tally.live_blocks(), tally.allocated.get()), (0, 0, 60));
+        assert_eq!((tally.peak.get(), tally.smallest()), (30, 10));
+    }
+
+    #[test]
+    fn the_first_touch_after_a_boundary_tells_what_was_held_there_and_the_floor_before_it() {
+        let (rig, tally) = (Rig::default(), Tally::default());
+        rig.next_iteration();
+        rig.allocate(&tally, 100);
+        rig.allocate(&tally, 8);
+        (0..5).for_each(|_| rig.next_iteration());
+        rig.free(&tally, 100);
+        rig.allocate(&tally, 50);
+        rig.next_iteration();
+        rig.allocate(&tally, 1);
+        let expected = [
+            Reading { site: 1, at: clock::CALLS + 2, bytes: 108, blocks: 2, floor: 0 },
+            Reading { site: 1, at: clock::CALLS + 7, bytes: 58, blocks: 2, floor: 8 },
+        ];
+        assert_eq!(rig.readings(), expected);
+    }
+
+    #[test]
+    fn each_site_remembers_its_share_of_the_heaps_peak() {
+        let (rig, pool, scratch) = (Rig::default(), Tally::default(), Tally::default());
+        rig.allocate(&pool, 10);
+        rig.allocate(&scratch, 1000);
+        rig.free(&scratch, 1000);
+        assert_eq!([&pool, &scratch].map(|tally| tally.share_of_peak(1010)), [10, 1000]);
+        rig.allocate(&pool, 500);
+        assert_eq!((rig.process.peak.get(), rig.process.heap.get(), pool.share_of_peak(1010)), (1010, 510, 10));
+    }
+
+    #[test]
+    fn only_a_much_larger_request_is_news() {
+        let (rig, tally) = (Rig::default(), Tally::default());
+        [100, 100, 140, 150, 20].into_iter().for_each(|size| rig.allocate(&tally, size));
+        assert_eq!(
+            *rig.sent.borrow(),
+            [100, 150].map(|size| SiteEvent::LargerRequest(LargerRequest { site: 1, size }))
+        );
     }
 }

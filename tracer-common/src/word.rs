@@ -4,7 +4,7 @@ use core::cell::UnsafeCell;
 
 /// An atomic 64-bit word with relaxed ordering. The BPF target's `AtomicU64` cannot add, so this stands in for it.
 #[repr(transparent)]
-#[derive(Default)]
+#[derive(Default, zerocopy::FromBytes)]
 pub struct Word(UnsafeCell<u64>);
 
 // SAFETY: every access is one aligned 64-bit load, store or locked addition.

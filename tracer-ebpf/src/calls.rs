@@ -1,160 +1,90 @@
-//! The traced calls that a thread is inside, which pair each return with its entry.
+//! Both ends of a call whose result matters.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use tracer_common::arch::ADDRESS_SPACE;
+use tracer_common::calls::Effect;
 use tracer_common::ledger::Request;
-use tracer_common::probe::{Probe, op, phase};
+use tracer_common::probe::{Phase, Probe};
 use tracer_common::tally::{Loss, Process};
 
-use crate::maps;
-use crate::window::Window;
-use crate::x86_64::{is_trampoline, read};
+use crate::arch::Registers;
+use crate::memory::read;
+use crate::store::Tables;
+use crate::thread::Thread;
+use crate::{maps, resources, site};
 
-/// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
-const NEST: u64 = 7;
-
-/// An allocator that calls itself does so from nearer than this. A signal handler runs further down the stack,
-/// beyond the red zone and the saved registers, and its allocations are its own.
-const NESTED_BYTES: u64 = 1024;
-
-#[repr(C)]
-pub struct Call {
-    pub probe: Probe,
-    /// Not zero if the call is part of the work of the one around it.
-    pub ignored: u32,
-    /// The stack pointer on entry, where the return address lies.
-    pub sp: u64,
-    pub return_address: u64,
-    /// The argument through which the result comes back.
-    pub pointer: u64,
-    /// For the allocator, the request. Other functions keep more arguments in its fields.
-    pub request: Request,
-}
-
-#[repr(C)]
-pub struct Thread {
-    tag: u64,
-    depth: u64,
-    calls: [Call; NEST as usize],
-    pub window: Window,
-}
-
-impl Call {
-    /// Whether the call is still running when its thread enters `probe` with the stack pointer at `sp`.
-    /// `longjmp` and exceptions leave calls without a return.
-    #[inline(always)]
-    fn encloses(&self, probe: Probe, sp: u64) -> bool {
-        let word = read(self.sp);
-        if self.probe.ends_at_ret() {
-            // At the same depth, `new` has thrown or has jumped to another function, which takes its place.
-            self.sp > sp && word == self.return_address
-        } else {
-            self.sp >= sp && is_trampoline(word) && !(self.sp == sp && self.probe == probe)
-        }
-    }
-}
-
-impl Thread {
-    #[inline(always)]
-    pub fn id() -> u32 {
-        bpf_get_current_pid_tgid() as u32
-    }
-
-    #[inline(always)]
-    pub fn current(process: &Process) -> Option<&'static mut Self> {
-        let id = Self::id();
-        let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
-            // SAFETY: a thread is integers, and the zeroes are never written.
-            _ = maps::THREADS.insert(id, unsafe { &*maps::zeroed::<Self>()? }, BPF_NOEXIST.into());
-            maps::THREADS.get_ptr_mut(id)
-        });
-        let Some(found) = found else {
-            process.lose(Loss::Calls);
-            return None;
-        };
-        // SAFETY: only this thread uses its entry, and its probes do not nest.
-        let thread = unsafe { &mut *found };
-        if thread.tag != process.tag.get() {
-            (thread.tag, thread.depth) = (process.tag.get(), 0);
-        }
-        Some(thread)
-    }
-
-    /// The call at `index`, which is below [`NEST`].
-    #[inline(always)]
-    pub fn call(&self, index: u64) -> &Call {
-        &self.calls[bounded(index)]
-    }
-
-    #[inline(always)]
-    fn top(&self) -> Option<&Call> {
-        // Read afresh, so that the verifier does not follow each possible depth as a case of its own.
-        // SAFETY: it is a reference.
-        let depth = unsafe { (&raw const self.depth).read_volatile() };
-        (depth != 0).then(|| self.call(depth - 1))
-    }
-
-    /// Forgets the innermost call, which will never return. For `new` that is an exception, and nothing is lost.
-    #[inline(always)]
-    fn abandon(&mut self, process: &Process) {
-        if self.top().is_some_and(|call| !call.probe.ends_at_ret() && call.ignored == 0) {
-            process.lose(Loss::Calls);
-        }
-        self.depth -= 1;
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<&mut Call> {
-        for _ in 0..2 {
-            match self.top() {
-                Some(call) if !call.encloses(probe, sp) => self.abandon(process),
-                _ => break,
-            }
-        }
-        let ignored = self.top().is_some_and(|outer| match probe.op() {
-            op::MAP | op::SYSCALL => outer.probe.allocates(),
-            op::MAKE => outer.probe.op() == op::MAKE,
-            _ => probe.allocates() && outer.probe.allocates() && outer.sp.wrapping_sub(sp) < NESTED_BYTES,
-        });
-        if self.depth >= NEST {
-            process.lose(Loss::Calls);
-            return None;
-        }
-        let call = &mut self.calls[bounded(self.depth)];
-        self.depth += 1;
-        (call.probe, call.ignored, call.sp, call.return_address) = (probe, ignored.into(), sp, read(sp));
-        Some(call)
-    }
-
-    /// Ends the call that was entered with the stack pointer at `sp`, and returns its index.
-    #[inline(always)]
-    pub fn pop(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<u64> {
-        let returned = probe.phase() == phase::RETURNED;
-        if returned && self.top().is_some_and(|call| call.sp < sp) {
-            self.abandon(process);
-        }
-        if self.top().is_some_and(|call| call.sp == sp && returned != call.probe.ends_at_ret()) {
-            self.depth -= 1;
-            return Some(self.depth);
-        }
-        // Other functions share `new`'s last instructions, and an attach can come in the middle of a call.
-        if returned && process.holds.get() != 0 {
-            process.lose(Loss::Calls);
-        }
-        None
-    }
-
-    /// The return address that a return probe has replaced at `sp`, or zero.
-    #[inline(always)]
-    pub fn replaced_return_address(&self, sp: u64) -> u64 {
-        let found =
-            (0..NEST).take_while(|&index| index < self.depth).map(|index| self.call(index)).find(|call| call.sp == sp);
-        found.map_or(0, |call| call.return_address)
-    }
-}
-
-/// Clamps an index in a way that LLVM cannot remove as needless: the verifier does not know that it is.
 #[inline(always)]
-fn bounded(index: u64) -> usize {
-    core::hint::black_box(index).min(NEST - 1) as usize
+pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
+    let Some(thread) = current_thread(process) else { return };
+    let entry_sp = match probe.phase() {
+        Phase::Enter if enter(process, registers, probe, thread) => registers.sp(),
+        Phase::Enter => return,
+        Phase::Returned => registers.sp_before_return(),
+        Phase::AtRet => registers.sp(),
+    };
+    leave(process, registers, probe, thread, entry_sp);
+}
+
+#[inline(always)]
+fn current_thread(process: &Process) -> Option<&'static mut Thread> {
+    let id = bpf_get_current_pid_tgid() as u32;
+    let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
+        // SAFETY: all zeroes is a thread with no calls, and the zeroes are never written.
+        _ = maps::THREADS.insert(id, unsafe { &*maps::zeroed::<Thread>()? }, BPF_NOEXIST.into());
+        maps::THREADS.get_ptr_mut(id)
+    });
+    let Some(found) = found else {
+        process.lose(Loss::Calls);
+        return None;
+    };
+    // SAFETY: only this thread uses its entry, and its probes do not nest.
+    let thread = unsafe { &mut *found };
+    thread.join_ledger(process.tag.get());
+    Some(thread)
+}
+
+/// Returns true if the call is sure to throw, and so must be counted now.
+#[inline(never)]
+fn enter(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread) -> bool {
+    let Some(call) = thread.push(process, probe, registers.sp()) else { return false };
+    if call.ignored != 0 {
+        return false;
+    }
+    let Effect::Allocate(allocation) = probe.effect() else {
+        resources::enter(process, registers, call);
+        return false;
+    };
+    call.subject = registers.argument(0);
+    call.request = Request::new(allocation, registers.first_arguments());
+    call.request.begin(Tables::of(process));
+    allocation.throws && call.request.size >= ADDRESS_SPACE
+}
+
+#[inline(always)]
+fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread, entry_sp: u64) {
+    let Some(index) = thread.pop(process, probe, entry_sp) else { return };
+    let call = thread.call(index);
+    if call.ignored != 0 {
+        return;
+    }
+    let site = if call.probe.op.meaning().has_site { site::site(process, thread, call, registers.bp()) } else { 0 };
+    let Effect::Allocate(allocation) = call.probe.effect() else {
+        return resources::leave(process, call, registers.result(), site);
+    };
+    let block = if probe.phase() == Phase::Enter {
+        0
+    } else if !allocation.answers_through_pointer {
+        registers.result()
+    } else if registers.result() as u32 == 0 {
+        read(call.subject)
+    } else {
+        0
+    };
+    finish(process, &call.request, block, site);
+}
+
+#[inline(never)]
+fn finish(process: &Process, request: &Request, block: u64, site: u64) {
+    request.finish(Tables::of(process), block, site);
 }

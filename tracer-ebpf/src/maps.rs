@@ -3,18 +3,19 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use tracer_common::arch::Module;
-use tracer_common::event::Event;
+use tracer_common::events::Event;
 use tracer_common::kernel::{BlockKey, Control, FIRST_BLOCKS, FIRST_SITES, PAGE_ROWS, PAGES, Row, SLOTS, TIERS};
 use tracer_common::ledger::Block;
 use tracer_common::tally::{Process, Tally};
+use tracer_common::unwind::{self, Module};
 
-use crate::calls::Thread;
-use crate::stack::Cache;
+use crate::thread::Thread;
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
+pub type Cache = unwind::Cache<{ 1 << 15 }>;
+type Zeroes = [u64; 160];
 pub type Blocks = HashMap<BlockKey, Block, FIRST_BLOCKS, ON_DEMAND>;
 pub type Sites = HashMap<u64, Tally, FIRST_SITES, ON_DEMAND>;
 
@@ -40,9 +41,9 @@ pub static MORE_SITES: ArrayOfMaps<Sites, TIERS> = ArrayOfMaps::new();
 pub static THREADS: LruHashMap<u32, Thread, 1024> = LruHashMap::new();
 /// Never written: the value that a new thread or site starts from, too large for the BPF stack.
 #[btf_map]
-pub static ZEROES: Array<[u64; 128], 1> = Array::new();
+pub static ZEROES: Array<Zeroes, 1> = Array::new();
 
-/// By the process's slot in the upper half and the module's index in the lower.
+/// By [`module_key`](tracer_common::kernel::module_key).
 #[btf_map]
 pub static MODULES: HashMap<u64, Module, { 1 << 17 }, ON_DEMAND> = HashMap::new();
 #[btf_map]
@@ -53,6 +54,6 @@ pub static CACHE: Array<Cache, 1> = Array::new();
 /// A `T` of all zeroes.
 #[inline(always)]
 pub fn zeroed<T>() -> Option<*const T> {
-    const { assert!(size_of::<T>() <= size_of::<[u64; 128]>()) };
+    const { assert!(size_of::<T>() <= size_of::<Zeroes>()) };
     ZEROES.get_ptr(0).map(<*const _>::cast)
 }

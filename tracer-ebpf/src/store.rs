@@ -5,7 +5,7 @@
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_ringbuf_query, bpf_send_signal_thread};
-use tracer_common::event::{Event, Kind};
+use tracer_common::events::{BlocksCrowded, Event, Payload};
 use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, Marks, TIERS, is_in_crowd};
 use tracer_common::ledger::{self, Block, Store};
 use tracer_common::tally::{Context, Loss, Process, Tally};
@@ -45,13 +45,13 @@ impl Tables {
 
     #[inline(always)]
     fn key(&self, address: u64) -> BlockKey {
-        [self.0.tag.get() as u32, address as u32, (address >> 32) as u32]
+        BlockKey::new(self.0.tag.get(), address)
     }
 
     /// Sends an event that the tracer must see at once. If the ring is full, the tracer is awake already.
     #[inline(always)]
-    pub fn wake(&self, kind: Kind) {
-        _ = maps::EVENTS.output(Event::new(kind, self.0.tag.get(), 0, [0; 4]), BPF_RB_FORCE_WAKEUP.into());
+    pub fn wake(&self, notice: impl Payload) {
+        _ = maps::EVENTS.output(Event::new(self.0.tag.get(), notice), BPF_RB_FORCE_WAKEUP.into());
     }
 
     /// Stops the thread, once it is back in user space, until the tracer has read the ring. Only a tracer that is the
@@ -81,7 +81,7 @@ impl Tables {
         if let Some(control) = maps::CONTROL.get(0)
             && control.crowd.add(change) == control.crowd_limit.get()
         {
-            self.wake(Kind::Crowded);
+            self.wake(BlocksCrowded {});
         }
     }
 
@@ -98,7 +98,7 @@ impl Context for Tables {
     }
 
     #[inline(never)]
-    fn send(&self, event: &Event) -> bool {
+    fn send_event(&self, event: &Event) -> bool {
         // A wake-up costs more than the event, so the tracer is left to its timer until the ring starts to fill.
         // SAFETY: the pointer is to a ring buffer's definition.
         let waiting =

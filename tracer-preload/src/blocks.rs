@@ -1,39 +1,47 @@
 //! Live blocks by address: many small open-addressed tables, each under its own lock.
 //!
-//! An entry is 16 bytes and a table that has grown is at least three eighths full, so a block costs under 43 bytes.
+//! A slot is 16 bytes and a table that has grown is at least three eighths full, so a block costs under 43 bytes.
 
-use tracer_common::arch::MIX;
+use tracer_common::hash::MIX;
 use tracer_common::ledger::Block;
 
-use crate::arch::sys;
 use crate::lock::Lock;
+use crate::sys;
 
 const SHARD_BITS: u32 = 10;
 /// Blocks within one megabyte share a table. Threads allocate from different regions, and so take different locks.
 const REGION_BITS: u32 = 20;
-/// One page of entries.
+/// One page of slots.
 const FIRST_CAPACITY: usize = 256;
 const LOW: u64 = (1 << 48) - 1;
 
-/// The address and the size in the low 48 bits of each word, and half of the site in the rest. Zero is empty.
+/// The address and the size in the low 48 bits of each word, and half of the site in the rest.
 #[derive(Clone, Copy, Default)]
-struct Entry(u64, u64);
+struct Slot {
+    address_word: u64,
+    size_word: u64,
+}
 
-impl Entry {
+impl Slot {
     fn new(address: u64, block: Block) -> Self {
-        Self(address | block.site << 48, block.size | block.site >> 16 << 48)
+        Self { address_word: address | block.site << 48, size_word: block.size | block.site >> 16 << 48 }
+    }
+
+    fn is_empty(self) -> bool {
+        self.address_word == 0
     }
 
     fn address(self) -> u64 {
-        self.0 & LOW
+        self.address_word & LOW
     }
 
     fn block(self) -> Block {
-        Block { size: self.1 & LOW, site: self.0 >> 48 | self.1 >> 48 << 16 }
+        Block { size: self.size_word & LOW, site: self.address_word >> 48 | self.size_word >> 48 << 16 }
     }
 }
 
 struct Table {
+    /// The address of a mapping of `capacity` slots, which is this table's alone. Both are zero until it first grows.
     memory: u64,
     capacity: usize,
     used: usize,
@@ -61,16 +69,19 @@ impl Blocks {
             if table.used * 4 >= table.capacity * 3 {
                 table.grow()?;
             }
-            Some(table.put(Entry::new(address, block)).block())
+            Some(table.put(Slot::new(address, block)).block())
         })
     }
 }
 
 impl Table {
     #[inline(always)]
-    fn entries(&mut self) -> &mut [Entry] {
-        // SAFETY: callers have checked that there is a mapping. It holds `capacity` entries and is this table's.
-        unsafe { core::slice::from_raw_parts_mut(self.memory as *mut Entry, self.capacity) }
+    fn slots(&mut self) -> &mut [Slot] {
+        if self.memory == 0 {
+            return &mut [];
+        }
+        // SAFETY: only `grow` sets the two fields, and it keeps them as `memory` describes.
+        unsafe { core::slice::from_raw_parts_mut(self.memory as *mut Slot, self.capacity) }
     }
 
     #[inline(always)]
@@ -78,23 +89,23 @@ impl Table {
         (address.wrapping_mul(MIX) >> 32) as usize & mask
     }
 
-    /// The index of `address`, or of the empty entry where it would go.
+    /// The index of `address`, or of the empty slot where it would go.
     #[inline(always)]
     fn find(&mut self, address: u64) -> usize {
         let mask = self.capacity - 1;
-        let entries = self.entries();
+        let slots = self.slots();
         let mut index = Self::home(address, mask);
-        while entries[index].address() != address && entries[index].0 != 0 {
+        while slots[index].address() != address && !slots[index].is_empty() {
             index = (index + 1) & mask;
         }
         index
     }
 
     #[inline(always)]
-    fn put(&mut self, entry: Entry) -> Entry {
-        let index = self.find(entry.address());
-        let old = core::mem::replace(&mut self.entries()[index], entry);
-        self.used += usize::from(old.0 == 0);
+    fn put(&mut self, slot: Slot) -> Slot {
+        let index = self.find(slot.address());
+        let old = core::mem::replace(&mut self.slots()[index], slot);
+        self.used += usize::from(old.is_empty());
         old
     }
 
@@ -104,29 +115,28 @@ impl Table {
             return Block::default();
         }
         let (mut hole, mask) = (self.find(address), self.capacity - 1);
-        let entries = self.entries();
-        let found = entries[hole];
-        if found.0 == 0 {
+        let slots = self.slots();
+        let found = slots[hole];
+        if found.is_empty() {
             return Block::default();
         }
-        // Later entries move back into the hole if their search passes over it, so that no tombstone is needed.
+        // Later slots move back into the hole if their search passes over it, so that no tombstone is needed.
         let mut index = (hole + 1) & mask;
-        while entries[index].0 != 0 {
-            if index.wrapping_sub(Self::home(entries[index].address(), mask)) & mask >= index.wrapping_sub(hole) & mask
-            {
-                entries[hole] = entries[index];
+        while !slots[index].is_empty() {
+            if index.wrapping_sub(Self::home(slots[index].address(), mask)) & mask >= index.wrapping_sub(hole) & mask {
+                slots[hole] = slots[index];
                 hole = index;
             }
             index = (index + 1) & mask;
         }
-        entries[hole] = Entry::default();
+        slots[hole] = Slot::default();
         self.used -= 1;
         found.block()
     }
 
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let bytes = |capacity: usize| (capacity * size_of::<Entry>()) as u64;
+        let bytes = |capacity: usize| (capacity * size_of::<Slot>()) as u64;
         let capacity = (self.capacity * 2).max(FIRST_CAPACITY);
         // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
         let memory = unsafe {
@@ -136,12 +146,64 @@ impl Table {
         };
         let mut old = core::mem::replace(self, Self { memory, capacity, used: 0 });
         if old.capacity != 0 {
-            for &entry in old.entries().iter().filter(|entry| entry.0 != 0) {
-                self.put(entry);
+            for &slot in old.slots().iter().filter(|slot| !slot.is_empty()) {
+                self.put(slot);
             }
             // SAFETY: nothing refers to the old mapping any more.
             unsafe { sys::call(libc::SYS_munmap, [old.memory, bytes(old.capacity)]) };
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    fn empty() -> Box<Blocks> {
+        // SAFETY: all zeroes is an empty table, as it is in the library's own state.
+        unsafe { Box::new_zeroed().assume_init() }
+    }
+
+    #[test]
+    fn the_largest_address_size_and_site_fit_and_no_larger() {
+        let (blocks, block) = (empty(), Block { size: LOW, site: u32::MAX.into() });
+        assert_eq!(blocks.put(LOW, block), Some(Block::default()));
+        assert_eq!([blocks.take(LOW), blocks.take(LOW)], [block, Block::default()]);
+        assert_eq!(blocks.put(LOW + 1, block), None);
+        assert_eq!(blocks.put(16, Block { size: LOW + 1, site: 1 }), None);
+    }
+
+    /// The addresses lie in one region, so one table grows, collides, wraps round and closes its holes.
+    #[test]
+    fn a_crowded_table_agrees_with_a_hash_map() {
+        let (blocks, mut model, mut rng) = (empty(), HashMap::new(), fastrand::Rng::with_seed(1));
+        for round in 0..200_000 {
+            let address = (5 << REGION_BITS) + 16 * rng.u64(..round / 40 + 8);
+            if rng.u8(..5) < 3 {
+                let block = Block { size: rng.u64(..1 << 40), site: rng.u64(1..1 << 32) };
+                assert_eq!(blocks.put(address, block), Some(model.insert(address, block).unwrap_or_default()));
+            } else {
+                assert_eq!(blocks.take(address), model.remove(&address).unwrap_or_default());
+            }
+        }
+        assert!(blocks.shard(5 << REGION_BITS).with(|table| table.used == model.len() && table.capacity > 2048));
+        assert!(model.into_iter().all(|(address, block)| blocks.take(address) == block));
+    }
+
+    #[test]
+    fn threads_that_share_a_table_lose_nothing() {
+        let blocks = &empty();
+        std::thread::scope(|scope| {
+            for site in 1..=4 {
+                scope.spawn(move || {
+                    let addresses = || (0..10_000).map(move |index| 64 * index + 8 * site);
+                    addresses().for_each(|address| _ = blocks.put(address, Block { size: address, site }));
+                    assert!(addresses().all(|address| blocks.take(address) == Block { size: address, site }));
+                });
+            }
+        });
     }
 }

@@ -6,18 +6,24 @@
 
 #![cfg_attr(feature = "standalone", no_std)]
 
+mod arch;
 mod blocks;
 mod hooks;
+mod ledger;
+mod loader;
+mod local;
 mod lock;
+mod mapping;
 mod next;
+mod own_code;
 mod sampling;
 mod session;
-mod stack;
-mod store;
+mod site;
+mod state;
+mod supervisor;
+mod sys;
+mod walk;
 mod wrappers;
-mod x86_64;
-
-use x86_64 as arch;
 
 #[cfg(feature = "standalone")]
 #[panic_handler]
@@ -25,10 +31,6 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     // SAFETY: `abort` has no preconditions.
     unsafe { libc::abort() }
 }
-
-// The precompiled `core` names this routine, though nothing here unwinds.
-#[cfg(feature = "standalone")]
-core::arch::global_asm!(".globl rust_eh_personality", ".hidden rust_eh_personality", "rust_eh_personality: ud2");
 
 #[link(name = "c")]
 #[link(name = "dl")]

@@ -3,7 +3,7 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::arch::sys;
+use crate::sys;
 
 /// After so many tries the holder has probably lost its core.
 const SPINS: u32 = 100;

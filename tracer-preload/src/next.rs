@@ -4,7 +4,7 @@ use core::cell::UnsafeCell;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::arch::local;
+use crate::local::local;
 
 /// Every function of the family can be called this way: extra arguments in registers are ignored.
 pub type Function = unsafe extern "C" fn(u64, u64, u64) -> u64;

@@ -3,10 +3,10 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
-use tracer_common::arch::{MIX, mix};
+use tracer_common::hash::{MIX, mix};
 use tracer_common::tally::Amount;
 
-use crate::arch::local;
+use crate::local::local;
 
 const FILTER_BITS: u32 = 14;
 

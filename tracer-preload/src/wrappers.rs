@@ -1,41 +1,76 @@
 //! The allocator's functions: pass the call on, and tell the ledger.
 
-use tracer_common::ledger::{self, ADDRESS_SPACE, Request};
-use tracer_common::probe::{Probe, op};
+use tracer_common::arch::ADDRESS_SPACE;
+use tracer_common::calls::{Allocation, Effect, Op};
+use tracer_common::ledger::{self, Request};
+use tracer_common::preload::Wrapped;
+use tracer_common::probe::Probe;
 
-use crate::arch::{Caller, Gated, is_ours, local};
+use crate::arch::{Caller, Gated, define_gate, export_with_caller};
+use crate::local::local;
 use crate::next::{self, Next};
-use crate::session::{self, STATE};
-use crate::{sampling, stack};
+use crate::own_code::is_ours;
+use crate::state::STATE;
+use crate::{loader, sampling, session, site};
 
-/// Defines wrappers. The numbers are places in [`tracer_common::preload::WRAPPED`].
+export_with_caller! {
+    malloc => wrap_malloc,
+    calloc => wrap_calloc,
+    realloc => wrap_realloc,
+    reallocarray => wrap_reallocarray,
+    memalign => wrap_memalign,
+    aligned_alloc => wrap_aligned_alloc,
+    posix_memalign => wrap_posix_memalign,
+    valloc => wrap_valloc,
+    pvalloc => wrap_pvalloc,
+}
+
+define_gate!(fn gate, before: before_gate, after: after_gate);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn constructor() {
+        start();
+        // SAFETY: the handler is a function of this library, which is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(start)) };
+    }
+    constructor
+};
+
+#[inline(always)]
+extern "C" fn start() {
+    session::start(gate as *const () as u64);
+}
+
+/// Defines wrappers that have nothing to do but count.
 macro_rules! wrap {
-    ($($name:ident: $number:literal, $op:ident, $next:ident;)*) => {$(
+    ($($name:ident: $wrapped:ident, $next:ident;)*) => {$(
         #[inline(never)]
-        pub unsafe extern "C" fn $name(a: u64, b: u64, c: u64, caller: Caller) -> u64 {
+        unsafe extern "C" fn $name(a: u64, b: u64, c: u64, caller: Caller) -> u64 {
             // SAFETY: the arguments are the program's own.
-            unsafe { allocate(Probe::new(op::$op, 0, $number), &next::$next, [a, b, c], caller) }
+            unsafe { allocate(Wrapped::$wrapped.probe(), &next::$next, [a, b, c], caller) }
         }
     )*};
 }
 
 wrap! {
-    counted_malloc: 0, MALLOC, MALLOC;
-    calloc: 1, CALLOC, CALLOC;
-    memalign: 4, MEMALIGN, MEMALIGN;
-    aligned_alloc: 5, MEMALIGN, ALIGNED_ALLOC;
-    posix_memalign: 6, POSIX_MEMALIGN, POSIX_MEMALIGN;
-    valloc: 7, MALLOC, VALLOC;
-    pvalloc: 8, MALLOC, PVALLOC;
+    counted_malloc: Malloc, MALLOC;
+    wrap_calloc: Calloc, CALLOC;
+    wrap_memalign: Memalign, MEMALIGN;
+    wrap_aligned_alloc: AlignedAlloc, ALIGNED_ALLOC;
+    wrap_posix_memalign: PosixMemalign, POSIX_MEMALIGN;
+    wrap_valloc: Valloc, VALLOC;
+    wrap_pvalloc: Pvalloc, PVALLOC;
 }
 
 /// A block that sampling passes over is left to the allocator by a jump, with no frame of ours around the call.
-pub unsafe extern "C" fn malloc(size: u64, b: u64, c: u64, caller: Caller) -> u64 {
+unsafe extern "C" fn wrap_malloc(size: u64, b: u64, c: u64, caller: Caller) -> u64 {
     let countdown = &local().countdown;
     // SAFETY: the arguments are the program's own.
     unsafe {
         match next::MALLOC.resolved() {
-            Some(next) if countdown.get() > size && STATE.may_jump(caller.return_address()) => {
+            Some(next) if countdown.get() > size && loader::may_jump(caller.return_address()) => {
                 countdown.set(countdown.get() - size);
                 next(size, b, c)
             }
@@ -44,24 +79,25 @@ pub unsafe extern "C" fn malloc(size: u64, b: u64, c: u64, caller: Caller) -> u6
     }
 }
 
-pub unsafe extern "C" fn realloc(block: u64, size: u64, _: u64, caller: Caller) -> u64 {
+unsafe extern "C" fn wrap_realloc(block: u64, size: u64, _: u64, caller: Caller) -> u64 {
     // SAFETY: the arguments are the program's own.
-    unsafe { resize(2, block, size, caller) }
+    unsafe { resize(Wrapped::Realloc.probe(), block, size, caller) }
 }
 
 /// An overflowing product becomes a size that `realloc` refuses with `ENOMEM`, as `reallocarray` must.
-pub unsafe extern "C" fn reallocarray(block: u64, count: u64, size: u64, caller: Caller) -> u64 {
+unsafe extern "C" fn wrap_reallocarray(block: u64, count: u64, size: u64, caller: Caller) -> u64 {
+    let as_realloc = Probe::new(Op::Realloc, Wrapped::Reallocarray.probe().function);
     // SAFETY: the arguments are the program's own.
-    unsafe { resize(3, block, count.saturating_mul(size), caller) }
+    unsafe { resize(as_realloc, block, count.saturating_mul(size), caller) }
 }
 
 #[inline(always)]
-unsafe fn resize(function: u32, block: u64, size: u64, caller: Caller) -> u64 {
+unsafe fn resize(probe: Probe, block: u64, size: u64, caller: Caller) -> u64 {
     let early = next::early_bytes(block);
     let old = if early == 0 { block } else { 0 };
     // SAFETY: the arguments are the program's own, and the copy stays within the arena and the new block.
     unsafe {
-        let result = allocate(Probe::new(op::REALLOC, 0, function), &next::REALLOC, [old, size, 0], caller);
+        let result = allocate(probe, &next::REALLOC, [old, size, 0], caller);
         if early != 0 && result != 0 {
             core::ptr::copy(block as *const u8, result as *mut u8, early.min(size as usize));
         }
@@ -97,51 +133,75 @@ fn forget(block: u64) {
 
 #[inline(always)]
 unsafe fn allocate(probe: Probe, next: &Next, arguments: [u64; 3], caller: Caller) -> u64 {
-    let request = begin(probe, arguments);
-    // SAFETY: the caller passes the program's own arguments.
-    let result = unsafe { next.get()(arguments[0], arguments[1], arguments[2]) };
-    finish(probe, &request, block(probe, arguments[0], result), caller);
+    let Effect::Allocate(allocation) = probe.effect() else { unreachable!("the wrappers are of allocators") };
+    let request = begin(allocation, arguments);
+    let [first, second, third] = arguments;
+    // SAFETY: the caller passes the program's own arguments, and the result is that call's.
+    let (result, block) = unsafe {
+        let result = next.get()(first, second, third);
+        (result, new_block(allocation, first, result))
+    };
+    finish(probe, &request, block, caller);
     result
 }
 
-pub extern "C" fn before_gate(call: &mut Gated) {
-    let [a, b, c, _] = call.arguments;
-    if call.probe.op() == op::FREE {
-        forget(a);
-    } else if !is_ours(call.caller.return_address()) {
-        let request = call.request.write(begin(call.probe, [a, b, c]));
-        // A request for all of the address space will throw, and never come back here.
-        if call.probe.op() == op::NEW && a >= ADDRESS_SPACE {
-            finish(call.probe, request, 0, call.caller);
+/// A request for all of the address space will throw, and never come back through the gate.
+#[inline(always)]
+fn is_sure_to_throw(allocation: Allocation, request: &Request) -> bool {
+    allocation.throws && request.size >= ADDRESS_SPACE
+}
+
+extern "C" fn before_gate(call: &mut Gated) {
+    let [first, second, third, _] = call.arguments;
+    match call.probe.effect() {
+        Effect::Free => forget(first),
+        // The wrapper that made this call counts it.
+        Effect::Allocate(_) if is_ours(call.caller.return_address()) => {}
+        Effect::Allocate(allocation) => {
+            let request = call.request.write(begin(allocation, [first, second, third]));
+            if is_sure_to_throw(allocation, request) {
+                finish(call.probe, request, 0, call.caller);
+            }
+        }
+        // The supervisor sends no others through the gate.
+        Effect::StartIteration
+        | Effect::StartMpi
+        | Effect::CloseWindow
+        | Effect::ChangeLibraries
+        | Effect::Track(_) => {}
+    }
+}
+
+extern "C" fn after_gate(call: &mut Gated, result: u64) {
+    if let Effect::Allocate(allocation) = call.probe.effect()
+        && !is_ours(call.caller.return_address())
+    {
+        // SAFETY: `before_gate` wrote the request under the same condition, and the result is this call's.
+        let (request, block) =
+            unsafe { (call.request.assume_init_ref(), new_block(allocation, call.arguments[0], result)) };
+        if !is_sure_to_throw(allocation, request) {
+            finish(call.probe, request, block, call.caller);
         }
     }
 }
 
-pub extern "C" fn after_gate(call: &mut Gated, result: u64) {
-    if call.probe.op() != op::FREE && !is_ours(call.caller.return_address()) {
-        // SAFETY: `before_gate` wrote it under the same condition.
-        let request = unsafe { call.request.assume_init_ref() };
-        if !(call.probe.op() == op::NEW && request.size >= ADDRESS_SPACE) {
-            finish(call.probe, request, block(call.probe, call.arguments[0], result), call.caller);
-        }
-    }
-}
-
-/// The address of the new block, given the function's first argument and its result.
+/// The address of the block that a call has handed out, or zero.
+///
+/// # Safety
+/// The call must have just returned `result` for the first argument `first`.
 #[inline(always)]
-fn block(probe: Probe, first: u64, result: u64) -> u64 {
-    match probe.op() {
-        // SAFETY: the allocator has just written there.
-        op::POSIX_MEMALIGN if result as u32 == 0 => unsafe { *(first as *const u64) },
-        op::POSIX_MEMALIGN => 0,
-        _ => result,
+unsafe fn new_block(allocation: Allocation, first: u64, result: u64) -> u64 {
+    if !allocation.answers_through_pointer {
+        return result;
     }
+    // SAFETY: the allocator has written there if it says that it succeeded.
+    if result as u32 == 0 { unsafe { *(first as *const u64) } } else { 0 }
 }
 
 #[inline(always)]
-fn begin(probe: Probe, arguments: [u64; 3]) -> Request {
+fn begin(allocation: Allocation, arguments: [u64; 3]) -> Request {
     local().last_block.set(0);
-    let mut request = Request::new(probe.op(), arguments);
+    let mut request = Request::new(allocation, arguments);
     if request.address != 0 && STATE.filter.may_hold(request.address) {
         session::if_open(|ledger| request.begin(ledger));
     }
@@ -154,7 +214,7 @@ fn finish(probe: Probe, request: &Request, block: u64, caller: Caller) {
     let counted = local.last_block.replace(block) == block && block != 0;
     let countdown = local.countdown.get();
     let passed_over = countdown > request.size && block != 0 && request.old.site == 0;
-    if passed_over && !counted && !STATE.is_loader(caller.return_address()) {
+    if passed_over && !counted && !loader::is_loader(caller.return_address()) {
         local.countdown.set(countdown - request.size);
     } else {
         record(probe, *request, block, counted, caller);
@@ -163,13 +223,13 @@ fn finish(probe: Probe, request: &Request, block: u64, caller: Caller) {
 
 #[inline(never)]
 fn record(probe: Probe, request: Request, block: u64, counted: bool, caller: Caller) {
-    session::start();
+    start();
     session::if_open(|ledger| {
-        if STATE.is_loader(caller.return_address()) {
-            session::follow_loader(ledger);
+        if loader::is_loader(caller.return_address()) {
+            loader::follow(ledger.shared());
         }
         let wanted =
             if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
-        request.finish(ledger, block, if wanted { stack::site(ledger, probe, caller) } else { 0 });
+        request.finish(ledger, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
     });
 }

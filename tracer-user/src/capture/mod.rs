@@ -1,37 +1,22 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
+//!
+//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `launch`, `plan`, `arch`, `objects`
+//! and `os`.
 
-mod books;
-mod catalogue;
-mod code_maps;
-mod doctor;
-mod ebpf;
+mod arch;
 mod engine;
-mod iteration;
-mod job;
 mod launch;
-mod launchers;
-mod memory;
-mod modules;
-mod object;
+mod objects;
 mod options;
+mod os;
 mod plan;
-mod preload;
-mod privilege;
-mod procfs;
-mod resources;
+mod process;
 mod session;
-mod signals;
-mod start;
-mod symbols;
-mod traced;
 mod writer;
-mod x86_64;
 
-pub use doctor::examine;
-pub use iteration::Iteration;
-pub use launch::{LaunchError, note_inherited_signals, program_index};
-pub use launchers::is_starter;
-pub use options::{EmptyProbes, EngineChoice, Options};
-pub use privilege::drop_capabilities;
-pub use start::{Outcome, attach, run};
-use x86_64 as arch;
+pub use launch::command::{LaunchError, program_index};
+pub use launch::launchers::is_starter;
+pub use launch::privilege::drop_capabilities;
+pub use launch::signal_dispositions::note_inherited_signals;
+pub use options::{EmptyProbes, EngineChoice, Iteration, Options};
+pub use session::{Outcome, attach, examine, run};

@@ -1,9 +1,9 @@
 //! What the user asks of a capture.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::iteration::Iteration;
 use crate::recording::Track;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,32 @@ pub enum EmptyProbes {
     Placed,
     /// At each function's first instruction.
     Symbols,
+}
+
+/// `FUNC` or `FUNC:N`: every `N`th entry to the function starts an iteration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Iteration {
+    pub function: String,
+    pub every: u64,
+}
+
+impl FromStr for Iteration {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (function, every) = match text.rsplit_once(':').filter(|(function, _)| !function.ends_with(':')) {
+            Some((function, every)) => (
+                function,
+                every.parse::<u32>().ok().filter(|&every| every > 0).ok_or("in FUNC:N, N is a whole number from 1")?,
+            ),
+            None => (text, 1),
+        };
+        let function = function.trim().trim_end_matches("()");
+        if function.is_empty() {
+            return Err("name a function, such as step or Solver::advance".to_owned());
+        }
+        Ok(Self { function: function.to_owned(), every: every.into() })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,5 +75,22 @@ pub struct Options {
 impl Options {
     pub fn tracks(&self, kind: Track) -> bool {
         self.track.contains(&kind)
+    }
+
+    pub fn calls_per_iteration(&self) -> u64 {
+        self.iteration.as_ref().map_or(1, |iteration| iteration.every)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_told_from_a_scope() {
+        let parse = |text: &str| text.parse::<Iteration>().map(|found| (found.function, found.every));
+        assert_eq!(parse("Solver::advance"), Ok(("Solver::advance".into(), 1)));
+        assert_eq!(parse("Solver::advance:10"), Ok(("Solver::advance".into(), 10)));
+        assert!(parse("step:0").is_err() && parse("step:x").is_err() && parse("").is_err());
     }
 }

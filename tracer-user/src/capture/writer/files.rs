@@ -5,7 +5,7 @@ use std::io::{self, Write as _};
 
 use foldhash::HashMap;
 
-use crate::capture::symbols::Symbols;
+use crate::capture::objects::Symbols;
 use crate::recording::{Claim, Header, Identity, NewSite, Note, Topic, Update, Writer};
 
 /// While the disk is full, this much is kept for each process in case room is made.

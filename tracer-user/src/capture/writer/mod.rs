@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 
 use self::files::Files;
 pub use self::files::{News, ProgramId};
-use super::object::Object;
-use super::privilege::Caller;
+use super::launch::privilege::Caller;
+use super::objects::Object;
 use crate::recording::{self, Claim, Header, Identity, Update};
 
 enum Message {

@@ -1,0 +1,39 @@
+//! x86-64: walking a stack without frame pointers, and the numbers that its ABI and its kernel fix.
+
+#[cfg(feature = "cfi")]
+pub mod cfi;
+mod cursor;
+mod rule;
+
+pub use cursor::{Cursor, RETURN_SLOT};
+pub use rule::{Base, Rule};
+
+use crate::calls::MappingOp;
+
+/// What an ELF header calls it: `EM_X86_64`.
+pub const ELF_MACHINE: u16 = 62;
+
+/// The size of a page.
+pub const PAGE: u64 = 4096;
+
+/// No request of this size can succeed: it is the whole of user space.
+pub const ADDRESS_SPACE: u64 = 1 << 47;
+
+/// The byte that the kernel writes where a probe is: `int3`.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// The bytes that a hook overwrites: a jump with a 32-bit distance.
+pub const PATCH_BYTES: usize = 5;
+
+/// What the system call of this number does to mappings, if anything.
+#[inline(always)]
+pub fn mapping_call(number: u64) -> Option<MappingOp> {
+    match number {
+        9 => Some(MappingOp::Mmap),
+        11 => Some(MappingOp::Munmap),
+        25 => Some(MappingOp::Mremap),
+        30 => Some(MappingOp::Shmat),
+        67 => Some(MappingOp::Shmdt),
+        _ => None,
+    }
+}

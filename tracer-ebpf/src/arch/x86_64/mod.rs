@@ -1,0 +1,85 @@
+//! The calling convention.
+
+use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::programs::ProbeContext;
+use tracer_common::arch::{PAGE, RETURN_SLOT};
+
+use crate::memory::read;
+
+/// The registers at a probe.
+#[repr(transparent)]
+pub struct Registers(pt_regs);
+
+/// The verifier allows only fixed offsets into the context, and a volatile read keeps LLVM from computing one.
+#[inline(always)]
+fn load(register: &u64) -> u64 {
+    // SAFETY: it is a reference.
+    unsafe { (register as *const u64).read_volatile() }
+}
+
+impl Registers {
+    #[inline(always)]
+    pub fn of(context: &ProbeContext) -> &Self {
+        // SAFETY: the context of a uprobe is a `pt_regs`, which `Self` wraps transparently.
+        unsafe { &*context.regs.cast() }
+    }
+
+    /// Integer argument `index`, on entry to a function.
+    #[inline(always)]
+    pub fn argument(&self, index: u8) -> u64 {
+        let regs = &self.0;
+        let all = [load(&regs.rdi), load(&regs.rsi), load(&regs.rdx)];
+        match index {
+            0 => all[0],
+            1 => all[1],
+            2 => all[2],
+            _ => self.late_argument(index),
+        }
+    }
+
+    #[inline(always)]
+    pub fn first_arguments(&self) -> [u64; 3] {
+        [self.argument(0), self.argument(1), self.argument(2)]
+    }
+
+    #[inline(always)]
+    fn late_argument(&self, index: u8) -> u64 {
+        let (fourth, fifth, sixth) = (load(&self.0.rcx), load(&self.0.r8), load(&self.0.r9));
+        match index {
+            3 => fourth,
+            4 => fifth,
+            5 => sixth,
+            _ => read(self.sp() + 8 * u64::from(index - 5)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn result(&self) -> u64 {
+        load(&self.0.rax)
+    }
+
+    #[inline(always)]
+    pub fn sp(&self) -> u64 {
+        load(&self.0.rsp)
+    }
+
+    /// What the stack pointer was on entry to the function that has just returned.
+    #[inline(always)]
+    pub fn sp_before_return(&self) -> u64 {
+        self.sp() - RETURN_SLOT
+    }
+
+    #[inline(always)]
+    pub fn bp(&self) -> u64 {
+        load(&self.0.rbp)
+    }
+}
+
+/// Whether a return address may be the kernel's trampoline for return probes, which starts a page.
+#[inline(always)]
+pub fn is_trampoline(return_address: u64) -> bool {
+    return_address & (PAGE - 1) == 0
+}
+
+/// In glibc's `pthread_attr_t`, the offset of the flags, whose lowest bit asks for a detached thread.
+pub const THREAD_ATTRIBUTE_FLAGS: u64 = 8;

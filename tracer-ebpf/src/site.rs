@@ -1,0 +1,144 @@
+//! Finds the site of a call by walking its stack.
+//!
+//! The usual walk only hashes. When the hash is new, a second walk sends the frames.
+
+use tracer_common::arch::{Cursor, RETURN_SLOT};
+use tracer_common::events::{Frames, NewSite};
+use tracer_common::hash::mix;
+use tracer_common::ledger::Store as _;
+use tracer_common::stack::{End, MAX_DEPTH};
+use tracer_common::tally::{Context as _, Loss, Process};
+
+use crate::arch::is_trampoline;
+use crate::maps::{self, Cache};
+use crate::repeat::{STOP, repeat};
+use crate::rules::look_up;
+use crate::store::Tables;
+use crate::thread::{Call, Thread};
+
+/// What a walk comes to if it does not end by itself. The verifier follows a word more easily than an [`End`].
+const UNFINISHED: u64 = End::TooDeep as u64;
+/// Stands in for an [`End`] when the ring had no room for the frames.
+const UNSENT: u64 = u64::MAX;
+
+struct Walk<'a> {
+    cursor: Cursor,
+    hash: u64,
+    /// An [`End`], or [`UNSENT`].
+    end: u64,
+    salt: u64,
+    cache: &'a Cache,
+    process: &'a Process,
+    thread: &'a Thread,
+}
+
+/// A walk that sends its frames.
+struct Report<'a> {
+    walk: Walk<'a>,
+    frames: Frames,
+}
+
+/// The key of the site of `call`, which has just returned with `bp` in its register. Zero if it cannot be kept.
+#[inline(always)]
+pub fn site(process: &Process, thread: &Thread, call: &Call, bp: u64) -> u64 {
+    let site = hash(process, thread, call, bp);
+    if site == 0 || Tables::of(process).tally(site).is_some() { site } else { report(process, thread, call, bp, site) }
+}
+
+#[inline(never)]
+fn hash(process: &Process, thread: &Thread, call: &Call, bp: u64) -> u64 {
+    extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
+        let frame = walk.advance();
+        walk.hash = mix(walk.hash, frame);
+        u64::from(walk.end != UNFINISHED)
+    }
+    let Some(mut walk) = Walk::new(process, thread, call, bp) else { return 0 };
+    repeat(MAX_DEPTH as u32, step, &mut walk);
+    walk.hash | 1
+}
+
+#[inline(never)]
+fn report(process: &Process, thread: &Thread, call: &Call, bp: u64, site: u64) -> u64 {
+    extern "C" fn step(index: u64, report: &mut Report) -> u64 {
+        let (index, frame) = (index as u32, report.walk.advance());
+        let position = index % Frames::CAPACITY as u32;
+        report.frames.frames[position as usize] = frame;
+        report.frames.first = index - position;
+        report.frames.count = position + 1;
+        let ended = report.walk.end != UNFINISHED;
+        let is_full = position + 1 == Frames::CAPACITY as u32;
+        if (ended || is_full) && !send_frames(report.walk.process, &report.frames) {
+            report.walk.end = UNSENT;
+            return STOP;
+        }
+        u64::from(ended)
+    }
+    let tables = Tables::of(process);
+    let Some(walk) = Walk::new(process, thread, call, bp) else { return 0 };
+    let mut report = Report { walk, frames: Frames { site, ..Frames::default() } };
+    repeat(MAX_DEPTH as u32, step, &mut report);
+    // The counters are made last, so that a site whose stack did not get through is tried again.
+    if report.walk.end == UNSENT || !send_site(&report, call) {
+        return 0;
+    }
+    if !tables.add_site(site) {
+        process.lose(Loss::Sites);
+        return 0;
+    }
+    site
+}
+
+// An event is made in a function of its own, since a chain of calls has only 512 bytes of stack in all.
+#[inline(never)]
+fn send_frames(process: &Process, frames: &Frames) -> bool {
+    Tables::of(process).send(*frames)
+}
+
+#[inline(never)]
+fn send_site(Report { walk, frames }: &Report, call: &Call) -> bool {
+    Tables::of(walk.process).send(NewSite {
+        site: frames.site,
+        now: walk.process.now(),
+        probe: call.probe.to_bits(),
+        depth: (frames.first + frames.count) as u16,
+        end: walk.end as u16,
+    })
+}
+
+impl<'a> Walk<'a> {
+    #[inline(always)]
+    fn new(process: &'a Process, thread: &'a Thread, call: &Call, bp: u64) -> Option<Self> {
+        thread.stack.clear();
+        Some(Self {
+            cursor: Cursor::of_caller(call.return_address, call.sp, bp),
+            hash: mix(0, process.tag.get() << 32 | u64::from(call.probe.to_bits())),
+            end: UNFINISHED,
+            salt: process.salt.get(),
+            cache: maps::CACHE.get(0)?,
+            process,
+            thread,
+        })
+    }
+
+    /// Returns the current frame and moves to its caller, or sets `end`.
+    #[inline(always)]
+    fn advance(&mut self) -> u64 {
+        if is_trampoline(self.cursor.address.wrapping_add(1)) {
+            self.undo_return_probe();
+        }
+        let address = self.cursor.address;
+        let place = self.cache.place(address ^ self.salt, |place| look_up(self.process, address, place));
+        if let Err(end) = self.cursor.step(place.rule, |address| self.thread.stack.read(address)) {
+            self.end = end as u64;
+        }
+        place.frame
+    }
+
+    #[inline(never)]
+    fn undo_return_probe(&mut self) {
+        let original = self.thread.replaced_return_address(self.cursor.sp - RETURN_SLOT);
+        if original != 0 {
+            self.cursor.address = original - 1;
+        }
+    }
+}

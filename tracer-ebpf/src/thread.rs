@@ -1,0 +1,161 @@
+//! The traced calls that a thread is inside, which pair each return with its entry.
+
+use tracer_common::calls::{Effect, Exit, HandleOp, Resource};
+use tracer_common::ledger::Request;
+use tracer_common::probe::{Phase, Probe};
+use tracer_common::tally::{Loss, Process};
+
+use crate::arch::is_trampoline;
+use crate::memory::read;
+use crate::stack_copy::StackCopy;
+
+/// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
+const NEST: u64 = 7;
+
+/// An allocator that calls itself does so from nearer than this. A signal handler runs further down the stack,
+/// beyond the red zone and the saved registers, and its allocations are its own.
+const NESTED_BYTES: u64 = 1024;
+
+#[repr(C)]
+pub struct Call {
+    pub probe: Probe,
+    /// Not zero if the call is part of the work of the one around it.
+    pub ignored: u32,
+    /// The stack pointer on entry, where the return address lies.
+    pub sp: u64,
+    pub return_address: u64,
+    /// The argument through which the result comes back, or that names what the call is about.
+    pub subject: u64,
+    /// For the allocator.
+    pub request: Request,
+    /// For any other function, those that its result needs beside `subject`.
+    pub arguments: [u64; 3],
+}
+
+#[repr(C)]
+pub struct Thread {
+    tag: u64,
+    depth: u64,
+    calls: [Call; NEST as usize],
+    pub stack: StackCopy,
+}
+
+impl Call {
+    #[inline(always)]
+    fn ends_at_ret(&self) -> bool {
+        self.probe.exit() == Exit::RetInstructions
+    }
+
+    /// Whether a call of `probe` inside this one, with the stack pointer at `sp`, is only part of this one's work.
+    #[inline(always)]
+    fn includes(&self, probe: Probe, sp: u64) -> bool {
+        const MAKES_HANDLE: Effect = Effect::Track(Resource::Handle(HandleOp::Make));
+        match probe.effect() {
+            Effect::Allocate(_) => self.probe.effect().allocates() && self.sp.wrapping_sub(sp) < NESTED_BYTES,
+            Effect::Track(Resource::Mapping(_) | Resource::MappingByNumber) => self.probe.effect().allocates(),
+            MAKES_HANDLE => matches!(self.probe.effect(), MAKES_HANDLE),
+            _ => false,
+        }
+    }
+
+    /// Whether the call is still running when its thread enters `probe` with the stack pointer at `sp`.
+    /// `longjmp` and exceptions leave calls without a return.
+    #[inline(always)]
+    fn encloses(&self, probe: Probe, sp: u64) -> bool {
+        let word = read(self.sp);
+        if self.ends_at_ret() {
+            // At the same depth, `new` has thrown or has jumped to another function, which takes its place.
+            self.sp > sp && word == self.return_address
+        } else {
+            self.sp >= sp && is_trampoline(word) && !(self.sp == sp && self.probe == probe)
+        }
+    }
+}
+
+impl Thread {
+    /// Forgets the calls of an earlier program, or of an earlier thread that had this one's id.
+    #[inline(always)]
+    pub fn join_ledger(&mut self, tag: u64) {
+        if self.tag != tag {
+            self.tag = tag;
+            self.depth = 0;
+        }
+    }
+
+    /// The call at `index`, which is below [`NEST`].
+    #[inline(always)]
+    pub fn call(&self, index: u64) -> &Call {
+        &self.calls[bounded(index)]
+    }
+
+    #[inline(always)]
+    fn top(&self) -> Option<&Call> {
+        // Read afresh, so that the verifier does not follow each possible depth as a case of its own.
+        // SAFETY: it is a reference.
+        let depth = unsafe { (&raw const self.depth).read_volatile() };
+        (depth != 0).then(|| self.call(depth - 1))
+    }
+
+    /// Forgets the innermost call, which will never return. For `new` that is an exception, and nothing is lost.
+    #[inline(always)]
+    fn abandon(&mut self, process: &Process) {
+        if self.top().is_some_and(|call| !call.ends_at_ret() && call.ignored == 0) {
+            process.lose(Loss::Calls);
+        }
+        self.depth -= 1;
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<&mut Call> {
+        for _ in 0..2 {
+            match self.top() {
+                Some(call) if !call.encloses(probe, sp) => self.abandon(process),
+                _ => break,
+            }
+        }
+        let ignored = self.top().is_some_and(|outer| outer.includes(probe, sp));
+        if self.depth >= NEST {
+            process.lose(Loss::Calls);
+            return None;
+        }
+        let call = &mut self.calls[bounded(self.depth)];
+        self.depth += 1;
+        call.probe = probe;
+        call.ignored = ignored.into();
+        call.sp = sp;
+        call.return_address = read(sp);
+        Some(call)
+    }
+
+    /// Ends the call that was entered with the stack pointer at `sp`, and returns its index.
+    #[inline(always)]
+    pub fn pop(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<u64> {
+        let returned = probe.phase() == Phase::Returned;
+        if returned && self.top().is_some_and(|call| call.sp < sp) {
+            self.abandon(process);
+        }
+        if self.top().is_some_and(|call| call.sp == sp && returned != call.ends_at_ret()) {
+            self.depth -= 1;
+            return Some(self.depth);
+        }
+        // Other functions share `new`'s last instructions, and an attach can come in the middle of a call.
+        if returned && process.holds.get() != 0 {
+            process.lose(Loss::Calls);
+        }
+        None
+    }
+
+    /// The return address that a return probe has replaced at `sp`, or zero.
+    #[inline(always)]
+    pub fn replaced_return_address(&self, sp: u64) -> u64 {
+        let found =
+            (0..NEST).take_while(|&index| index < self.depth).map(|index| self.call(index)).find(|call| call.sp == sp);
+        found.map_or(0, |call| call.return_address)
+    }
+}
+
+/// Clamps an index in a way that LLVM cannot remove as needless: the verifier does not know that it is.
+#[inline(always)]
+fn bounded(index: u64) -> usize {
+    core::hint::black_box(index).min(NEST - 1) as usize
+}

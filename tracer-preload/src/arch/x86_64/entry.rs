@@ -1,0 +1,94 @@
+//! The ways into the library, each of which notes its caller's registers for the stack walk.
+
+use tracer_common::arch::Cursor;
+use tracer_common::ledger::Request;
+use tracer_common::probe::Probe;
+
+/// The stack and frame pointers on entry to a function.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Caller {
+    sp: *const u64,
+    bp: u64,
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn return_address(self) -> u64 {
+        // SAFETY: a `Caller` is made only by the code below, and used only while its call is running.
+        unsafe { *self.sp }
+    }
+
+    #[inline(always)]
+    pub fn cursor(self) -> Cursor {
+        Cursor::of_caller(self.return_address(), self.sp as u64, self.bp)
+    }
+}
+
+/// Exports each name as a jump to its wrapper, which takes three arguments and then a [`Caller`].
+macro_rules! export_with_caller {
+    ($($name:ident => $wrapper:path,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(".cfi_startproc", "mov rcx, rsp", "mov r8, rbp", "jmp {}", ".cfi_endproc", sym $wrapper)
+        }
+    )*};
+}
+pub(crate) use export_with_caller;
+
+/// A call that has come through the gate.
+#[repr(C)]
+pub struct Gated {
+    pub arguments: [u64; 4],
+    pub probe: Probe,
+    original: u64,
+    pub caller: Caller,
+    pub request: core::mem::MaybeUninit<Request>,
+}
+
+const _: () = assert!(size_of::<Gated>() == 96);
+
+/// Defines the gate, which stands around a hooked function of an allocator and calls `before` and `after` with a
+/// [`Gated`]. The hook's stub jumps to it with the probe in `r10` and the way back into the function in `r11`. No Rust
+/// frame is on the stack during the call, so `operator new` may throw.
+macro_rules! define_gate {
+    (fn $gate:ident, before: $before:path, after: $after:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $gate() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "sub rsp, 104",
+                ".cfi_def_cfa_offset 112",
+                "mov [rsp], rdi",
+                "mov [rsp + 8], rsi",
+                "mov [rsp + 16], rdx",
+                "mov [rsp + 24], rcx",
+                "mov [rsp + 32], r10",
+                "mov [rsp + 40], r11",
+                "lea rdi, [rsp + 104]",
+                "mov [rsp + 48], rdi",
+                "mov [rsp + 56], rbp",
+                "mov rdi, rsp",
+                "call {before}",
+                "mov rdi, [rsp]",
+                "mov rsi, [rsp + 8]",
+                "mov rdx, [rsp + 16]",
+                "mov rcx, [rsp + 24]",
+                "call [rsp + 40]",
+                "mov [rsp + 96], rax",
+                "mov rdi, rsp",
+                "mov rsi, rax",
+                "call {after}",
+                "mov rax, [rsp + 96]",
+                "add rsp, 104",
+                ".cfi_def_cfa_offset 8",
+                "ret",
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+            )
+        }
+    };
+}
+pub(crate) use define_gate;

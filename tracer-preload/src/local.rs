@@ -1,0 +1,34 @@
+//! The library's thread-local data.
+
+use core::cell::Cell;
+
+use crate::arch;
+
+/// What the library keeps for each thread.
+#[repr(C)]
+pub struct Local {
+    /// Bytes to go until the next sample. Zero when every block is counted, or before the first draw.
+    pub countdown: Cell<u64>,
+    /// The last block that this thread's allocator returned, by which an outer call knows that an inner one has
+    /// counted it.
+    pub last_block: Cell<u64>,
+    /// The state of the random numbers for sampling.
+    pub random: Cell<u64>,
+    /// The lowest and the highest address of a word on the stack that is known to be readable.
+    pub lowest_readable: Cell<u64>,
+    pub highest_readable: Cell<u64>,
+    /// The thread is inside the library's bookkeeping.
+    pub busy: Cell<bool>,
+    /// The thread is inside `dlsym`, looking for the allocator.
+    pub resolving: Cell<bool>,
+}
+
+// Rust's own thread-locals go through `__tls_get_addr`, which can call `malloc`. This one is at a fixed offset.
+arch::thread_local_block!(fn address_of_local() -> *const Local);
+
+/// The calling thread's [`Local`]. Its cells keep it from being sent to another thread.
+#[inline(always)]
+pub fn local() -> &'static Local {
+    // SAFETY: the block is this thread's for as long as it runs, and it starts as zeroes, which are a `Local`.
+    unsafe { &*address_of_local() }
+}

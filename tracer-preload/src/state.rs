@@ -1,0 +1,83 @@
+//! The library's private data.
+
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
+
+use tracer_common::preload::Request;
+use tracer_common::unwind::Cache;
+
+use crate::blocks::Blocks;
+use crate::lock::Lock;
+use crate::sampling::Filter;
+use crate::supervisor::{self, Answer, Failure};
+use crate::sys;
+use crate::walk::Memo;
+
+pub const BUCKET_BITS: u32 = 16;
+/// How many walks are kept. Threads pick one by a hash, and any is safe to use.
+pub const MEMOS: usize = 256;
+
+/// The kernel zeroes all of it in a forked child, however the child was made, so that the child starts a ledger of
+/// its own and inherits no held lock.
+#[repr(C, align(4096))]
+pub struct State {
+    status: AtomicU8,
+    /// Where the loader's code lies.
+    pub loader_start: AtomicU64,
+    pub loader_bytes: AtomicU64,
+    pub filter: Filter,
+    /// The loader's count of objects added and removed, when the supervisor last looked.
+    pub loader_changes: Lock<u64>,
+    pub ring: Lock<()>,
+    pub new_site: Lock<()>,
+    pub blocks: Blocks,
+    /// For each hash of a stack, the key of the newest site that has it. Readers take no lock.
+    pub buckets: [AtomicU32; 1 << BUCKET_BITS],
+    pub cache: Cache<{ 1 << 13 }>,
+    pub memos: [Lock<Memo>; MEMOS],
+}
+
+// SAFETY: it is made of integers and flags, for which zero is a value.
+pub static STATE: State = unsafe { core::mem::zeroed() };
+
+/// How far the process has got with its ledger.
+#[derive(Clone, Copy)]
+pub enum Status {
+    /// It must be zero, which is what a fork leaves.
+    New = 0,
+    Starting,
+    On,
+    /// It has no supervisor, or no longer.
+    Off,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn is(&self, status: Status) -> bool {
+        self.status.load(Acquire) == status as u8
+    }
+
+    /// Returns false, and changes nothing, if the status is not `from`.
+    ///
+    /// # Safety
+    /// Before it becomes [`Status::On`], the process's ledger must be mapped.
+    pub unsafe fn advance(&self, from: Status, to: Status) -> bool {
+        self.status.compare_exchange(from as u8, to as u8, AcqRel, Acquire).is_ok()
+    }
+
+    /// Has the kernel zero the state at each fork. Returns false if it cannot.
+    pub fn wipe_on_fork(&'static self) -> bool {
+        let arguments = [self as *const Self as u64, size_of::<Self>() as u64, libc::MADV_WIPEONFORK as u64];
+        // SAFETY: the state is whole pages, and all zeroes is a value for it.
+        unsafe { sys::call(libc::SYS_madvise, arguments) == 0 }
+    }
+
+    /// Asks the supervisor. With that gone, the library steps aside for good.
+    pub fn ask(&self, request: Request) -> Option<Answer> {
+        let answer = supervisor::ask(request);
+        if matches!(answer, Err(Failure::Gone)) {
+            // SAFETY: it is not being turned on.
+            unsafe { self.advance(Status::On, Status::Off) };
+        }
+        answer.ok()
+    }
+}

@@ -1,0 +1,149 @@
+//! Attaches the probes of one object to one process, and detaches them without making anyone wait.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt as _;
+use std::thread::JoinHandle;
+
+use tracer_common::arch::BREAKPOINT;
+use tracer_common::calls::{Effect, Exit};
+use tracer_common::kernel::Cookie;
+use tracer_common::probe::{Phase, Probe};
+
+use super::load::Linker;
+use super::syscall::Probes;
+use crate::capture::arch::{Code, FOREIGN_HOOK_BYTES, placement};
+use crate::capture::objects::LoadedModule;
+use crate::capture::options::EmptyProbes;
+use crate::capture::os::Proc;
+use crate::capture::plan::Target;
+
+/// Whether the process has overwritten the function's start. A probe placed by the file's code would then land in
+/// the middle of some other instruction.
+fn is_overwritten(memory: Option<&File>, loaded: &LoadedModule, target: &Target) -> bool {
+    let mut found = [0; FOREIGN_HOOK_BYTES];
+    memory.is_some_and(|memory| memory.read_exact_at(&mut found, target.address.wrapping_add(loaded.bias)).is_ok())
+        && found
+            .iter()
+            .zip(loaded.object.bytes_at(target.address))
+            .any(|(&found, &original)| found != original && found != BREAKPOINT)
+}
+
+/// The probes of one object in one process.
+#[derive(Default)]
+pub struct Attached {
+    pub links: Vec<OwnedFd>,
+    /// Of the object's file, to which the kernel ties them.
+    pub inode: u64,
+    /// The address of each probe that counts blocks or iterations, and the byte that it replaced.
+    breakpoints: Vec<(u64, u8)>,
+}
+
+impl Attached {
+    /// Whether the kernel has taken a probe out of the process whose memory this is.
+    pub fn has_lost_a_probe(&self, memory: &File) -> bool {
+        let mut found = [0];
+        self.breakpoints
+            .iter()
+            .any(|&(address, byte)| memory.read_exact_at(&mut found, address).is_ok() && found == [byte])
+    }
+}
+
+pub struct Request<'a> {
+    pub pid: u32,
+    pub process: &'a Proc,
+    pub tag: u64,
+    pub loaded: &'a LoadedModule,
+    pub empty: Option<EmptyProbes>,
+}
+
+/// Attaches to `targets`, and adds the probes to `attached`. Returns the functions that had to be left out.
+pub fn attach<'a>(
+    linker: &Linker,
+    request: &Request<'_>,
+    targets: &'a [Target],
+    attached: &mut Attached,
+) -> io::Result<Vec<&'a Target>> {
+    let Request { pid, process, tag, loaded, empty } = *request;
+    let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
+    let memory = File::open(process.living().path("mem")).ok();
+    let (skipped, targets): (Vec<&Target>, Vec<_>) =
+        targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
+
+    let mut points: Vec<(u64, Probe)> = Vec::new();
+    for target in targets {
+        let code = Code::of(object, target.address, target.size);
+        let entry = if empty == Some(EmptyProbes::Symbols) {
+            target.address
+        } else {
+            placement::entry(code, target.probe.effect() == Effect::Free)
+        };
+        match target.probe.exit() {
+            Exit::RetInstructions => {
+                for exit in placement::exits(object, target.address) {
+                    if !points.iter().any(|&(address, probe)| address == exit && probe.phase() == Phase::AtRet) {
+                        points.push((exit, target.probe.at(Phase::AtRet)));
+                    }
+                }
+            }
+            Exit::ReturnProbe => points.push((entry, target.probe.at(Phase::Returned))),
+            Exit::Unwatched => {}
+        }
+        points.push((entry, target.probe));
+    }
+    // Returns are probed first, so that no call is seen to start and never to end.
+    points.sort_by_key(|(_, probe)| probe.phase() == Phase::Enter);
+    let path = object.handle();
+    attached.inode = loaded.inode;
+    for (on_return, may_be_empty) in [(true, true), (true, false), (false, true), (false, false)] {
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
+            .iter()
+            .filter(|(_, probe)| {
+                (probe.phase() == Phase::Returned) == on_return
+                    && (empty.is_some() && probe.effect().is_heap()) == may_be_empty
+            })
+            .filter_map(|&(address, probe)| Some((object.file_range(address)?.start, Cookie { tag, probe }.to_bits())))
+            .unzip();
+        if !offsets.is_empty() {
+            attached.links.extend(
+                linker.link(
+                    &Probes { path: &path, pid, offsets: &offsets, cookies: &cookies, on_return },
+                    may_be_empty,
+                )?,
+            );
+        }
+    }
+    let counting =
+        points.iter().filter(|(_, probe)| probe.effect().is_heap() || probe.effect() == Effect::StartIteration);
+    attached.breakpoints = counting
+        .filter_map(|&(address, _)| Some((address.wrapping_add(loaded.bias), *object.bytes_at(address).first()?)))
+        .collect();
+    Ok(skipped)
+}
+
+/// Closes links on threads of their own. Each close waits for the kernel's readers, and the waits overlap.
+#[derive(Default)]
+pub struct Closer(Vec<JoinHandle<()>>);
+
+impl Closer {
+    pub fn close(&mut self, links: impl IntoIterator<Item = OwnedFd>) {
+        self.0.retain(|thread| !thread.is_finished());
+        for link in links {
+            // If no thread can be had, the link is closed here as the closure is dropped.
+            self.0.extend(std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
+        }
+    }
+
+    /// Returns once all links given so far are closed.
+    pub fn wait(&mut self) {
+        self.0.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}

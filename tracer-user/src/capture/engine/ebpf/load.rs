@@ -1,0 +1,192 @@
+//! Loads the probes and their maps, and tries that they work.
+
+use std::collections::HashMap;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
+use std::time::Instant;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use aya::maps::{Map, MapData, RingBuf};
+use aya_log::EbpfLogger;
+use aya_obj::generated::bpf_insn;
+use tracer_common::calls::Op;
+use tracer_common::kernel::Cookie;
+use tracer_common::probe::Probe;
+use tracer_common::tally::Process;
+use zerocopy::FromBytes;
+
+use super::syscall::{self, Probes, Table};
+use crate::capture::arch;
+use crate::capture::os::maps;
+use crate::capture::os::procfs::{self, Proc};
+
+/// Built from `tracer-ebpf` by `cargo xtask probes`.
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../probes/probes.o");
+
+/// The probes' maps in the kernel, and their code made ready to load.
+pub struct ProbeObject {
+    maps: HashMap<String, OwnedFd>,
+    definitions: HashMap<String, aya_obj::Map>,
+    object: aya_obj::Object,
+    types: OwnedFd,
+}
+
+impl ProbeObject {
+    /// aya's own loader is not used: it cannot load a program for a uprobe-multi link, and it always parses the
+    /// kernel's types, which the probes do not need.
+    pub fn new(ring_bytes: u32, verbose: bool) -> Result<Self> {
+        let mut object = aya_obj::Object::parse(OBJECT)?;
+        let features = aya::features().btf().context("eBPF is not allowed to this user, or this kernel lacks it")?;
+        let types = syscall::load_types(
+            &object.fixup_and_sanitize_btf(features)?.context("the probes have no types")?.to_bytes(),
+        )?;
+        // An LRU map hands its entries to the cores in batches of 128, and evicts when one core finds none left.
+        let threads = 1024 + 256 * aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let level = if verbose { u8::MAX } else { 0 };
+        object.patch_map_data([(aya_log::LEVEL, (&[level][..], false))].into())?;
+
+        let (mut definitions, mut maps) = (std::mem::take(&mut object.maps), HashMap::new());
+        for (name, map) in &mut definitions {
+            match name.as_str() {
+                "EVENTS" => map.set_max_entries(ring_bytes),
+                "THREADS" => map.set_max_entries(threads),
+                _ => {}
+            }
+            maps.insert(name.clone(), syscall::make_map(name, map).context("eBPF maps cannot be made")?);
+        }
+        let sections = object.functions.keys().map(|(section, _)| *section).collect();
+        let descriptors = definitions.iter().map(|(name, map)| (name.as_str(), maps[name].as_raw_fd(), map));
+        object.relocate_maps(descriptors, &sections)?;
+        object.relocate_calls(&sections)?;
+        object.sanitize_functions(aya::features());
+        Ok(Self { maps, definitions, object, types })
+    }
+
+    pub fn map(&self, name: &str) -> Result<OwnedFd> {
+        Ok(self.maps.get(name).with_context(|| format!("the probes have no map {name}"))?.try_clone()?)
+    }
+
+    pub fn table<K: FromBytes, V: FromBytes>(&self, name: &str) -> Result<Table<K, V>> {
+        let descriptor = self.map(name)?;
+        let definition = &self.definitions[name];
+        let sizes = [definition.key_size(), definition.value_size()].map(|size| size as usize);
+        ensure!(sizes == [size_of::<K>(), size_of::<V>()], "the probes' map {name} is of another build");
+        // SAFETY: the sizes have just been compared, and the probes have no map with a value for each core.
+        Ok(unsafe { Table::new(descriptor) })
+    }
+
+    pub fn ring(&self) -> Result<RingBuf<MapData>> {
+        Ok(Map::RingBuf(MapData::from_fd(self.map("EVENTS")?)?).try_into()?)
+    }
+
+    /// Loads the program, for the newer kind of link if `multi` is set.
+    pub fn program(&self, multi: bool, with_empty: bool) -> Result<Linker> {
+        let key = self.object.programs.get("leakrank").context("the probes have no program")?.function_key();
+        let function = self.object.functions.get(&key).context("the probes have no code")?;
+        let functions = function.func_info.func_info_bytes();
+        let program =
+            syscall::Program { instructions: &function.instructions, types: self.types.as_fd(), functions: &functions };
+        let real = syscall::load_program(&program, multi, &mut []).map_err(|error| explain(&program, multi, &error))?;
+        // r0 = 0; exit
+        let nothing = [0xb7, 0x95].map(|code| bpf_insn {
+            code,
+            _bitfield_align_1: [],
+            _bitfield_1: Default::default(),
+            off: 0,
+            imm: 0,
+        });
+        let empty = with_empty.then(|| {
+            syscall::load_program(
+                &syscall::Program { instructions: &nothing, functions: &[], ..program },
+                multi,
+                &mut [],
+            )
+        });
+        Ok(Linker { real, empty: empty.transpose()?, multi })
+    }
+}
+
+fn explain(program: &syscall::Program<'_>, multi: bool, error: &io::Error) -> anyhow::Error {
+    if error.raw_os_error() == Some(libc::EPERM) {
+        return anyhow!("eBPF programs are not allowed to this user");
+    }
+    let mut log = vec![0; 4 << 20];
+    _ = syscall::load_program(program, multi, &mut log);
+    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+    log::debug!("the verifier says:\n{log}");
+    match log.lines().rev().find(|line| !line.starts_with("processed ")) {
+        Some(line)
+            if line.contains("unknown func")
+                || line.contains("invalid func")
+                || log.contains("unrecognized bpf_ld_imm64") =>
+        {
+            anyhow!("this kernel is too old for the eBPF probes, which need bpf_loop (Linux 5.17)")
+        }
+        line => anyhow!(
+            "the kernel refused the eBPF probes, which need Linux 5.17 ({}; -v shows more)",
+            line.map_or(error.to_string(), Into::into)
+        ),
+    }
+}
+
+/// The loaded program, and the way to attach it.
+pub struct Linker {
+    real: OwnedFd,
+    /// For the benchmark.
+    empty: Option<OwnedFd>,
+    pub multi: bool,
+}
+
+impl Linker {
+    /// Dropping what this returns detaches the probes, which takes tens of milliseconds for each.
+    pub fn link(&self, probes: &Probes<'_>, may_be_empty: bool) -> io::Result<Vec<OwnedFd>> {
+        let program = self.empty.as_ref().filter(|_| may_be_empty).unwrap_or(&self.real).as_fd();
+        if self.multi {
+            syscall::link_multi(program, probes).map(|link| vec![link])
+        } else {
+            syscall::link_each(program, probes)
+        }
+    }
+
+    /// The reader of the probes' own log, if this user may look a program up.
+    pub fn logger(&self) -> Option<EbpfLogger<&'static dyn log::Log>> {
+        let about = Proc::own().text(&format!("fdinfo/{}", self.real.as_raw_fd()));
+        EbpfLogger::init_from_id(procfs::field(&about, "prog_id:")?.parse().ok()?).ok()
+    }
+
+    /// Probes [`arch::probe_me`] in `pid`, which is this process or a copy of it, for the ledger whose tag is zero.
+    pub fn link_trial(&self, pid: u32) -> Result<Vec<OwnedFd>> {
+        let address = arch::probe_me as *const () as u64;
+        let code = maps::own_at(address).context("/proc is not mounted")?;
+        let offset = address - code.start + code.offset;
+        let pid = NonZeroU32::new(pid).context("a pid is never zero")?;
+        let cookies = [Cookie { tag: 0, probe: Probe::new(Op::Iteration, 0) }.to_bits()];
+        let probes =
+            Probes { path: "/proc/self/exe".as_ref(), pid, offsets: &[offset], cookies: &cookies, on_return: false };
+        self.link(&probes, false).context("eBPF probes cannot be attached")
+    }
+
+    /// Tries a probe on ourselves. Returns its links, and the nanoseconds that a hit costs.
+    pub fn try_out(&self, counters: &Process) -> Result<(Vec<OwnedFd>, u32)> {
+        const HITS: u32 = 16;
+        let links = self.link_trial(std::process::id())?;
+        let hits = || {
+            let start = Instant::now();
+            (0..HITS).for_each(|_| std::hint::black_box(arch::probe_me as extern "C" fn())());
+            start.elapsed() / HITS
+        };
+        let before = counters.calls.get();
+        let cost = hits().min(hits()).min(hits());
+        ensure!(counters.calls.get() != before, "eBPF probes attach, but do not fire");
+        // Until Linux 6.6.35 and 6.10, such a link saw only the thread that it was given.
+        if self.multi {
+            let before = counters.calls.get();
+            _ = std::thread::spawn(|| std::hint::black_box(arch::probe_me as extern "C" fn())()).join();
+            if counters.calls.get() == before {
+                bail!("uprobe-multi links miss threads on this kernel");
+            }
+        }
+        Ok((links, cost.as_nanos() as u32))
+    }
+}

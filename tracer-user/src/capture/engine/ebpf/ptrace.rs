@@ -1,0 +1,142 @@
+//! Follows a job through fork and exec, holding each new program until its probes are in place.
+//!
+//! Nothing is written to the job and no system call is stopped. If the tracer dies, the kernel lets the job run on.
+
+use std::collections::HashSet;
+use std::io;
+
+use anyhow::Context as _;
+use libc::c_int;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+use tracer_common::kernel::HOLD_SIGNAL;
+
+use crate::capture::os::Proc;
+
+fn pid(thread: u32) -> Pid {
+    Pid::from_raw(thread as i32)
+}
+
+pub fn seize(process: u32) -> anyhow::Result<()> {
+    let events = Options::PTRACE_O_TRACEFORK
+        | Options::PTRACE_O_TRACEVFORK
+        | Options::PTRACE_O_TRACECLONE
+        | Options::PTRACE_O_TRACEEXEC
+        | Options::PTRACE_O_TRACEEXIT;
+    ptrace::seize(pid(process), events)
+        .map_err(io::Error::from)
+        .context("ptrace, by which eBPF probes follow a job, is not allowed")
+}
+
+/// The ways to let a stopped thread go.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum Restart {
+    Continue = libc::PTRACE_CONT,
+    /// It stays stopped, as job control wants.
+    Listen = libc::PTRACE_LISTEN,
+    Detach = libc::PTRACE_DETACH,
+}
+
+/// nix has no real-time signals, and no `PTRACE_LISTEN`. This fails only if the thread has been killed meanwhile.
+fn restart(how: Restart, thread: u32, signal: c_int) {
+    // SAFETY: each of these requests takes a signal's number, and no address.
+    unsafe { libc::ptrace(how as u32, thread, 0usize, signal as usize) };
+}
+
+/// Why a thread has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// It is a new process, with a copy of its parent's memory.
+    Forked,
+    /// It has started a new program.
+    Execed,
+    /// It may have been stopped by a probe.
+    Held,
+    /// It is about to end, and still has its memory.
+    Exiting,
+    /// Job control has stopped it.
+    Suspended,
+    /// It is about to get this signal.
+    Signalled(c_int),
+    Other,
+}
+
+pub struct Follower {
+    threads: HashSet<u32>,
+    /// Children that share their parent's memory until they exec, and have yet to report.
+    borrowers: HashSet<u32>,
+    is_released: bool,
+}
+
+fn is_process(thread: u32) -> bool {
+    // SAFETY: signal 0 is only a check, here of whether the thread leads its group.
+    let sent = unsafe { libc::syscall(libc::SYS_tgkill, thread, thread, 0) };
+    sent == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+}
+
+impl Follower {
+    /// Follows `pid`, which has been seized.
+    pub fn new(pid: u32) -> Self {
+        Self { threads: HashSet::from([pid]), borrowers: HashSet::new(), is_released: false }
+    }
+
+    /// Reads a stop's wait status. `None` if the thread is a child that is not followed.
+    pub fn classify(&mut self, thread: u32, status: c_int) -> Option<Stop> {
+        let signal = libc::WSTOPSIG(status);
+        // At a fork it is the child, and at an exec the id that the thread had before.
+        let other = ptrace::getevent(pid(thread)).ok()? as u32;
+        let is_new = self.threads.insert(thread);
+        Some(match status >> 16 {
+            libc::PTRACE_EVENT_STOP if is_new && !self.borrowers.remove(&thread) && is_process(thread) => Stop::Forked,
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
+            libc::PTRACE_EVENT_VFORK if !self.threads.contains(&other) => {
+                self.borrowers.insert(other);
+                Stop::Other
+            }
+            libc::PTRACE_EVENT_EXEC => {
+                // A thread that execs takes over its leader's id, and its own ends without a word.
+                self.threads.retain(|&known| known == thread || known != other);
+                Stop::Execed
+            }
+            libc::PTRACE_EVENT_EXIT => Stop::Exiting,
+            0 if signal == HOLD_SIGNAL as c_int && comes_from_kernel(thread) => Stop::Held,
+            0 => Stop::Signalled(signal),
+            _ => Stop::Other,
+        })
+    }
+
+    /// Lets the thread go on as it would have untraced.
+    pub fn resume(&mut self, thread: u32, stop: Stop) {
+        let signal = if let Stop::Signalled(signal) = stop { signal } else { 0 };
+        let how = match stop {
+            _ if self.is_released => Restart::Detach,
+            Stop::Suspended => Restart::Listen,
+            _ => Restart::Continue,
+        };
+        restart(how, thread, signal);
+    }
+
+    pub fn forget(&mut self, thread: u32) {
+        self.threads.remove(&thread);
+    }
+
+    /// Lets go of every thread, so that a debugger can take them.
+    pub fn release(&mut self) {
+        self.is_released = true;
+        self.threads.iter().for_each(|&thread| _ = ptrace::interrupt(pid(thread)));
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.is_released
+    }
+}
+
+fn comes_from_kernel(thread: u32) -> bool {
+    ptrace::getsiginfo(pid(thread)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+}
+
+/// Whether a main thread that is stopped at its exit is ending only itself, as `pthread_exit` does.
+pub fn leaves_threads_behind(process: &Proc) -> bool {
+    process.text("syscall").split(' ').next().and_then(|number| number.parse().ok()) == Some(libc::SYS_exit)
+}

@@ -1,0 +1,97 @@
+//! The kernel's side of the ledgers: their slots, modules, sites and blocks.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use foldhash::HashSet;
+use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, SLOTS, is_in_crowd, module_key};
+use tracer_common::ledger::Block;
+use tracer_common::tally::Process;
+use tracer_common::unwind::Module;
+
+use super::load::ProbeObject;
+use super::mapped::Mapped;
+use super::rows::Rows;
+use super::sites::Sites;
+use super::syscall::Table;
+use super::tiers::Tiers;
+use crate::capture::options::Options;
+
+/// Each process can add this many blocks before the tracer has made more room.
+const HEADROOM: u64 = 24 << 10;
+
+pub struct Tables {
+    /// Slot 0, whose tag is zero, which only trials use.
+    pub trial: Mapped<Process>,
+    pub control: Mapped<Control>,
+    /// The next tag of each free slot, the longest free first.
+    free: VecDeque<u64>,
+    pub modules: Table<u64, Module>,
+    pub rows: Rows,
+    pub sites: Sites,
+    blocks: Tiers<BlockKey, Block>,
+    /// Closed ledgers that may still have blocks in the table.
+    dead: HashSet<u32>,
+    /// About how many blocks those are.
+    pub dead_blocks: u64,
+}
+
+impl Tables {
+    pub fn new(probes: &ProbeObject, options: &Options, ring_bytes: u32) -> Result<Self> {
+        let control = Mapped::<Control>::map(&probes.map("CONTROL")?, 1)?;
+        control.wake_at.set((ring_bytes / 8).into());
+        let modules = probes.table("MODULES")?;
+        let blocks = Tiers::new(probes, "BLOCKS", FIRST_BLOCKS, options.max_blocks)?;
+        let sites = Sites::new(probes, options.max_sites, ring_bytes)?;
+        let (trial, rows) = (Mapped::map(&probes.map("PROCESSES")?, SLOTS)?, Rows::new(probes.table("ROWS")?));
+        let free = (1..SLOTS as u64).collect();
+        Ok(Self { trial, control, free, modules, rows, sites, blocks, dead: HashSet::default(), dead_blocks: 0 })
+    }
+
+    /// Takes a free slot, with all its counters zero but the tag.
+    pub fn open(&mut self) -> Option<Mapped<Process>> {
+        let tag = self.free.pop_front()?;
+        let entry = self.trial.at(tag as usize % SLOTS);
+        // Its tag has matched no probe since it was closed, so none is using it.
+        entry.clear();
+        entry.tag.set(tag);
+        Some(entry)
+    }
+
+    /// Frees a slot. Probes that are still attached for it do nothing from now on.
+    pub fn close(&mut self, tag: u64) {
+        let entry = self.trial.at(tag as usize % SLOTS);
+        entry.tag.set(0);
+        (0..entry.modules.get() as u32).for_each(|index| self.modules.remove(&module_key(tag, index)));
+        self.free.push_back((tag + SLOTS as u64) & u64::from(u32::MAX));
+        self.dead.insert(tag as u32);
+    }
+
+    /// Keeps the tables well ahead of the sites and of the live blocks.
+    pub fn make_room(&mut self) {
+        let headroom = (SLOTS - 1 - self.free.len()) as u64 * HEADROOM;
+        self.sites.make_room();
+        let blocks = |control: &Control| (control.crowd.get() as i64).max(0) as u64 * CROWD_SAMPLE;
+        if self.dead_blocks > self.blocks.capacity / 4 && blocks(&self.control) >= self.blocks.capacity / 2 {
+            self.sweep();
+        }
+        let blocks = blocks(&self.control);
+        self.blocks.reserve((blocks * 2 + CROWD_SAMPLE).max(blocks + headroom));
+        self.control.crowd_limit.set(self.blocks.capacity / 2 / CROWD_SAMPLE);
+    }
+
+    /// Removes the blocks of closed ledgers.
+    fn sweep(&mut self) {
+        for map in &self.blocks.maps {
+            map.for_each(|key, _| {
+                if self.dead.contains(&key.ledger) {
+                    map.remove(key);
+                    let counted = is_in_crowd(key.address());
+                    self.control.crowd.add(u64::from(counted).wrapping_neg());
+                }
+            });
+        }
+        self.dead.clear();
+        self.dead_blocks = 0;
+    }
+}

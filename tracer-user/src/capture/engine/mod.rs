@@ -1,0 +1,69 @@
+//! The two engines, and all that passes between one and the session.
+
+pub mod ebpf;
+pub mod preload;
+
+use std::os::fd::RawFd;
+
+use tracer_common::events::Message;
+use tracer_common::tally::Tally;
+
+use super::process::{Counters, LibraryChanges};
+use crate::recording::{Ending, Topic};
+
+/// What the session needs of an engine.
+pub trait Engine {
+    /// Becomes readable when [`Engine::service`] has work that should not wait for the timer.
+    fn descriptor(&self) -> RawFd;
+
+    /// Takes the events that have arrived, and answers any process that is waiting.
+    fn service(&mut self, processes: &mut dyn Processes);
+
+    /// Handles a wait status, other than the end, of a child or a tracee. Returns true if it has been stopped by
+    /// job control.
+    fn stopped(&mut self, processes: &mut dyn Processes, thread: u32, status: i32) -> bool;
+
+    /// Hands over the tallies that may have changed, and looks for what no event tells of.
+    fn survey(&mut self, processes: &mut dyn Processes);
+
+    /// Hands over the last tallies of a process, or forgets a thread.
+    fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending);
+}
+
+/// What an engine may ask of the session, and tell it. Whatever is said of a pid that has not begun is dropped.
+pub trait Processes {
+    /// Starts on the program that `pid` now runs, in place of any before it. `open` makes its ledger, or says why it
+    /// cannot, and is not called for a launcher. Returns whether there is a ledger.
+    fn begin(&mut self, pid: u32, attached: bool, open: &mut dyn FnMut() -> Result<Counters, String>) -> bool;
+
+    /// Those that have begun and not ended.
+    fn pids(&self) -> Vec<u32>;
+
+    /// `None` if it has not begun.
+    fn executable(&self, pid: u32) -> Option<&str>;
+
+    /// Whether it has replaced the program that was begun with another.
+    fn has_new_program(&self, pid: u32) -> bool;
+
+    /// Asks for [`Engine::end`] to be called for a process whose end no wait status will tell of.
+    fn watch(&mut self, pid: u32);
+
+    /// What it has loaded and unloaded since the last look. `own_code` is an address in a library of the engine's own,
+    /// in which nothing is to be traced. `None` if it has no ledger.
+    fn look_at_libraries(&mut self, pid: u32, own_code: Option<u64>) -> Option<LibraryChanges>;
+
+    /// It may have called `MPI_Init` before it was traced.
+    fn assume_in_mpi(&mut self, pid: u32);
+
+    fn deliver(&mut self, pid: u32, message: Message);
+
+    /// Must come before the last tallies of a program are handed over.
+    fn begin_last_survey(&mut self, pid: u32);
+
+    fn take_tally(&mut self, pid: u32, site: u64, tally: &Tally);
+
+    /// It is about to lose its memory, and with it the kernel's record of how much that was.
+    fn read_peak_rss(&mut self, pid: u32);
+
+    fn note(&mut self, pid: u32, topic: Topic, text: String);
+}

@@ -1,0 +1,116 @@
+//! Prepares hooks for the functions that the library cannot stand in for by name: the iteration function, MPI's start
+//! and end, and allocators other than the C library's.
+
+use std::ops::Range;
+
+use tracer_common::arch::PAGE;
+use tracer_common::calls::Effect;
+use tracer_common::preload::{HOOKS, HookState, Shared};
+use tracer_common::word::Word;
+
+use crate::capture::arch::Code;
+use crate::capture::arch::stub::{self, Action};
+use crate::capture::os::{Proc, maps};
+use crate::capture::plan::Target;
+use crate::capture::process::NewModule;
+use crate::recording::{Note, Topic, demangle};
+
+/// The kernel maps nothing below this.
+const LOWEST_ADDRESS: u64 = 64 << 10;
+
+/// The hooks that one process has been given and has yet to report on.
+#[derive(Default)]
+pub struct Hooks {
+    pending: Vec<Target>,
+    /// The pages that they will take.
+    pages: Vec<u64>,
+}
+
+impl Hooks {
+    /// A note for each of the last hooks that could not be placed.
+    pub fn failures(&self, shared: &Shared) -> Vec<Note> {
+        let failed = self.pending.iter().zip(&shared.hooks).filter(|(_, hook)| hook.is(HookState::Failed));
+        failed.map(|(target, _)| refusal(target, "its code could not be changed")).collect()
+    }
+
+    /// Makes room for the next hooks. The process must be waiting for an answer, and so have dealt with the last.
+    pub fn clear(&mut self, shared: &Shared) {
+        *self = Self::default();
+        shared.hook_count.set(0);
+    }
+
+    /// Writes the hooks for a new module, while the process waits. Returns a note for each that would not be safe.
+    pub fn add(&mut self, shared: &Shared, process: &Proc, module: &NewModule) -> Vec<Note> {
+        let taken = maps::ranges(process);
+        let refused = module.targets.iter().filter_map(|target| {
+            let reason = self.add_one(shared, &taken, module, target).err()?;
+            Some(refusal(target, reason))
+        });
+        refused.collect()
+    }
+
+    fn add_one(
+        &mut self,
+        shared: &Shared,
+        taken: &[Range<u64>],
+        module: &NewModule,
+        target: &Target,
+    ) -> Result<(), &'static str> {
+        let in_file = Code::of(&module.loaded.object, target.address, target.size);
+        let code = Code { address: target.address.wrapping_add(module.loaded.bias), ..in_file };
+        let count = |word: &Word| {
+            let offset = word as *const Word as u64 - shared as *const Shared as u64;
+            Action::Count(shared.address.get().wrapping_add(offset))
+        };
+        let action = match target.probe.effect() {
+            Effect::StartIteration => count(&shared.process.calls),
+            Effect::StartMpi => count(&shared.process.inits),
+            Effect::CloseWindow => count(&shared.process.closed),
+            // The library notices the loader by its allocations, and this engine tracks nothing but the heap.
+            Effect::ChangeLibraries | Effect::Track(_) => return Ok(()),
+            // The library stands in for these by name.
+            Effect::Allocate(_) | Effect::Free if module.is_libc => return Ok(()),
+            Effect::Allocate(_) | Effect::Free if module.is_executable && stub::is_leaf(code) => {
+                return Err("its callers may rely on the registers that it leaves alone");
+            }
+            Effect::Allocate(_) | Effect::Free => Action::Gate(shared.gate.get(), target.probe),
+        };
+        let Some(page) = self.free_page(taken, code.address).filter(|_| self.pending.len() < HOOKS) else {
+            return Err("there is no free page near it");
+        };
+        let hook = &shared.hooks[self.pending.len()];
+        hook.patch.set(stub::build(code, &action, page)?);
+        hook.mark(HookState::Wanted);
+        if target.probe.effect().is_heap() {
+            shared.is_gated.set(1);
+        }
+        self.pending.push(target.clone());
+        self.pages.push(page);
+        shared.hook_count.set(self.pending.len() as u64);
+        Ok(())
+    }
+
+    /// The nearest free page below `address`. Above it, a page could stand in the way of the heap.
+    fn free_page(&self, taken: &[Range<u64>], address: u64) -> Option<u64> {
+        let mut page = address & !(PAGE - 1);
+        loop {
+            if let Some(mapping) = taken.iter().find(|range| range.contains(&page)) {
+                page = mapping.start.checked_sub(PAGE)?;
+            } else if self.pages.contains(&page) {
+                page = page.checked_sub(PAGE)?;
+            } else {
+                return (page >= LOWEST_ADDRESS).then_some(page);
+            }
+        }
+    }
+}
+
+fn refusal(target: &Target, reason: &str) -> Note {
+    let start = format!("`{}` cannot be hooked safely: {reason}", demangle(&target.name, false));
+    if target.probe.effect() == Effect::StartIteration {
+        let text = format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf");
+        Note { topic: Topic::Iteration, text }
+    } else {
+        Note { topic: Topic::Gap, text: format!("{start}. Use --engine ebpf") }
+    }
+}

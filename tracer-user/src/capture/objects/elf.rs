@@ -1,0 +1,196 @@
+//! An executable or library that a traced process has mapped.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd as _;
+use std::path::PathBuf;
+
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection as _};
+use memmap2::Mmap;
+use object::elf::{PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, ProgramHeader64};
+use object::read::elf::{ElfFile64, ProgramHeader as _, Sym as _};
+use object::{LittleEndian as Le, Object as _, ObjectSection as _, ObjectSymbol as _, ObjectSymbolTable as _};
+use tracer_common::arch::cfi::Bytes;
+use tracer_common::arch::{ELF_MACHINE, PAGE};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// An open ELF file. Holding it open keeps the very bytes that the process runs, even once the path is rebuilt.
+pub struct Object {
+    /// The tracer's number for it, from 1.
+    pub number: u32,
+    /// As the process named it.
+    pub path: String,
+    /// The GNU build id.
+    pub build_id: Option<Vec<u8>>,
+    /// The same for every copy of one build, with a build id or without.
+    pub build_hash: u64,
+    pub entry: u64,
+    file: File,
+    bytes: Mmap,
+    segments: Vec<ProgramHeader64<Le>>,
+}
+
+/// A function in a symbol table.
+#[derive(Clone, Copy)]
+pub struct Function<'a> {
+    pub name: &'a str,
+    pub address: u64,
+    pub size: u64,
+    /// Kept only for programs linked against an old release of the library.
+    pub is_obsolete: bool,
+}
+
+impl Object {
+    /// `None` if the file is not an ELF file for this architecture.
+    pub fn new(file: File, path: &str, number: u32) -> Option<Self> {
+        // SAFETY: the file is only read. If it is overwritten in place, the process that runs it breaks as well.
+        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        let elf =
+            ElfFile64::<Le>::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine.get(Le) == ELF_MACHINE)?;
+        let code = || elf.section_by_name(".text").and_then(|section| section.data().ok()).unwrap_or(&bytes);
+        let build_id = elf.build_id().ok().flatten().map(<[u8]>::to_vec);
+        let build_hash = xxh3_64(build_id.as_deref().unwrap_or_else(code));
+        let (entry, segments) = (elf.entry(), elf.elf_program_headers().to_vec());
+        Some(Self { number, path: path.to_owned(), build_id, build_hash, entry, file, bytes, segments })
+    }
+
+    fn elf(&self) -> Option<ElfFile64<'_, Le>> {
+        ElfFile64::parse(&*self.bytes).ok()
+    }
+
+    /// A path that opens this very file.
+    pub fn handle(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    /// Gives back the pages that reading the file has brought into this process.
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is a read-only view of a file, so dropped pages come back the same.
+        _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<Le>> {
+        self.segments.iter().filter(move |segment| segment.p_type(Le) == kind)
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = &ProgramHeader64<Le>> {
+        self.segments(PT_LOAD).filter(|segment| segment.p_flags(Le) & PF_X != 0)
+    }
+
+    fn span<'a>(segments: impl Iterator<Item = &'a ProgramHeader64<Le>>) -> Range<u64> {
+        let ranges =
+            segments.map(|segment| segment.p_vaddr(Le)..segment.p_vaddr(Le).saturating_add(segment.p_memsz(Le)));
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    }
+
+    /// The addresses of its code.
+    pub fn code_range(&self) -> Range<u64> {
+        Self::span(self.code_segments())
+    }
+
+    /// The addresses of its code and data.
+    pub fn whole_range(&self) -> Range<u64> {
+        Self::span(self.segments(PT_LOAD))
+    }
+
+    /// Whether it runs without the dynamic loader, if it is an executable.
+    pub fn is_static(&self) -> bool {
+        self.segments(PT_INTERP).next().is_none()
+    }
+
+    /// The load bias, given that the page of code at `offset` in the file is mapped at `address`.
+    pub fn bias(&self, address: u64, offset: u64) -> Option<u64> {
+        let holds = |segment: &&ProgramHeader64<Le>| {
+            (segment.p_offset(Le) & !(PAGE - 1)..segment.p_offset(Le).saturating_add(segment.p_filesz(Le)))
+                .contains(&offset)
+        };
+        let segment = self.code_segments().find(holds)?;
+        Some(address.wrapping_sub(offset).wrapping_add(segment.p_offset(Le)).wrapping_sub(segment.p_vaddr(Le)))
+    }
+
+    /// Where `address` is in the file, up to the end of its segment.
+    pub fn file_range(&self, address: u64) -> Option<Range<u64>> {
+        let segment =
+            self.segments(PT_LOAD).find(|segment| address.wrapping_sub(segment.p_vaddr(Le)) < segment.p_filesz(Le))?;
+        let start = segment.p_offset(Le);
+        Some(start.checked_add(address - segment.p_vaddr(Le))?..start.checked_add(segment.p_filesz(Le))?)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
+        self.file_range(address)
+            .and_then(|range| self.bytes.get(range.start as usize..range.end as usize))
+            .unwrap_or_default()
+    }
+
+    /// Visits the functions of both symbol tables, so most are seen twice.
+    pub fn functions<'a>(&'a self, mut visit: impl FnMut(Function<'a>)) {
+        let Some(elf) = self.elf() else { return };
+        let versions = elf.elf_section_table().versions(Le, elf.data()).ok().flatten();
+        for (table, versions) in [(elf.elf_dynamic_symbol_table(), versions.as_ref()), (elf.elf_symbol_table(), None)] {
+            for (index, symbol) in table
+                .enumerate()
+                .filter(|(_, symbol)| symbol.st_type() == object::elf::STT_FUNC && !symbol.is_undefined(Le))
+            {
+                if let Some(name) = symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok()) {
+                    let is_obsolete = versions.is_some_and(|versions| versions.version_index(Le, index).is_hidden());
+                    visit(Function { name, address: symbol.st_value(Le), size: symbol.st_size(Le), is_obsolete });
+                }
+            }
+        }
+    }
+
+    /// Whether the debug information has this string. `None` if there is none that can be read in place.
+    pub fn debug_info_mentions(&self, name: &str) -> Option<bool> {
+        let elf = self.elf()?;
+        let strings = elf.section_by_name(".debug_str")?.uncompressed_data().ok()?;
+        Some(memchr::memmem::find(&strings, format!("\0{name}\0").as_bytes()).is_some())
+    }
+
+    /// The function of this object that the loader will put in the table entry at `slot`.
+    pub fn own_import(&self, slot: u64) -> Option<u64> {
+        let elf = self.elf()?;
+        let (_, relocation) = elf.dynamic_relocations()?.find(|(address, _)| *address == slot)?;
+        let object::RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+        (!symbol.is_undefined()).then(|| symbol.address())
+    }
+
+    /// The address of `.eh_frame_hdr`, and the end of its segment.
+    pub fn unwind_header(&self) -> Option<Range<u64>> {
+        let start = self.segments(PT_GNU_EH_FRAME).next()?.p_vaddr(Le);
+        Some(start..start + self.bytes_at(start).len() as u64)
+    }
+
+    /// The `.eh_frame` section.
+    pub fn unwind_section(&self) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses)> {
+        let (address, bytes) = match self.elf()?.section_by_name(".eh_frame") {
+            Some(section) => (section.address(), section.data().ok()?),
+            None => {
+                self.parsed_header()?.eh_frame_ptr().direct().ok().map(|address| (address, self.bytes_at(address)))?
+            }
+        };
+        let header = self.unwind_header().unwrap_or_default().start;
+        Some((
+            EhFrame::new(bytes, LittleEndian),
+            BaseAddresses::default().set_eh_frame(address).set_eh_frame_hdr(header),
+        ))
+    }
+
+    fn parsed_header(&self) -> Option<gimli::ParsedEhFrameHdr<Bytes<'_>>> {
+        let start = self.unwind_header()?.start;
+        EhFrameHdr::new(self.bytes_at(start), LittleEndian)
+            .parse(&BaseAddresses::default().set_eh_frame_hdr(start), 8)
+            .ok()
+    }
+
+    /// The extent of the function around `address`, which the unwind information gives even in stripped code.
+    pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
+        let (section, bases) = self.unwind_section()?;
+        let entry = match self.parsed_header().as_ref().and_then(|header| header.table()) {
+            Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
+            None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
+        };
+        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
+    }
+}

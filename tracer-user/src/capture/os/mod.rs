@@ -1,0 +1,9 @@
+//! What the kernel says of a process: `/proc`, pidfds and control groups.
+
+pub mod cgroup;
+pub mod exits;
+pub mod maps;
+pub mod procfs;
+pub mod smaps;
+
+pub use procfs::Proc;

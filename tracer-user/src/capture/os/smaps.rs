@@ -1,0 +1,96 @@
+//! Reads the kernel's accounts of a process's resident memory.
+
+use std::collections::HashMap;
+
+use super::maps::Mapping;
+use super::procfs::{field, kilobytes};
+use crate::recording::{MemorySample, Regions, SharedMapping};
+
+/// glibc aligns each thread's arena to this.
+const ARENA_ALIGNMENT: u64 = 64 << 20;
+/// A thread's stack lies above an inaccessible guard of at most this size.
+const GUARD_BYTES: u64 = 64 << 10;
+/// So many names explain most of the difference between RSS and PSS.
+const SHARED_MAPPINGS: usize = 6;
+
+/// The figures in the text of `smaps_rollup`.
+pub fn sums(rollup: &str) -> MemorySample {
+    let bytes = |keys: &[&str]| keys.iter().filter_map(|key| field(rollup, key)).map(kilobytes).sum();
+    MemorySample {
+        rss: bytes(&["Rss:"]),
+        pss: bytes(&["Pss:"]),
+        uss: bytes(&["Private_Clean:", "Private_Dirty:"]),
+        swap: bytes(&["Swap:"]),
+        huge: bytes(&["AnonHugePages:", "ShmemPmdMapped:", "FilePmdMapped:", "Shared_Hugetlb:", "Private_Hugetlb:"]),
+        ..MemorySample::default()
+    }
+}
+
+/// Sorts the mappings in the text of `smaps` by kind, and finds those that share most.
+pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
+    #[derive(Default)]
+    struct Resident {
+        rss: u64,
+        pss: u64,
+    }
+    let mut regions = Regions::default();
+    let mut by_name: HashMap<&str, Resident> = HashMap::new();
+    let mut below: Option<Mapping<'_>> = None;
+    let mut current: Option<Mapping<'_>> = None;
+    for line in smaps.lines() {
+        if !line.starts_with(|letter: char| letter.is_ascii_uppercase()) {
+            below = std::mem::replace(&mut current, Mapping::parse(line));
+        }
+        let Some(mapping) = &current else { continue };
+        let name = if mapping.inode == 0 { "anonymous memory inherited through fork" } else { mapping.path };
+        if let Some(pss) = line.strip_prefix("Pss:").map(kilobytes) {
+            by_name.entry(name).or_default().pss += pss;
+        } else if let Some(rss) = line.strip_prefix("Rss:").map(kilobytes) {
+            by_name.entry(name).or_default().rss += rss;
+            *region_of(mapping, below.as_ref(), &mut regions) += rss;
+        }
+    }
+    let shared = by_name.into_iter().filter(|(_, resident)| resident.rss > resident.pss);
+    let mut shared: Vec<_> =
+        shared.map(|(name, Resident { rss, pss })| SharedMapping { name: name.to_owned(), rss, pss }).collect();
+    shared.sort_by_key(|mapping| std::cmp::Reverse(mapping.rss - mapping.pss));
+    shared.truncate(SHARED_MAPPINGS);
+    (regions, shared)
+}
+
+fn region_of<'a>(mapping: &Mapping<'_>, below: Option<&Mapping<'_>>, regions: &'a mut Regions) -> &'a mut u64 {
+    let is_above_a_guard = below.is_some_and(|below| {
+        below.permissions == "---p" && below.end == mapping.start && below.end - below.start <= GUARD_BYTES
+    });
+    match mapping.path {
+        _ if mapping.permissions.ends_with('s') => &mut regions.shared,
+        _ if mapping.inode != 0 => &mut regions.files,
+        "[heap]" => &mut regions.arenas,
+        "[stack]" => &mut regions.stacks,
+        _ if mapping.start.is_multiple_of(ARENA_ALIGNMENT) => &mut regions.arenas,
+        _ if is_above_a_guard => &mut regions.stacks,
+        _ => &mut regions.anonymous,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mapping_counts_in_one_region() {
+        let mappings = [
+            ("1000-2000 r-xp 00000000 fe:00 12 /work/app", 1, 1),
+            ("2000-3000 rw-p 00000000 00:00 0 [heap]", 2, 2),
+            ("4000000-4100000 rw-p 00000000 00:00 0", 4, 4),
+            ("5000000-5001000 ---p 00000000 00:00 0", 0, 0),
+            ("5001000-5100000 rw-p 00000000 00:00 0", 8, 8),
+            ("5100000-5200000 rw-p 00000000 00:00 0", 16, 16),
+            ("6000000-6100000 rw-s 00000000 00:01 7 /dev/shm/ring", 32, 8),
+        ];
+        let text: String = mappings.map(|(line, rss, pss)| format!("{line}\nRss: {rss} kB\nPss: {pss} kB\n")).concat();
+        let (Regions { files, arenas, stacks, anonymous, shared, .. }, most_shared) = regions(&text);
+        assert_eq!([files, arenas, stacks, anonymous, shared].map(|bytes| bytes / 1024), [1, 6, 8, 16, 32]);
+        assert_eq!(most_shared.iter().map(|mapping| &*mapping.name).collect::<Vec<_>>(), ["/dev/shm/ring"]);
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds the function that `--iteration` names, and explains when it cannot be found.
+
+use crate::capture::objects::{Function, Object};
+use crate::recording::{demangle, without_templates};
+
+/// The function that `leakrank.h` and `leakrank.f90` call. It is looked for when no other is named.
+pub const MARKER: &str = "leakrank_mark_iteration";
+
+/// How alike two names must be, by Jaro and Winkler's measure, for one to be offered for the other.
+const NEAR: f64 = 0.82;
+
+fn last_word(name: &str) -> String {
+    without_templates(name).rsplit("::").next().unwrap_or(name).to_owned()
+}
+
+/// How well `symbol` matches `wanted`. Lower is better.
+fn fit(symbol: &str, wanted: &str) -> Option<u8> {
+    // These pieces of a function are entered from its middle, or by its threads.
+    if [".cold", ".part.", "._omp_", ".omp_", ".resolver"].iter().any(|piece| symbol.contains(piece)) {
+        return None;
+    }
+    let name = demangle(symbol, false);
+    let plain = without_templates(&name);
+    let lower = wanted.to_lowercase();
+    // MPI's Fortran bindings call its C functions, and would count each call twice.
+    let fortran = || {
+        name.strip_suffix('_')
+            .filter(|_| !lower.starts_with("mpi_"))
+            .or(symbol.contains("_MOD_").then_some(name.as_str()))
+    };
+    if [symbol, &name, &plain].contains(&wanted) || fortran() == Some(&lower) {
+        Some(0)
+    } else {
+        (plain.ends_with(&format!("::{wanted}")) || fortran().is_some_and(|name| name.ends_with(&format!("::{lower}"))))
+            .then_some(1)
+    }
+}
+
+/// The functions of `object` that are called `wanted`: more than one if it has overloads or clones.
+pub fn find<'a>(object: &'a Object, wanted: &str) -> Vec<Function<'a>> {
+    // Demangling is slow, and every scheme leaves the last word of a name as it is.
+    let word = if wanted.contains("operator") || wanted.contains('~') { String::new() } else { last_word(wanted) };
+    let (lower, mut found) = (word.to_lowercase(), Vec::new());
+    object.functions(|function| {
+        if !function.is_obsolete && (function.name.contains(&word) || function.name.contains(&lower)) {
+            found.extend(fit(function.name, wanted).map(|fit| (fit, function)));
+        }
+    });
+    found.sort_by_key(|(fit, function)| (*fit, function.address));
+    found.dedup_by_key(|(_, function)| function.address);
+    found.iter().take_while(|(fit, _)| *fit == found[0].0).map(|(_, function)| *function).collect()
+}
+
+/// Why `wanted` is in none of `objects`, and what to try. The executable comes first.
+pub fn not_found(wanted: &str, objects: &[&Object]) -> String {
+    let start = format!("the iteration function `{wanted}` was not found, so the clock is time");
+    let word = last_word(wanted);
+    if objects.iter().any(|object| object.debug_info_mentions(&word) == Some(true)) {
+        return format!("{start}. It was inlined away: mark it noinline, or call the marker of leakrank.h in the loop");
+    }
+    let (mut near, lower) = (Vec::new(), word.to_lowercase());
+    for (place, object) in objects.iter().enumerate() {
+        let stem: String = lower.chars().take(if place == 0 { 0 } else { 4 }).collect();
+        object.functions(|function| {
+            if function.name.to_lowercase().contains(&stem) {
+                let name = demangle(function.name, false);
+                let likeness = strsim::jaro_winkler(&last_word(&name).to_lowercase(), &lower);
+                near.extend((likeness >= NEAR).then_some((place != 0, -(likeness * 1000.0) as i32, name)));
+            }
+        });
+    }
+    near.sort();
+    near.dedup();
+    let names: Vec<String> = near.iter().take(4).map(|(_, _, name)| format!("`{name}`")).collect();
+    match names.as_slice() {
+        [] => format!("{start}. Check its spelling, and that it is not inlined or stripped from the program"),
+        _ => format!("{start}. Near names: {}", names.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_as_programmers_spell_them() {
+        assert_eq!(fit("step.isra.0", "step"), Some(0));
+        assert_eq!(fit("step.cold", "step"), None);
+        assert_eq!(fit("_ZN2ns6SolverIdE7advanceEv", "Solver::advance"), Some(1));
+        assert_eq!(fit("_ZN9BigSolver7advanceEv", "Solver::advance"), None);
+        assert_eq!(fit("__solver_mod_MOD_advance", "Solver_Mod::Advance"), Some(0));
+        assert_eq!(fit("mpi_allreduce_", "MPI_Allreduce"), None);
+    }
+}

@@ -1,0 +1,92 @@
+//! What is traced in each of a process's modules, and what was looked for in vain.
+
+use crate::capture::objects::{LoadedModule, Modules};
+use crate::capture::plan::{Plan, Target, iteration};
+use crate::recording::{Note, Topic};
+
+/// A module that a process has just loaded.
+pub struct NewModule {
+    /// In the process's table of modules.
+    pub index: usize,
+    pub loaded: LoadedModule,
+    /// The functions to trace in it.
+    pub targets: Vec<Target>,
+    pub is_executable: bool,
+    pub is_libc: bool,
+    pub is_mpi: bool,
+}
+
+pub struct LibraryChanges {
+    /// The indexes of the modules that have gone.
+    pub removed: Vec<usize>,
+    /// The executable comes first.
+    pub added: Vec<NewModule>,
+    /// One more than the highest index that has been used.
+    pub table_length: usize,
+}
+
+#[derive(Default)]
+pub struct Coverage {
+    pub modules: Modules,
+    /// The number of the object whose copy of the iteration function is traced.
+    marked: Option<u32>,
+    has_allocator: bool,
+    /// The numbers of the objects that are allocators and nothing else.
+    allocator_libraries: Vec<u32>,
+}
+
+impl Coverage {
+    /// Decides what to trace in a new module. A named iteration function is taken from the first object that has it,
+    /// since a later one of the same name is another function or a wrapper's target.
+    pub fn admit(
+        &mut self,
+        index: usize,
+        loaded: LoadedModule,
+        plan: &Plan,
+        executable: &str,
+        is_named: bool,
+    ) -> NewModule {
+        let number = loaded.object.number;
+        let is_executable = loaded.object.path == executable;
+        self.has_allocator |= plan.is_allocator;
+        if plan.is_allocator && !plan.is_libc && !is_executable {
+            self.allocator_libraries.push(number);
+        }
+        let is_marked_elsewhere =
+            self.marked != Some(number) && self.modules.iter().any(|other| Some(other.object.number) == self.marked);
+        let mut targets = plan.targets.clone();
+        if !(plan.marks.is_empty() || is_named && is_marked_elsewhere) {
+            self.marked = Some(number);
+            targets.extend_from_slice(&plan.marks);
+        }
+        NewModule { index, loaded, targets, is_executable, is_libc: plan.is_libc, is_mpi: plan.is_mpi }
+    }
+
+    pub fn is_allocator_library(&self, object: u32) -> bool {
+        self.allocator_libraries.contains(&object)
+    }
+
+    /// `is_idle` says that the iteration function was never entered, and that no note says why.
+    pub fn what_is_missing(&self, executable: &str, iteration_function: Option<&str>, is_idle: bool) -> Vec<Note> {
+        let mut objects: Vec<_> = self.modules.iter().map(|loaded| &*loaded.object).collect();
+        objects.sort_by_key(|object| object.path != executable);
+        let mut notes = Vec::new();
+        if !self.has_allocator && objects.iter().any(|object| object.path == executable && object.is_static()) {
+            let text = format!(
+                "no malloc was found in {executable}. If it is static and stripped, trace a copy that has its symbols"
+            );
+            notes.push(Note { topic: Topic::Gap, text });
+        }
+        let Some(name) = iteration_function else { return notes };
+        if self.marked.is_none() {
+            notes.push(Note { topic: Topic::Iteration, text: iteration::not_found(name, &objects) });
+        } else if is_idle {
+            let text = format!(
+                "the iteration function `{name}` was never entered, so the clock is time. \
+                 If the loop does call it, it was inlined there: mark it noinline"
+            );
+            notes.push(Note { topic: Topic::Iteration, text });
+        }
+        notes
+    }
+}

@@ -1,0 +1,247 @@
+//! One program in one process, from its start to its last record.
+
+mod clock;
+mod coverage;
+mod resources;
+mod sites;
+mod survey;
+
+use std::ops::Deref;
+use std::rc::Rc;
+use std::time::Instant;
+
+use tracer_common::events::Message;
+use tracer_common::tally::{self, Process, Tally};
+
+use self::clock::Clock;
+use self::coverage::Coverage;
+pub use self::coverage::{LibraryChanges, NewModule};
+use self::resources::Resources;
+use self::sites::SiteTable;
+use self::survey::Surveys;
+use super::objects::Objects;
+use super::options::Options;
+use super::os::Proc;
+use super::plan::Plans;
+use super::writer::{News, ProgramId};
+use crate::recording::{Ending, Loss, Moment, Note, Progress, Topic, Update};
+
+/// The counters that an engine shares with the tracer.
+pub type Counters = Rc<dyn Deref<Target = Process>>;
+
+/// What the ledger says at the moment when the kernel's accounts are read.
+#[derive(Clone, Copy)]
+pub struct HeapSample {
+    pub at: Moment,
+    pub live: u64,
+    /// The part of that in blocks which probably lie outside the allocator's arenas.
+    pub large_blocks: u64,
+    /// The window has closed.
+    pub is_last: bool,
+}
+
+pub struct TracedProcess {
+    pub program: ProgramId,
+    pub proc: Proc,
+    pub executable: String,
+    /// Tells this program from the next that the process runs.
+    stamp: Vec<u8>,
+    /// `None` if its allocations are not traced.
+    counters: Option<Counters>,
+    clock: Clock,
+    coverage: Coverage,
+    sites: SiteTable,
+    surveys: Surveys,
+    resources: Resources,
+    notes: Vec<Note>,
+    notes_written: usize,
+    peak_rss: u64,
+    /// It may have called `MPI_Init` before it was traced.
+    is_assumed_in_mpi: bool,
+    has_last_sample: bool,
+}
+
+impl TracedProcess {
+    pub fn new(
+        program: ProgramId,
+        proc: Proc,
+        executable: String,
+        counters: Option<Counters>,
+        options: &Options,
+    ) -> Self {
+        let every = options.calls_per_iteration();
+        if let Some(counters) = &counters {
+            counters.every.set(every);
+        }
+        Self {
+            program,
+            stamp: proc.program_stamp(),
+            proc,
+            executable,
+            counters,
+            clock: Clock::start(),
+            coverage: Coverage::default(),
+            sites: SiteTable::new(every),
+            surveys: Surveys::default(),
+            resources: Resources::new(every),
+            notes: Vec::new(),
+            notes_written: 0,
+            peak_rss: 0,
+            is_assumed_in_mpi: false,
+            has_last_sample: false,
+        }
+    }
+
+    fn counters(&self) -> Option<&Process> {
+        self.counters.as_deref().map(Deref::deref)
+    }
+
+    /// Whether the process has replaced this program with another.
+    pub fn has_new_program(&self) -> bool {
+        let stamp = self.proc.program_stamp();
+        !stamp.is_empty() && stamp != self.stamp
+    }
+
+    /// Each note is written once.
+    pub fn note(&mut self, topic: Topic, text: String) {
+        let note = Note { topic, text };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn assume_in_mpi(&mut self) {
+        self.is_assumed_in_mpi = true;
+    }
+
+    pub fn read_peak_rss(&mut self) {
+        self.peak_rss = self.peak_rss.max(self.proc.peak_rss());
+    }
+
+    /// Finds what it has loaded and unloaded. `own_code` is an address in a library of the engine's, which is left alone.
+    pub fn look_at_libraries(
+        &mut self,
+        objects: &mut Objects,
+        plans: &mut Plans,
+        options: &Options,
+        own_code: Option<u64>,
+    ) -> Option<LibraryChanges> {
+        let counters = self.counters.as_ref()?;
+        let changes = self.coverage.modules.refresh(&self.proc, &self.executable, objects);
+        // Another library may take an unloaded one's addresses, so the engine must forget what it knew of them.
+        if !changes.removed.is_empty() || counters.salt.get() == 0 {
+            counters.salt.set(crate::random());
+        }
+        let mut added = Vec::new();
+        for (index, loaded) in changes.added {
+            let is_own = own_code.is_some_and(|address| loaded.contains(address));
+            let plan = if is_own { Rc::default() } else { plans.of(&loaded.object, options) };
+            added.push(self.coverage.admit(index, loaded, &plan, &self.executable, options.iteration.is_some()));
+        }
+        Some(LibraryChanges { removed: changes.removed, added, table_length: self.coverage.modules.table_length() })
+    }
+
+    pub fn receive(&mut self, message: Message) {
+        match message {
+            Message::Site(event) => self.sites.receive(event),
+            Message::Resource(event) => self.resources.receive(event, &self.proc, &self.coverage, &mut self.sites),
+            Message::Notice(_) => {}
+        }
+    }
+
+    /// Advances the time clock. Returns the ticks until that next matters, if it is the clock in use.
+    pub fn tick(&mut self, now: Instant) -> Option<u64> {
+        self.clock.advance(now, self.counters.as_deref().map(Deref::deref))
+    }
+
+    /// `None` once the last has been taken, which is the first after the window has closed.
+    pub fn sample_heap(&mut self) -> Option<HeapSample> {
+        if std::mem::replace(&mut self.has_last_sample, self.clock.has_stopped) {
+            return None;
+        }
+        Some(HeapSample {
+            at: self.sites.moment(self.counters().map_or(self.clock.ticks, Process::now)),
+            live: self.counters().map_or(0, |counters| counters.heap.get()),
+            large_blocks: self.sites.large_blocks(),
+            is_last: self.clock.has_stopped,
+        })
+    }
+
+    pub fn wants_last_sample(&self) -> bool {
+        self.clock.has_stopped && !self.has_last_sample
+    }
+
+    /// Must come before the engine hands over the tallies of a survey.
+    pub fn begin_survey(&mut self, is_last: bool) {
+        if let Some(counters) = &self.counters
+            && self.surveys.begin(counters, is_last)
+        {
+            self.sites.note_new_peak();
+        }
+    }
+
+    /// Takes the counters of a heap site from the engine.
+    pub fn take_tally(&mut self, key: u64, tally: &Tally) {
+        if self.surveys.may_have_changed(tally) {
+            let peak = self.counters().map_or(0, |counters| counters.peak.get());
+            self.sites.update_heap(key, tally, peak);
+        }
+    }
+
+    /// The news that brings its file up to date.
+    pub fn flush(&mut self) -> Vec<News> {
+        self.tick(Instant::now());
+        let everything = self.surveys.are_counts_due(self.clock.ticks);
+        self.news(everything)
+    }
+
+    /// The last news, once the engine has handed over its last tallies.
+    pub fn finish(mut self, ending: Ending, options: &Options) -> Vec<News> {
+        if let Some(calls) = self.counters().map(|counters| counters.calls.get()) {
+            let is_explained = self.notes.iter().any(|note| note.topic == Topic::Iteration);
+            let function = options.iteration.as_ref().map(|iteration| &*iteration.function);
+            for Note { topic, text } in
+                self.coverage.what_is_missing(&self.executable, function, calls == 0 && !is_explained)
+            {
+                self.note(topic, text);
+            }
+        }
+        if ending == Ending::Left {
+            self.read_peak_rss();
+        }
+        self.tick(Instant::now());
+        let mut news = self.news(true);
+        news.push(News::Update(Update::End(ending)));
+        news
+    }
+
+    fn news(&mut self, everything: bool) -> Vec<News> {
+        self.resources.update(&mut self.sites);
+        let mut news = self.sites.take_news(everything);
+        news.extend(self.notes[self.notes_written..].iter().cloned().map(Update::Note).map(News::Update));
+        self.notes_written = self.notes.len();
+        news.push(News::Update(Update::Progress(self.progress())));
+        news
+    }
+
+    fn progress(&self) -> Progress {
+        let mut progress = Progress {
+            ticks: self.clock.ticks,
+            first_iteration_tick: self.clock.first_iteration_tick,
+            finalized: self.clock.has_stopped,
+            peak_rss: self.peak_rss,
+            in_mpi: self.is_assumed_in_mpi,
+            ..Progress::default()
+        };
+        if let Some(counters) = self.counters() {
+            progress.iterations = tracer_common::clock::iteration(counters.calls.get(), counters.every.get());
+            progress.peak_heap = counters.peak.get();
+            progress.in_mpi |= counters.inits.get() != 0;
+            progress.set_lost(Loss::RingFull, counters.lost(tally::Loss::Ring));
+            progress.set_lost(Loss::BlocksFull, counters.lost(tally::Loss::Blocks));
+            progress.set_lost(Loss::SitesFull, counters.lost(tally::Loss::Sites));
+            progress.set_lost(Loss::UnpairedCalls, counters.lost(tally::Loss::Calls));
+        }
+        progress
+    }
+}

@@ -1,0 +1,60 @@
+//! Mappings, threads and MPI handles: which are live, and at which sites.
+
+mod accounts;
+mod handles;
+mod mappings;
+mod threads;
+
+use tracer_common::events::ResourceEvent;
+
+use self::accounts::Accounts;
+use self::threads::Change;
+use super::coverage::Coverage;
+use super::sites::SiteTable;
+use crate::capture::os::Proc;
+
+#[derive(Default)]
+pub struct Resources {
+    accounts: Accounts,
+    mappings: mappings::Mappings,
+    threads: threads::Threads,
+    handles: handles::Handles,
+}
+
+impl Resources {
+    pub fn new(calls_per_iteration: u64) -> Self {
+        Self { accounts: Accounts::new(calls_per_iteration), ..Self::default() }
+    }
+
+    pub fn receive(&mut self, event: ResourceEvent, proc: &Proc, coverage: &Coverage, sites: &mut SiteTable) {
+        let accounts = &mut self.accounts;
+        accounts.set_clock(event.now());
+        match event {
+            ResourceEvent::MappingCall(mut call) => {
+                // What an allocator maps is the heap, which is counted already.
+                if sites.calling_object(call.site).is_some_and(|object| coverage.is_allocator_library(object)) {
+                    call.site = 0;
+                }
+                self.mappings.apply(accounts, &call, proc);
+            }
+            ResourceEvent::ThreadStarting(_) => self.threads.starting(),
+            ResourceEvent::ThreadStarted(started) => self.threads.started(accounts, &started),
+            ResourceEvent::ThreadExiting(exit) => {
+                self.threads.changed(accounts, Change::Exiting { stack_pointer: exit.stack_pointer });
+            }
+            ResourceEvent::ThreadJoined(joined) => self.threads.changed(accounts, Change::Joined(joined.thread)),
+            ResourceEvent::ThreadDetached(detached) => {
+                self.threads.changed(accounts, Change::Detached(detached.thread))
+            }
+            ResourceEvent::HandleMade(made) => self.handles.made(accounts, &made, &coverage.modules),
+            ResourceEvent::HandlesPassed(passed) => self.handles.passed(accounts, &passed),
+        }
+        accounts.take_events().into_iter().for_each(|event| sites.receive(event));
+    }
+
+    pub fn update(&self, sites: &mut SiteTable) {
+        for (&site, tally) in &self.accounts.tallies {
+            sites.update_resource(site, tally, self.threads.ended_at(site));
+        }
+    }
+}

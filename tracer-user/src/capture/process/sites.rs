@@ -1,0 +1,219 @@
+//! Turns the events and the tallies of one process's sites into news for its file.
+
+use foldhash::HashMap;
+use tracer_common::clock;
+use tracer_common::events::{self, FailedRequest, Frames, LargerRequest, SiteEvent};
+use tracer_common::probe::Probe;
+use tracer_common::stack::{End, MAX_DEPTH};
+use tracer_common::tally::Tally;
+use tracer_common::unwind::frame_parts;
+use zerocopy::{IntoBytes as _, TryFromBytes as _};
+
+use crate::capture::plan::functions::KNOWN_FUNCTIONS;
+use crate::capture::writer::News;
+use crate::recording::{Address, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+
+/// glibc gives a block of this size or more a mapping of its own.
+const LARGE_BLOCK: u64 = 128 << 10;
+
+struct Site {
+    /// In the file.
+    number: u32,
+    kind: Kind,
+    /// The number of the object that has its innermost frame.
+    calling_object: u32,
+    latest: Totals,
+    written: Totals,
+}
+
+impl Site {
+    /// Its live heap, if that is in blocks that probably lie outside the allocator's arenas.
+    fn large_blocks(&self) -> u64 {
+        let live = self.latest.live;
+        if self.kind == Kind::Heap && live.bytes / live.blocks.max(1) >= LARGE_BLOCK { live.bytes } else { 0 }
+    }
+
+    fn is_written(&self) -> bool {
+        self.latest == self.written
+    }
+
+    /// Whether more has changed than its counts of allocations.
+    fn holds_otherwise(&self) -> bool {
+        let held = |totals: &Totals| (totals.live.bytes, totals.live.blocks, totals.peak_bytes, totals.at_heap_peak);
+        held(&self.latest) != held(&self.written)
+    }
+}
+
+/// Requests for one size at one site.
+#[derive(PartialEq, Eq, Hash)]
+struct Request {
+    site: u32,
+    size: u64,
+}
+
+#[derive(Default)]
+pub struct SiteTable {
+    calls_per_iteration: u64,
+    /// By the engine's key.
+    sites: HashMap<u64, Site>,
+    /// Stacks whose last event is still to come.
+    partial_stacks: HashMap<u64, Vec<Address>>,
+    /// How often each has failed since the last news.
+    failures: HashMap<Request, u64>,
+    news: Vec<News>,
+    /// The keys of the sites whose latest counters have not been written.
+    unwritten: Vec<u64>,
+    large_blocks: u64,
+}
+
+impl SiteTable {
+    pub fn new(calls_per_iteration: u64) -> Self {
+        Self { calls_per_iteration, ..Self::default() }
+    }
+
+    /// What a value of the engine's clock means.
+    pub fn moment(&self, now: u64) -> Moment {
+        match now.checked_sub(clock::CALLS) {
+            Some(calls) => Moment::Iteration(clock::iteration(calls, self.calls_per_iteration)),
+            None => Moment::Tick(now),
+        }
+    }
+
+    /// Live heap in blocks that probably lie outside the allocator's arenas.
+    pub fn large_blocks(&self) -> u64 {
+        self.large_blocks
+    }
+
+    pub fn calling_object(&self, key: u64) -> Option<u32> {
+        self.sites.get(&key).map(|site| site.calling_object)
+    }
+
+    fn number(&self, key: u64) -> Option<u32> {
+        self.sites.get(&key).map(|site| site.number)
+    }
+
+    pub fn receive(&mut self, event: SiteEvent) {
+        match event {
+            // Two threads that meet a site together both describe it.
+            SiteEvent::Frames(Frames { site, .. }) | SiteEvent::NewSite(events::NewSite { site, .. })
+                if self.sites.contains_key(&site) => {}
+            SiteEvent::Frames(part) => self.add_frames(&part),
+            SiteEvent::NewSite(site) => self.add_site(site),
+            SiteEvent::Reading(events::Reading { site, at, bytes, blocks, floor }) => {
+                let Some(site) = self.number(site) else { return };
+                let reading = Reading { at: self.moment(at), bytes, blocks, floor: floor.min(bytes) };
+                self.news.push(News::Update(Update::Reading { site, reading }));
+            }
+            SiteEvent::LargerRequest(LargerRequest { site, size }) => {
+                let Some(site) = self.number(site) else { return };
+                self.news.push(News::Update(Update::LargerRequest { site, size }));
+            }
+            SiteEvent::FailedRequest(FailedRequest { site, size }) => {
+                let Some(site) = self.number(site) else { return };
+                *self.failures.entry(Request { site, size }).or_default() += 1;
+            }
+        }
+    }
+
+    fn add_frames(&mut self, part: &Frames) {
+        let stack = self.partial_stacks.entry(part.site).or_default();
+        let first = (part.first as usize).min(MAX_DEPTH);
+        stack.resize(stack.len().max(first + Frames::CAPACITY), Address::default());
+        for (slot, frame) in stack[first..].iter_mut().zip(part.frames) {
+            let (module, offset) = frame_parts(frame);
+            *slot = Address { module, offset };
+        }
+    }
+
+    fn add_site(&mut self, event: events::NewSite) {
+        let mut frames = self.partial_stacks.remove(&event.site).unwrap_or_default();
+        frames.truncate(usize::from(event.depth).min(MAX_DEPTH));
+        let end = match End::try_read_from_bytes(event.end.as_bytes()) {
+            Ok(End::Complete) => StackEnd::Complete,
+            Ok(End::TooDeep) => StackEnd::TooDeep,
+            Ok(End::Broken) | Err(_) => StackEnd::Broken,
+        };
+        let function = Probe::from_bits(event.probe).and_then(|probe| KNOWN_FUNCTIONS.of(probe));
+        let (kind, allocator) = function.map_or((Kind::Heap, ""), |function| (function.kind, &function.name));
+        let number = self.sites.len() as u32;
+        let calling_object = frames.first().map_or(0, |frame| frame.module);
+        let site = Site { number, kind, calling_object, latest: Totals::default(), written: Totals::default() };
+        self.sites.insert(event.site, site);
+        self.news.push(News::Site(NewSite { number, kind, allocator, frames, end, born: self.moment(event.now) }));
+    }
+
+    /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.
+    pub fn note_new_peak(&mut self) {
+        for (&key, site) in self.sites.iter_mut().filter(|(_, site)| site.kind == Kind::Heap) {
+            if site.latest.at_heap_peak != site.latest.live.bytes {
+                if site.is_written() {
+                    self.unwritten.push(key);
+                }
+                site.latest.at_heap_peak = site.latest.live.bytes;
+            }
+        }
+    }
+
+    /// Takes the engine's tally of a site, unless that is not the heap's and so has its true tally here.
+    pub fn update_heap(&mut self, key: u64, tally: &Tally, heap_peak: u64) {
+        if self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {
+            self.update(
+                key,
+                Totals { at_heap_peak: not_negative(tally.share_of_peak(heap_peak)), ..self.totals(tally) },
+            );
+        }
+    }
+
+    /// `ended` is how many of the site's threads wait to be joined.
+    pub fn update_resource(&mut self, key: u64, tally: &Tally, ended: u64) {
+        self.update(key, Totals { ended, ..self.totals(tally) });
+    }
+
+    fn totals(&self, tally: &Tally) -> Totals {
+        let at = self.moment(tally.until.get());
+        let bytes = not_negative(tally.live_bytes());
+        Totals {
+            live: Reading { at, bytes, blocks: not_negative(tally.live_blocks()), floor: tally.floor.get().min(bytes) },
+            peak_bytes: tally.peak.get().max(bytes),
+            allocations: tally.allocations.get(),
+            allocated_bytes: tally.allocated.get(),
+            smallest: tally.smallest(),
+            ..Totals::default()
+        }
+    }
+
+    fn update(&mut self, key: u64, totals: Totals) {
+        let Some(site) = self.sites.get_mut(&key) else { return };
+        let was_written = site.is_written();
+        self.large_blocks = self.large_blocks.wrapping_sub(site.large_blocks());
+        site.latest = totals;
+        self.large_blocks = self.large_blocks.wrapping_add(site.large_blocks());
+        if was_written && !site.is_written() {
+            self.unwritten.push(key);
+        }
+    }
+
+    /// All that has changed since the last call. Unless `everything` is set, that leaves out sites that have only
+    /// allocated and freed alike, which would otherwise fill a long recording.
+    pub fn take_news(&mut self, everything: bool) -> Vec<News> {
+        // The kernel hands tallies over in the order of their hashes. In that of their sites they compress far better.
+        self.unwritten.sort_by_cached_key(|key| self.sites.get(key).map(|site| site.number));
+        self.unwritten.retain(|key| {
+            let Some(site) = self.sites.get_mut(key) else { return false };
+            if everything || site.holds_otherwise() {
+                site.written = site.latest;
+                self.news.push(News::Update(Update::Totals { site: site.number, totals: site.latest }));
+            }
+            !site.is_written()
+        });
+        for (Request { site, size }, count) in self.failures.drain() {
+            self.news.push(News::Update(Update::FailedRequests { site, size, count }));
+        }
+        std::mem::take(&mut self.news)
+    }
+}
+
+/// A tally that was copied while the process ran may have a free without its allocation.
+fn not_negative(count: u64) -> u64 {
+    (count as i64).max(0) as u64
+}

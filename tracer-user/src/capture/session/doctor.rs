@@ -1,0 +1,81 @@
+//! Finds out what works on this machine by trying it.
+
+use std::ffi::OsString;
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::signals::Inbox;
+use crate::capture::engine::ebpf::{self, Ebpf};
+use crate::capture::engine::preload::Preload;
+use crate::capture::launch::child::Child;
+use crate::capture::launch::command::locate;
+use crate::capture::launch::privilege::Caller;
+use crate::capture::options::Options;
+use crate::capture::os::maps;
+use crate::recording::Engine;
+
+/// The outcome of one trial.
+pub struct Trial {
+    pub subject: &'static str,
+    pub passed: bool,
+    pub finding: String,
+    /// What to do about a failure.
+    pub fix: Option<String>,
+}
+
+/// All trials, and the engine that `run` would choose.
+pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
+    let trial = |subject, outcome: anyhow::Result<String>, fix: &str| match outcome {
+        Ok(finding) => Trial { subject, passed: true, finding, fix: None },
+        Err(error) => Trial { subject, passed: false, finding: format!("{error:#}"), fix: Some(fix.to_owned()) },
+    };
+    let inbox = Inbox::new(false)?;
+    let child = Child::hold(&[OsString::from("true")], &Caller::find(), &inbox.original_mask)?;
+    let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
+
+    let engine = Ebpf::load(&Options::default(), true);
+    let probes =
+        engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
+    let fix = "Run as root (sudo leakrank ...), or ask an administrator for `setcap cap_bpf,cap_perfmon+ep` on a copy of \
+        leakrank that only they can change (before Linux 6.6, cap_sys_admin too). That lets the binary load probes and read \
+        any process's memory. leakrank itself traces only its caller's processes, and passes no capability to the job";
+    let probes = trial("eBPF probes", probes, fix);
+    let seized = ebpf::ptrace::seize(child.pid).map(|()| "a child can be followed through fork and exec".to_owned());
+    let ptrace = trial(
+        "ptrace",
+        seized,
+        "Ask for `sysctl kernel.yama.ptrace_scope=1`, which lets users debug their own children. In a container, add --cap-add SYS_PTRACE",
+    );
+    let started = Preload::start(&Options::default()).map(|(_, variables)| variables[0].to_string_lossy().into_owned());
+    let preload = trial("preload library", started, "Set TMPDIR to a directory of yours from which programs may run");
+
+    let locked = match getrlimit(Resource::RLIMIT_MEMLOCK)?.0 {
+        libc::RLIM_INFINITY => "unlimited".to_owned(),
+        bytes => format!("{} KiB", bytes / 1024),
+    };
+    let locked = format!("{locked}; every kernel that can load the probes charges their maps to the cgroup instead");
+    let launchers: Vec<String> = ["mpirun", "mpiexec", "mpirun.openmpi", "mpirun.mpich", "srun", "flux", "torchrun"]
+        .iter()
+        .filter_map(|name| Some(format!("{name} ({})", locate(name.as_ref()).ok()?.canonicalize().ok()?.display())))
+        .collect();
+    let launchers = if launchers.is_empty() {
+        "none on PATH, which matters only for parallel jobs".to_owned()
+    } else {
+        launchers.join(", ")
+    };
+
+    let engine =
+        if probes.passed && ptrace.passed { Some(Engine::Ebpf) } else { preload.passed.then_some(Engine::Preload) };
+    let facts = [("memory-lock limit", locked), ("MPI launchers", launchers), ("allocator", allocator())];
+    let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes, ptrace, preload];
+    trials.extend(facts.map(|(subject, finding)| trial(subject, Ok(finding), "")));
+    Ok((trials, engine))
+}
+
+/// The object that `malloc` comes from in this environment.
+fn allocator() -> String {
+    // SAFETY: the name ends in a NUL.
+    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) } as u64;
+    let found = maps::own_at(address);
+    format!("{}, unless a program brings its own", found.as_ref().map_or("unknown", |code| &code.path))
+}

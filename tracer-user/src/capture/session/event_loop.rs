@@ -1,0 +1,148 @@
+//! The tracer's loop: serve the engine, keep the clocks, write the recording, and notice the end.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+use rustix::process::{WaitOptions, wait};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::sampler::Sampler;
+use super::signals::{Inbox, Relay};
+use super::table::ProcessTable;
+use crate::capture::engine::{Engine, Processes as _};
+use crate::capture::os::exits;
+use crate::recording::Ending;
+
+/// The recording is at most this far behind the job, and the time that writing takes.
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+/// The first flushes come sooner, so that symbols are read while the job starts and not after it has ended.
+const FIRST_FLUSH: Duration = Duration::from_millis(125);
+/// After the command has ended, its children have this long to end too.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// What ends a session.
+pub enum Until {
+    /// The end of our child, to which signals are passed on.
+    Exit { child: u32, relay: Relay },
+    /// A signal, this time, or the end of all processes.
+    Interrupted(Option<Instant>),
+}
+
+pub struct Session {
+    pub engine: Box<dyn Engine>,
+    pub processes: ProcessTable,
+    pub sampler: Sampler,
+    pub inbox: Inbox,
+    pub until: Until,
+}
+
+#[derive(Default)]
+struct ChildState {
+    ending: Option<Ending>,
+    is_stopped: bool,
+}
+
+async fn readable(descriptor: &AsyncFd<RawFd>) {
+    if let Ok(mut ready) = descriptor.readable().await {
+        ready.clear_ready();
+    }
+}
+
+impl Session {
+    /// Returns how the child ended, if there is one. All ptrace requests come from the calling thread.
+    pub fn run(&mut self) -> io::Result<Option<Ending>> {
+        let ending = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.serve())?;
+        self.processes.pids().into_iter().for_each(|pid| self.end(pid, Ending::Left));
+        Ok(ending)
+    }
+
+    fn end(&mut self, pid: u32, ending: Ending) {
+        self.engine.end(&mut self.processes, pid, ending);
+        self.processes.end(pid, ending);
+    }
+
+    async fn serve(&mut self) -> io::Result<Option<Ending>> {
+        // SAFETY: the descriptors belong to parts of `self`, which keep them open for longer than this call.
+        let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
+        let (signals, engine, ends) = (
+            watch(self.inbox.descriptor())?,
+            watch(self.engine.descriptor())?,
+            watch(self.processes.exits.descriptor())?,
+        );
+        let (started, mut child) = (Instant::now(), ChildState::default());
+        let (mut next_tick, mut next_flush) = (started, started + FIRST_FLUSH);
+        let mut deadline = if let Until::Interrupted(deadline) = self.until { deadline } else { None };
+        loop {
+            while let Some(signal) = self.inbox.next() {
+                match &mut self.until {
+                    Until::Exit { relay, .. } => relay.received(signal),
+                    Until::Interrupted(_) => deadline = Some(started),
+                }
+            }
+            let has_more = self.reap(&mut child);
+            self.engine.service(&mut self.processes);
+
+            let now = Instant::now();
+            if child.ending.is_some() {
+                deadline.get_or_insert(now + LINGER);
+            }
+            let may_end = child.ending.is_some() || matches!(self.until, Until::Interrupted(_));
+            if may_end && (self.processes.is_empty() || deadline.is_some_and(|deadline| deadline <= now)) {
+                return Ok(child.ending);
+            }
+            if now >= next_tick || self.processes.has_newcomer {
+                next_tick = now + self.processes.tick(now);
+                self.processes.sample_memory(&self.sampler, now);
+            }
+            if now >= next_flush {
+                self.processes.begin_survey();
+                self.engine.survey(&mut self.processes);
+                self.processes.flush();
+                next_flush = Instant::now() + (now - started).min(FLUSH_EVERY);
+            }
+            let next_signal = match &mut self.until {
+                Until::Exit { child: pid, relay } if child.ending.is_none() => relay.pass_on(*pid, child.is_stopped),
+                _ => None,
+            };
+            if !has_more {
+                let wake = [next_signal, deadline].into_iter().flatten().fold(next_tick.min(next_flush), Instant::min);
+                tokio::select! {
+                    () = readable(&signals) => {}
+                    () = readable(&engine) => {}
+                    () = readable(&ends) => {}
+                    () = tokio::time::sleep_until(wake.into()) => {}
+                }
+            }
+        }
+    }
+
+    /// Handles processes that have stopped or ended. Returns true if more are waiting: a job that never stops
+    /// forking must not starve the clocks.
+    fn reap(&mut self, state: &mut ChildState) -> bool {
+        const BATCH: usize = 16;
+        let child = if let Until::Exit { child, .. } = self.until { child } else { 0 };
+        while let Some((pid, ending)) = self.processes.exits.next_ended() {
+            if pid != child {
+                self.end(pid, ending);
+            }
+        }
+        let of_any_thread = WaitOptions::NOHANG
+            | WaitOptions::UNTRACED
+            | WaitOptions::CONTINUED
+            | WaitOptions::from_bits_retain(libc::__WALL as u32);
+        for _ in 0..BATCH {
+            let Ok(Some((pid, status))) = wait(of_any_thread) else { return false };
+            let (pid, status) = (pid.as_raw_pid() as u32, status.as_raw());
+            if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
+                self.end(pid, exits::ending(status));
+                state.ending = state.ending.or((pid == child).then(|| exits::ending(status)));
+            } else {
+                let is_stopped = libc::WIFSTOPPED(status) && self.engine.stopped(&mut self.processes, pid, status);
+                state.is_stopped = if pid == child { is_stopped } else { state.is_stopped };
+            }
+        }
+        true
+    }
+}

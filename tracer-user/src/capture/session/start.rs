@@ -1,0 +1,197 @@
+//! `run` and `attach`: choose the engine, claim the directory, and start the session.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::event_loop::{Session, Until};
+use super::identity::Identifier;
+use super::sampler::Sampler;
+use super::signals::{Inbox, Relay};
+use super::table::ProcessTable;
+use crate::capture::engine::ebpf::{self, Ebpf};
+use crate::capture::engine::preload::{self, Preload};
+use crate::capture::engine::{Engine, Processes as _};
+use crate::capture::launch::child::Child;
+use crate::capture::launch::command::{locate, program_index};
+use crate::capture::launch::privilege::Caller;
+use crate::capture::launch::ranks::JobName;
+use crate::capture::options::{EngineChoice, Options};
+use crate::capture::os::procfs::{self, Proc};
+use crate::capture::writer::WriterThread;
+use crate::recording::{self, Claim, Ending};
+
+/// What a capture came to.
+pub struct Outcome {
+    pub directory: PathBuf,
+    /// The tracer's own rank, if a launcher started one tracer for each.
+    pub rank: Option<u32>,
+    /// How the command ended. `None` after an attach.
+    pub ending: Option<Ending>,
+    /// The engine, and why.
+    pub engine: String,
+    pub saw_a_process: bool,
+    pub write_error: Option<std::io::Error>,
+}
+
+/// Runs `command` traced. On return the process has given up its privileges.
+pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
+    locate(&command[0])?;
+    let name = JobName::of_this_tracer(Some(&command[0].to_string_lossy()));
+    let (caller, inbox) = (Caller::find(), Inbox::new(true)?);
+    let relay = Relay::start()?;
+    let child = Child::hold(command, &caller, &inbox.original_mask)?;
+    raise_limits();
+    let chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
+
+    let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, command));
+    let (processes, writer) = open_recording(options, &name, &directory, &caller, chosen.kind, chosen.probe_nanos)?;
+    if name.rank.is_none() {
+        crate::say(format_args!("tracing with {}", chosen.described));
+    }
+    let sampler = Sampler::start(writer.outbox.clone())?;
+    let until = Until::Exit { child: child.pid, relay };
+    child.release(&chosen.variables).context("the command's process has gone")?;
+    let session = Session { engine: chosen.engine, processes, sampler, inbox, until };
+    conclude(session, writer, &caller, directory, name.rank.map(|rank| rank.rank), chosen.described)
+}
+
+/// An engine that is ready for the command.
+struct Chosen {
+    engine: Box<dyn Engine>,
+    kind: recording::Engine,
+    /// The engine, and why.
+    described: String,
+    /// What the command must be given in its environment.
+    variables: Vec<OsString>,
+    probe_nanos: u32,
+}
+
+fn choose_engine(
+    options: &Options,
+    command: &[OsString],
+    name: &JobName,
+    caller: &Caller,
+    child: u32,
+) -> Result<Chosen> {
+    let ebpf = |why: &str| -> Result<Chosen> {
+        let mut engine = Ebpf::load(options, name.rank.is_some())?;
+        engine.seize(child)?;
+        Ok(Chosen {
+            probe_nanos: engine.probe_nanos,
+            engine: Box::new(engine),
+            kind: recording::Engine::Ebpf,
+            described: format!("the ebpf engine{why}"),
+            variables: Vec::new(),
+        })
+    };
+    let preload = |why: &str| -> Result<Chosen> {
+        caller.assume()?;
+        preload::check(options, command)
+            .map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
+        let (engine, variables) = Preload::start(options)?;
+        let described = format!("the preload engine{why}");
+        Ok(Chosen { engine: Box::new(engine), kind: recording::Engine::Preload, described, variables, probe_nanos: 0 })
+    };
+    match options.engine {
+        EngineChoice::Ebpf if options.sample != 0 => bail!(
+            "--sample needs the preload engine: a probe costs the same whether it counts or not. Use --engine preload"
+        ),
+        EngineChoice::Ebpf => {
+            ebpf("").map_err(|error| anyhow!("{error:#}.\n{}, or use --engine preload", ebpf::REMEDY))
+        }
+        EngineChoice::Preload => preload(""),
+        EngineChoice::Auto if options.sample != 0 => preload(", which --sample needs"),
+        EngineChoice::Auto => ebpf(", which can attach here").or_else(|error| preload(&format!(", because {error:#}"))),
+    }
+}
+
+/// Traces `pids` and their descendants until they end, `duration` has passed, or a signal comes.
+pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Result<Outcome> {
+    ensure!(
+        procfs::is_ours(),
+        "/proc belongs to another pid namespace, so pids cannot be looked up. Mount this namespace's own /proc"
+    );
+    let caller = Caller::find();
+    for &pid in pids {
+        let process = Proc::of(pid);
+        match procfs::field(&process.text("status"), "Tgid:") {
+            None => bail!("there is no process {pid}. Find the pid with ps or pgrep"),
+            Some(group) if group != pid.to_string() => bail!("{pid} is a thread. Name its process, {group}"),
+            Some(_) => {
+                ensure!(caller.may_trace(&process), "process {pid} is not yours. Attach as its owner, or as root")
+            }
+        }
+        ensure!(
+            process.executable().is_some(),
+            "process {pid} has no program to trace: it has ended, or is part of the kernel"
+        );
+    }
+    let inbox = Inbox::new(false)?;
+    raise_limits();
+    let mut engine =
+        Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
+    let name = JobName::of_this_tracer(None);
+    let program = Proc::of(pids[0]).executable().unwrap_or_default();
+    let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, &[program.into()]));
+    let (mut processes, writer) =
+        open_recording(options, &name, &directory, &caller, recording::Engine::Ebpf, engine.probe_nanos)?;
+    let sampler = Sampler::start(writer.outbox.clone())?;
+    engine.join(&mut processes, pids);
+    let count = crate::units::counted(processes.pids().len() as u64, "processes");
+    crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
+    let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
+    let session = Session { engine: Box::new(engine), processes, sampler, inbox, until };
+    conclude(session, writer, &caller, directory, None, "the ebpf engine".to_owned())
+}
+
+/// The tracer holds a descriptor for each object, link and file.
+fn raise_limits() {
+    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+}
+
+fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {
+    // The ranks of one job may run different programs, so they can agree on the tag alone.
+    let program = program_index(command).map(|index| Path::new(&command[index]));
+    let stem =
+        program.filter(|_| name.rank.is_none()).and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+    format!("leakrank-{}-{:08x}", stem.as_deref().unwrap_or("job"), name.tag).into()
+}
+
+fn open_recording(
+    options: Options,
+    name: &JobName,
+    directory: &Path,
+    caller: &Caller,
+    engine: recording::Engine,
+    probe_nanos: u32,
+) -> Result<(ProcessTable, WriterThread)> {
+    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let identifier = Identifier::new(&options, caller.clone(), name.tag, host.clone(), engine, probe_nanos);
+    let JobName { tag, is_guess, .. } = *name;
+    let (directory, rank) = (directory.to_owned(), name.rank.as_ref().map(|rank| rank.rank));
+    let writer = WriterThread::start(caller.clone(), move || Claim::new(&directory, tag, is_guess, rank, &host))?;
+    Ok((ProcessTable::new(options, identifier, writer.outbox.clone())?, writer))
+}
+
+fn conclude(
+    mut session: Session,
+    writer: WriterThread,
+    caller: &Caller,
+    directory: PathBuf,
+    rank: Option<u32>,
+    engine: String,
+) -> Result<Outcome> {
+    let ending = session.run()?;
+    drop(session.sampler);
+    let write_error = writer.finish();
+    drop(session.engine);
+    caller.assume()?;
+    // From here Ctrl-C may end leakrank, but a signal that was meant for the job must not.
+    while session.inbox.next().is_some() {}
+    nix::sys::signal::SigSet::from(nix::sys::signal::SIGINT).thread_unblock()?;
+    Ok(Outcome { directory, rank, ending, engine, saw_a_process: session.processes.programs != 0, write_error })
+}
