@@ -1,5 +1,6 @@
 //! The repository's chores, one command each.
 
+mod api;
 mod demo;
 mod dist;
 mod kernel;
@@ -21,6 +22,8 @@ enum Task {
         #[arg(long)]
         kernel: bool,
     },
+    /// Check that the library keeps every public item of the last release
+    Api,
     /// Measure cost and accuracy, beside other tools
     Bench {
         /// Passed to the benchmark: --quick, or the names of the parts to run
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test { kernel: false } => test::run(),
         Task::Test { kernel: true } => kernel::run(),
+        Task::Api => api::check(),
         Task::Bench { arguments } => test::bench(&arguments),
         Task::Probes => probes::build(),
         Task::Dist => dist::run(),

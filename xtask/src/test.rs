@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{command, is_root, run as run_command};
-use crate::{probes, setup};
+use crate::{api, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
 const LINTS: [&str; 8] = [
@@ -46,6 +46,7 @@ pub fn run() -> Result<()> {
     ["npx eslint .", "npx tsc"]
         .iter()
         .try_for_each(|lint| run_command(command(lint).current_dir("tracer-user/web")))?;
+    api::check()?;
     privileged("--bins --tests", &format!("cargo test {BUILD}"), &[])
 }
 
