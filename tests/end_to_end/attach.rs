@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn attach_finds_the_leak_and_leaves_the_job_as_it_was() {
-    let lab = lab!();
+    let lab = lab!("root");
     lab.build("long_running");
     let running = Running::start(&lab, "sh -c './long_running; exit $?'");
     // The path now holds another program, whose symbols must not be used.
@@ -39,7 +39,7 @@ fn attach_finds_the_leak_and_leaves_the_job_as_it_was() {
 
 #[test]
 fn attaching_to_a_launcher_takes_all_its_ranks() {
-    let lab = lab!("mpirun.openmpi");
+    let lab = lab!("root", "mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
     let running =
         Running::start(&lab, "sh -c 'echo started $$; exec timeout 60 mpirun.openmpi -np 2 ./tiles 100000000 leak'");
@@ -57,11 +57,11 @@ fn attaching_to_a_launcher_takes_all_its_ranks() {
 
 #[test]
 fn the_job_or_the_tracer_may_be_in_a_container() {
-    let lab = lab!("unshare");
+    let lab = lab!("root", "unshare");
     lab.build("shapes");
     lab.run("mkdir inside");
     let job = "sh -c 'mount -t tmpfs none inside; cp shapes inside/hidden; inside/hidden 50'";
-    for engine in ENGINES {
+    for engine in engines() {
         let run = format!("leakrank run -q -o rec --engine {engine} --iteration step --");
         for line in [
             format!("{run} unshare -mpf --mount-proc {job}"),

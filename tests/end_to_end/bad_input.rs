@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn the_command_keeps_its_input_output_and_status() {
     let lab = lab!();
-    for engine in ENGINES {
+    for engine in engines() {
         let done = lab.attempt(&format!("echo in | leakrank run --engine {engine} -- sh -c 'cat; exit 42'"));
         assert_eq!((done.status.code(), done.stdout), (Some(42), b"in\n".to_vec()));
     }
@@ -26,7 +26,7 @@ fn a_command_that_cannot_run_has_the_status_of_env() {
 fn an_iteration_function_that_is_not_there_is_explained() {
     let lab = lab!();
     lab.build_with("cc", "story.c", "story", "-DFIRST=64 -DSECOND=0");
-    for engine in ENGINES {
+    for engine in engines() {
         expect(
             &lab,
             &format!("leakrank run --engine {engine} --iteration log_evnet -- ./story"),

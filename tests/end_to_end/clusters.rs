@@ -23,7 +23,7 @@ fn assert_told_correctly(lab: &Lab) {
 
 #[test]
 fn ranks_on_two_hosts_make_one_recording() {
-    let lab = lab!("mpirun.openmpi", "ip", "unshare");
+    let lab = lab!("root", "mpirun.openmpi", "ip", "unshare");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
     for (recording, rank, engine) in [("fifth", 5, "ebpf"), ("third", 3, "preload")] {
         lab.run(&format!("{TWO_HOSTS} '{MPIRUN} leakrank run -o {recording} --engine {engine} --iteration step -- ./cases leak-on {rank}'"));
@@ -41,7 +41,7 @@ fn ranks_on_two_hosts_make_one_recording() {
 
 #[test]
 fn ranks_under_srun_make_one_recording() {
-    let lab = lab!("slurmctld", "slurmd", "srun", "mpicc.mpich");
+    let lab = lab!("root", "slurmctld", "slurmd", "srun", "mpicc.mpich");
     lab.build_with("mpicc.mpich", "mpi_cases.c", "cases", "");
     let step = |recording, rank, engine| {
         format!("srun -n8 leakrank run -o {recording} --engine {engine} --iteration step -- ./cases leak-on {rank}")

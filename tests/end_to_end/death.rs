@@ -23,7 +23,8 @@ fn the_ledger_is_exact_however_the_job_dies() {
         ("_exit", 7, json!({"code": 7, "signal": null})),
         ("kill", 137, json!({"code": null, "signal": 9})),
     ];
-    for (engine, (how, code, exit)) in ENGINES.iter().flat_map(|engine| deaths.iter().map(move |death| (engine, death)))
+    for (engine, (how, code, exit)) in
+        engines().iter().flat_map(|engine| deaths.iter().map(move |death| (engine, death)))
     {
         // The shell makes the job a grandchild, whose end its tracer does not get from `wait`.
         let line = format!(
@@ -40,7 +41,7 @@ fn the_ledger_is_exact_however_the_job_dies() {
 fn the_ledger_is_exact_after_mpi_abort() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for engine in ENGINES {
+    for engine in engines() {
         expect(
             &lab,
             &format!(
@@ -57,7 +58,7 @@ fn the_ledger_is_exact_after_mpi_abort() {
 fn the_job_outlives_its_tracer_and_the_recording_opens() {
     let lab = lab!();
     lab.build("long_running");
-    for (engine, with_job) in ENGINES.iter().flat_map(|engine| [(engine, false), (engine, true)]) {
+    for (engine, with_job) in engines().iter().flat_map(|engine| [(engine, false), (engine, true)]) {
         let running = start(&lab, &format!("--engine {engine}"), "");
         assert_eq!(has_probe(running.job), *engine == "ebpf");
         pause(3500);
@@ -81,9 +82,9 @@ fn a_single_change_after_a_quiet_spell_reaches_the_recording_while_the_job_runs(
     lab.build("quiet_then_once");
     let start =
         |engine| Running::start(&lab, &format!("leakrank run -q -o {engine} --engine {engine} -- ./quiet_then_once"));
-    let _jobs = ENGINES.map(start);
+    let _jobs: Vec<_> = engines().into_iter().map(start).collect();
     pause(5000);
-    for engine in ENGINES {
+    for engine in engines() {
         wait_until("both changes are recorded", || {
             let report = Report::of(&lab, engine);
             !report.through("late").is_empty() && (report.live("early"), report.live("late")) == ((0, 0), (38, 1))
@@ -93,7 +94,7 @@ fn a_single_change_after_a_quiet_spell_reaches_the_recording_while_the_job_runs(
 
 #[test]
 fn the_probes_leave_a_rank_once_it_has_finalized() {
-    let lab = lab!("mpicc.mpich");
+    let lab = lab!("root", "mpicc.mpich");
     lab.build_with("mpicc.mpich", "mpi_cases.c", "cases", "");
     let running = Running::start(&lab, "leakrank run -q -o rec --engine ebpf --iteration step -- ./cases linger");
     wait_until("the probes are gone", || !has_probe(running.job));
@@ -104,15 +105,17 @@ fn the_probes_leave_a_rank_once_it_has_finalized() {
 
 #[test]
 fn the_job_runs_on_when_the_disk_fills() {
-    let lab = lab!("unshare");
+    let lab = lab!("namespaces");
     lab.build("crowded");
-    for engine in ENGINES {
+    for engine in engines() {
         let run = format!(
             "leakrank run -q -o small/rec --engine {engine} -- ./crowded 20000 20000; echo status $?; leakrank report small/rec"
         );
+        // A namespace of users takes root's privilege away, and gives anyone the right to mount.
+        let flags = if engine == "ebpf" { "-m" } else { "-rm" };
         expect(
             &lab,
-            &format!("mkdir -p small; unshare -m sh -c 'mount -t tmpfs -o size=16k none small; {run}'"),
+            &format!("mkdir -p small; unshare {flags} sh -c 'mount -t tmpfs -o size=16k none small; {run}'"),
             0,
             &["status 0", "No space left", "ends early"],
         );
@@ -123,7 +126,7 @@ fn the_job_runs_on_when_the_disk_fills() {
 fn each_signal_reaches_the_job_once_whoever_it_is_sent_to() {
     let lab = lab!();
     lab.build("long_running");
-    for (engine, to_group) in ENGINES.iter().flat_map(|engine| [(engine, false), (engine, true)]) {
+    for (engine, to_group) in engines().iter().flat_map(|engine| [(engine, false), (engine, true)]) {
         let running = start(&lab, &format!("--engine {engine}"), "signals");
         signal(running.job, SIGURG);
         for number in [SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGHUP] {
@@ -138,7 +141,7 @@ fn each_signal_reaches_the_job_once_whoever_it_is_sent_to() {
 fn job_control_stops_and_continues_both() {
     let lab = lab!();
     lab.build("long_running");
-    for engine in ENGINES {
+    for engine in engines() {
         let running = start(&lab, &format!("--engine {engine}"), "");
         let are = |stopped: bool| {
             [running.pid, running.job].iter().all(|&pid| status(pid, "State:").contains("stop") == stopped)
@@ -154,7 +157,7 @@ fn job_control_stops_and_continues_both() {
 
 #[test]
 fn a_released_job_can_be_debugged_and_is_still_traced() {
-    let lab = lab!();
+    let lab = lab!("root");
     lab.build("long_running");
     let running = start(&lab, "--engine ebpf --release-after 0.5s", "");
     wait_until("ptrace has let go", || status(running.job, "TracerPid:") == "0");

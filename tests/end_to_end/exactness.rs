@@ -5,10 +5,9 @@ use crate::support::*;
 #[test]
 fn odd_calls_leave_exactly_what_they_should() {
     let lab = lab!();
-    let builds =
-        [("", &ENGINES[..]), ("-static", &["ebpf"]), ("-no-pie -fcf-protection -fno-omit-frame-pointer", &ENGINES)];
-    for (flags, engine) in builds.iter().flat_map(|(flags, engines)| engines.iter().map(move |engine| (flags, engine)))
-    {
+    let builds = ["", "-static", "-no-pie -fcf-protection -fno-omit-frame-pointer"];
+    let cases = engines().into_iter().flat_map(|engine| builds.map(|flags| (flags, engine)));
+    for (flags, engine) in cases.filter(|&case| case != ("-static", "preload")) {
         lab.build_with("cc", "odd_calls.c", "odd", flags);
         let report = trace(&lab, &format!("--engine {engine} -- ./odd"));
         report.assert_complete();
@@ -71,7 +70,7 @@ fn assert_books_agree(lab: &Lab, report: &Report) {
 fn a_random_program_agrees_with_its_own_books() {
     let lab = lab!();
     lab.build("own_books");
-    for (seed, engine) in (1..=20).flat_map(|seed| ENGINES.map(|engine| (seed, engine))) {
+    for (seed, engine) in engines().into_iter().flat_map(|engine| (1..=20).map(move |seed| (seed, engine))) {
         let is_full = engine == "preload" || seed == 1 || std::env::var_os("LEAKRANK_LONG_TESTS").is_some();
         let report = trace(
             &lab,
@@ -86,7 +85,7 @@ fn totals_agree_with_valgrind() {
     let lab = lab!("valgrind");
     lab.build_with("cc", "own_books.c", "own_books", "-DWITHOUT_PVALLOC");
     let theirs = lab.run("valgrind --run-libc-freeres=no ./own_books 5 1 20000 2>&1 >printed | tr -d ,");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- ./own_books 5 1 20000"));
         let sum = |field| report.sites().iter().map(|site| total(site, field)).sum::<u64>();
         let in_use = format!("in use at exit: {} bytes in {} blocks", sum("live_bytes"), sum("live_blocks"));
@@ -106,7 +105,7 @@ fn other_allocators_are_exact_too() {
     let lab = lab!("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2", "/usr/lib/x86_64-linux-gnu/libmimalloc.so.2");
     lab.build("own_books");
     lab.build("prefixed_allocator");
-    for engine in ENGINES {
+    for engine in engines() {
         for library in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"] {
             lab.build_with("cc", "own_books.c", "linked", &format!("-DWITHOUT_PVALLOC -l:{library}"));
             lab.run(&format!("rm -rf rec; leakrank run -q -o rec --engine {engine} -- ./linked 3 4 20000 | grep -v by_6 > printed; echo by_0 >> printed"));
@@ -131,7 +130,7 @@ fn each_plugin_keeps_its_own_names() {
     lab.build("plugins");
     lab.build_with("cc", "plugins.c", "first.so", "-shared -fPIC -DNAME=in_first -DSIZE=10");
     lab.build_with("cc", "plugins.c", "other.so", "-shared -fPIC -DNAME=in_other -DSIZE=20");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(
             &lab,
             &format!("--engine {engine} --iteration plugin_step -- ./plugins ./first.so ./other.so ./first.so"),
@@ -151,7 +150,8 @@ fn a_plugin_that_is_loaded_again_and_again_counts_each_call_once() {
     let lab = lab!();
     lab.build("plugins");
     lab.build_with("cc", "plugins.c", "first.so", "-shared -fPIC -DNAME=in_first -DSIZE=10");
-    for way in ["preload", "ebpf", "ebpf --legacy-links"] {
+    let ways: &[&str] = if has_ebpf() { &["preload", "ebpf", "ebpf --legacy-links"] } else { &["preload"] };
+    for way in ways {
         // Tracers that run side by side delay each other's detaching.
         lab.run(&format!(
             "for n in 1 2 3 4; do rm -rf rec$n; leakrank run -q -o rec$n --engine {way} --iteration plugin_step -- ./plugins {} & done; wait",
@@ -168,7 +168,7 @@ fn a_plugin_that_is_loaded_again_and_again_counts_each_call_once() {
 fn each_process_of_a_family_has_its_own_ledger() {
     let lab = lab!();
     lab.build("families");
-    for engine in ENGINES {
+    for engine in engines() {
         let pool = trace(&lab, &format!("--engine {engine} -- ./families pool"));
         pool.assert_complete();
         assert_eq!(
@@ -185,7 +185,8 @@ fn each_process_of_a_family_has_its_own_ledger() {
 fn threads_that_outlive_main_are_counted_or_the_recording_says_that_they_were_not() {
     let lab = lab!();
     lab.build("families");
-    for (engine, case) in ENGINES.iter().flat_map(|engine| [(engine, "main-exits"), (engine, "main-exits-then-child")])
+    for (engine, case) in
+        engines().iter().flat_map(|engine| [(engine, "main-exits"), (engine, "main-exits-then-child")])
     {
         let report = trace(&lab, &format!("--engine {engine} -- ./families {case}"));
         // The child's end takes the probes away, and so can the end of any other test.
@@ -196,15 +197,17 @@ fn threads_that_outlive_main_are_counted_or_the_recording_says_that_they_were_no
             assert_eq!(report.live("outlives_main"), (3000, 100), "{engine} {case}");
         }
     }
-    let old = trace(&lab, "--engine ebpf --legacy-links -- ./families main-exits");
-    assert_says(&old.warnings(), &["main thread ended"]);
+    if has_ebpf() {
+        let old = trace(&lab, "--engine ebpf --legacy-links -- ./families main-exits");
+        assert_says(&old.warnings(), &["main thread ended"]);
+    }
 }
 
 #[test]
 fn tables_grow_to_ten_million_blocks_and_200000_stacks() {
     let lab = lab!();
     lab.build("crowded");
-    for engine in ENGINES {
+    for engine in engines() {
         let blocks = if engine == "preload" || std::env::var_os("LEAKRANK_LONG_TESTS").is_some() {
             10_000_000
         } else {
@@ -235,7 +238,26 @@ fn what_does_not_fit_is_counted_and_names_the_flag() {
         assert!(lost > 0 && lost + report.live("descend").1 >= blocks, "{arguments}");
         assert_ne!(outcome(&lab, "leakrank check rec").0, 0);
     };
-    over("--engine ebpf --max-blocks 1 -- ./crowded 150000 1", 150_000, "--max-blocks");
-    over("--engine ebpf --buffer 4KiB --release-after 0.1s -- ./crowded 50000 50000", 50_000, "--buffer");
+    if has_ebpf() {
+        over("--engine ebpf --max-blocks 1 -- ./crowded 150000 1", 150_000, "--max-blocks");
+        over("--engine ebpf --buffer 4KiB --release-after 0.1s -- ./crowded 50000 50000", 50_000, "--buffer");
+    }
     over("--engine preload --max-sites 100 -- ./crowded 1000 1000", 1000, "--max-sites");
+}
+
+#[test]
+fn the_recording_names_its_builds_its_writer_and_each_parent() {
+    let lab = lab!("readelf");
+    lab.build("families");
+    let build_id = lab.run("readelf -n families | awk '/Build ID/ { printf $3 }'");
+    let version = lab.run("leakrank --version");
+    for engine in engines() {
+        let report = trace(&lab, &format!("--engine {engine} -- ./families pool"));
+        let module = json!({"path": lab.path("families"), "build_id": build_id});
+        assert!(list(&report.0["modules"]).contains(&module), "{engine}: {}", report.0["modules"]);
+        let [parent, children @ ..] = &report.main()[..] else { panic!("no process was recorded") };
+        assert!(children.len() == 96 && children.iter().all(|child| child["parent_pid"] == parent["pid"]), "{engine}");
+        assert_eq!(format!("leakrank {}\n", parent["recorded_by"].as_str().unwrap()), version);
+        assert_eq!(parent["architecture"], std::env::consts::ARCH);
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use leakrank_tests::synthetic::{Version, rank_file};
+
 use crate::support::*;
 
 /// What `tests/recordings/record.sh` makes for each format version.
@@ -39,4 +41,71 @@ fn version_1_gives_every_field_and_value_that_its_release_gave() {
     let directory = repository("tests/recordings/v1");
     assert_reads_as_it_did(&lab, &directory);
     KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &directory.join(name)));
+}
+
+#[test]
+fn so_does_version_2() {
+    let lab = Lab::default();
+    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &repository("tests/recordings/v2").join(name)));
+}
+
+#[test]
+fn a_job_reads_the_same_whichever_version_each_rank_has() {
+    let lab = Lab::default();
+    let report = |versions: [Version; 4]| {
+        lab.run("rm -rf rec; mkdir rec");
+        for (rank, version) in (0..).zip(versions) {
+            let file = rank_file(version, rank, 4, 600, |number| format!("f{number}"));
+            std::fs::write(lab.path(&format!("rec/0-r{rank}-0.lrk")), file).unwrap();
+        }
+        let mut report = Report::of(&lab, "rec");
+        report.assert_complete();
+        // Version 1 has no header to give these.
+        for process in report.0["processes"].as_array_mut().unwrap() {
+            assert!(process.as_object_mut().unwrap().remove("recorded_by").is_some());
+        }
+        report.0
+    };
+    let [one, two] = Version::ALL;
+    let old = report([one; 4]);
+    assert_eq!((list(&old["sites"]).len(), list(&old["sites"][1]["per_process"]).len()), (600, 4));
+    for versions in [[two; 4], [one, two, one, two], [two, one, one, one]] {
+        assert!(report(versions) == old, "{versions:?}");
+    }
+}
+
+/// Both recordings are of one build of one program, so their sites must have the same ids.
+#[test]
+fn ranks_that_tracers_of_two_versions_recorded_share_their_sites() {
+    let lab = Lab::default();
+    let kept = repository("tests/recordings");
+    lab.run("mkdir rec");
+    for (version, rank) in [("v1", 0), ("v2", 1)] {
+        let directory = kept.join(version).join("mpi-tracked");
+        leakrank::recording::Recording::open(&directory).unwrap().read(|process| {
+            if process.progress.in_mpi && process.identity.rank.is_some_and(|claim| claim.rank == rank) {
+                std::fs::copy(directory.join(&process.file), lab.path("rec").join(&process.file)).unwrap();
+            }
+        });
+    }
+    let mixed = Report::of(&lab, "rec");
+    // They are two runs, in which MPICH did not do quite the same, so each rank is compared with its own.
+    for (version, rank) in [("v1", 0), ("v2", 1)] {
+        let figures = |report: &Report| {
+            let of_site = |site: &Value| {
+                let entry = list(&site["per_process"]).iter().find(|entry| entry["rank"] == rank)?;
+                Some(json!([site["id"], site["stack"], entry["allocations"], entry["live_bytes"]]).to_string())
+            };
+            report.sites().iter().filter_map(of_site).collect::<std::collections::BTreeSet<_>>()
+        };
+        let alone = Report::of(&lab, &format!("'{}/{version}/mpi-tracked'", kept.display()));
+        assert!(figures(&mixed) == figures(&alone), "{version}");
+    }
+    let planted: Vec<_> = mixed.through("step").into_iter().filter(|site| site["kind"] != "heap").collect();
+    assert!(planted.len() >= 10 && planted.iter().all(|site| list(&site["per_process"]).len() == 2));
+    assert_eq!(list(&mixed.site("leak_heap")["per_process"]).len(), 2);
+    assert_eq!(
+        mixed.main().iter().map(|process| process["recorded_by"].clone()).collect::<Value>(),
+        json!([null, "0.1.0"])
+    );
 }

@@ -8,7 +8,8 @@ fn new_and_exceptions_work_under_every_allocator() {
     lab.build_with("c++", "new_and_delete.cpp", "program", "");
     let libraries =
         [("", ""), ("libjemalloc.so.2", ""), ("libtcmalloc_minimal.so.4", ""), ("libmimalloc.so.2", "no-bad-alloc")];
-    for (engine, (library, argument)) in ENGINES.iter().flat_map(|engine| libraries.map(|library| (engine, library))) {
+    for (engine, (library, argument)) in engines().iter().flat_map(|engine| libraries.map(|library| (engine, library)))
+    {
         lab.run(&format!("rm -rf rec; LD_PRELOAD={library} leakrank run -q -o rec --engine {engine} --iteration Solver::advance -- ./program {argument} > printed"));
         let (report, case) = (Report::of(&lab, "rec"), format!("{engine} {library}"));
         report.assert_complete();
@@ -45,7 +46,7 @@ fn fortran_is_named_and_unwound_through_large_frames() {
     let lab = lab!("gfortran");
     lab.build_with("gfortran", "solver.f90", "solver", "-fopenmp");
     for (engine, iteration) in
-        ENGINES.iter().flat_map(|engine| ["--iteration solver_mod::advance", ""].map(|flag| (engine, flag)))
+        engines().iter().flat_map(|engine| ["--iteration solver_mod::advance", ""].map(|flag| (engine, flag)))
     {
         let report = trace(&lab, &format!("--engine {engine} {iteration} -- ./solver"));
         assert_eq!(
@@ -55,6 +56,9 @@ fn fortran_is_named_and_unwound_through_large_frames() {
         );
         let site = report.leaks_of("")[0];
         assert_eq!((total(site, "live_bytes"), functions(site).contains(&"main")), (8000, true));
+    }
+    if !has_ebpf() {
+        return;
     }
     let report = trace(&lab, "--track threads -- ./solver");
     let team: Vec<_> = report
@@ -70,7 +74,7 @@ fn fortran_is_named_and_unwound_through_large_frames() {
 fn rust_is_demangled() {
     let lab = lab!();
     lab.run(&format!("{} -O -g --edition 2024 $P/forgets.rs", env!("CARGO").replace("bin/cargo", "bin/rustc")));
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} --iteration forgets::step -- ./forgets"));
         assert_eq!((report.leaking(""), report.live("forgets::step")), (vec!["forgets::step"], (7200, 100)));
     }
@@ -99,7 +103,7 @@ fn a_libc_from_elsewhere_is_the_one_traced() {
     let lab = lab!();
     lab.build("shapes");
     lab.run("mkdir own; cp /lib/x86_64-linux-gnu/libc.so.6 own");
-    for engine in ENGINES {
+    for engine in engines() {
         assert_eq!(
             trace(&lab, &format!("--engine {engine} -- env LD_LIBRARY_PATH=own ./shapes 20")).live("steady"),
             (800, 20)

@@ -7,6 +7,9 @@ fn pages_shared_by_forked_readers_count_once_in_pss() {
     let lab = lab!("/usr/bin/python3");
     lab.build("families");
     for (engine, program) in [("ebpf", "./families readers"), ("preload", "/usr/bin/python3 $P/readers.py")] {
+        if engine == "ebpf" && !has_ebpf() {
+            continue;
+        }
         lab.run("rm -rf rec");
         let running = Running::start(&lab, &format!("leakrank run -q -o rec --engine {engine} -- {program}"));
         pause(4000);
@@ -30,7 +33,7 @@ fn pages_shared_by_forked_readers_count_once_in_pss() {
 fn fragmentation_is_a_finding_and_not_a_leak() {
     let lab = lab!();
     lab.build("resources");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} --iteration fragment_step -- ./resources fragments"));
         report.assert_no_leak();
         assert_eq!(report.main()[0]["memory"]["climb"]["fragmentation"], true, "{}", report.main()[0]);

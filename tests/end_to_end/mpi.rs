@@ -27,7 +27,7 @@ pub fn assert_tile_leak(report: &Report, ranks: u64, rounds: u64) {
 fn open_mpis_free_lists_are_pools_on_the_master() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    for engine in ENGINES {
+    for engine in engines() {
         let report =
             trace(&lab, &format!("--engine {engine} --iteration send_round -- mpirun.openmpi -np 4 ./tiles 200"));
         report.assert_complete();
@@ -52,7 +52,7 @@ fn open_mpis_free_lists_are_pools_on_the_master() {
 
 #[test]
 fn the_masters_leak_is_exact_in_both_launch_styles() {
-    let lab = lab!("mpirun.openmpi", "mpirun.mpich");
+    let lab = lab!("root", "mpirun.openmpi", "mpirun.mpich");
     lab.run("printf '#!/bin/sh\\nhostname >/dev/null\\n./tiles \"$@\"\\nexit $?\\n' > wrapper; chmod +x wrapper");
     for (mpi, ranks) in [("openmpi", 4), ("mpich", 2)] {
         lab.build_with(&format!("mpicc.{mpi}"), "tiles.c", "tiles", "");
@@ -84,7 +84,7 @@ fn the_time_clock_finds_the_same_leak() {
     // Another test's load would change the job's pace, and a leak that slows down is rightly undecided.
     let _alone = lab.alone();
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles 15000 leak"));
         assert_tile_leak(&report, 4, 15000);
         assert!(report.sites()[0]["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
@@ -102,6 +102,9 @@ fn lammps_runs_as_ever_and_does_not_leak() {
         ("crack/in.crack", "ebpf"),
         ("flow/in.flow.couette", "preload"),
     ] {
+        if engine == "ebpf" && !has_ebpf() {
+            continue;
+        }
         let command = format!(
             "mpirun.openmpi -np 2 {}",
             lab.lammps(example, if example.starts_with("melt") { 400 } else { 2000 })
@@ -129,7 +132,7 @@ fn lammps_runs_as_ever_and_does_not_leak() {
 fn hpcc_and_mpi4py_show_no_false_leak() {
     let lab = lab!("hpcc", "/usr/lib/python3/dist-packages/mpi4py");
     lab.hpcc(600);
-    for engine in ENGINES {
+    for engine in engines() {
         trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 2 hpcc")).assert_no_leak();
         let report = trace(
             &lab,
@@ -148,7 +151,7 @@ fn hpcc_and_mpi4py_show_no_false_leak() {
 fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(
             &lab,
             &format!("--engine {engine} --iteration step -- mpirun.openmpi --mca fcoll vulcan -np 2 ./cases write"),
@@ -167,7 +170,7 @@ fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
 fn slabs_for_forgotten_requests_are_a_leak_that_suggests_tracking_handles() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for engine in ENGINES {
+    for engine in engines() {
         let report =
             trace(&lab, &format!("--engine {engine} --iteration step -- mpirun.openmpi -np 1 ./cases forgotten-wait"));
         assert_eq!(report.leaking(""), ["forgotten_wait"]);

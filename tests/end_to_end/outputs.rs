@@ -1,6 +1,6 @@
 //! Every format, checked by its real consumer.
 
-use leakrank_tests::synthetic::rank_file;
+use leakrank_tests::synthetic::{Version, rank_file};
 
 use crate::support::*;
 
@@ -130,7 +130,7 @@ fn hostile_names_stay_text() {
     let lab = lab!("chromium", "node");
     lab.run("mkdir rec");
     for (index, name) in HOSTILE.iter().enumerate() {
-        let file = rank_file(0, 1, 8, |number| {
+        let file = rank_file(Version::ALL[index % 2], 0, 1, 8, |number| {
             if number == 0 { name.to_string() } else { format!("{}_start", HOSTILE[number as usize % 7]) }
         });
         std::fs::write(lab.path("rec/one.lrk"), file).unwrap();
@@ -155,7 +155,7 @@ fn hostile_names_stay_text() {
     }
     lab.build("shapes");
     lab.run("cp shapes $'bad\\e[2J\\xff'");
-    for engine in ENGINES {
+    for engine in engines() {
         let text = expect(
             &lab,
             &format!("leakrank run --engine {engine} --iteration step -- ./bad* 300"),

@@ -6,10 +6,10 @@ const REPORT_SELF: &str = "sh -c 'id -u; id -G; grep -E \"^(Cap(Eff|Prm|Amb)|Sig
 
 #[test]
 fn under_sudo_the_job_and_the_recording_are_the_callers() {
-    let lab = lab!("setpriv");
+    let lab = lab!("root", "setpriv");
     lab.build("shapes");
     let sudo = "SUDO_UID=65534 SUDO_GID=65534 SECRET=hunter2 leakrank run -q";
-    for engine in ENGINES {
+    for engine in engines() {
         assert_eq!(
             lab.run(&format!("{sudo} --engine {engine} -o self-{engine} -- {REPORT_SELF}")),
             lab.run(&format!("{AS_NOBODY} {REPORT_SELF}"))
@@ -30,7 +30,7 @@ fn under_sudo_the_job_and_the_recording_are_the_callers() {
 
 #[test]
 fn with_file_capabilities_only_the_callers_processes_are_traced() {
-    let lab = lab!("setcap");
+    let lab = lab!("root", "setcap");
     lab.build("long_running");
     lab.run("setcap cap_bpf,cap_perfmon+ep leakrank");
     expect(
@@ -51,7 +51,7 @@ fn with_file_capabilities_only_the_callers_processes_are_traced() {
 
 #[test]
 fn without_privilege_the_message_says_what_to_do() {
-    let lab = lab!("setpriv");
+    let lab = lab!("root", "setpriv");
     expect(
         &lab,
         &format!("{AS_NOBODY} leakrank run --engine ebpf -o rec -- touch ran"),

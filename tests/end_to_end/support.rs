@@ -1,44 +1,81 @@
 //! Tracing a command, and asking questions of its report.
 
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::{Duration, Instant};
 
 pub use leakrank_tests::lab::{Lab, repository};
 pub use serde_json::{Value, json};
 
-pub const ENGINES: [&str; 2] = ["ebpf", "preload"];
 pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
 pub const AS_NOBODY: &str =
     "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all env HOME=$LAB/home TMPDIR=$LAB";
 
-/// A lab for a test that needs root and these programs. Without them it returns, loudly, or fails in CI.
+/// A lab for a test that needs these programs, and perhaps `"root"`. Without them it returns, loudly, or fails in CI.
 macro_rules! lab {
-    ($($program:literal),*) => {
-        match $crate::support::lab_with(&[$($program),*]) {
+    ($($need:literal),*) => {
+        match $crate::support::lab_with(&[$($need),*]) {
             Some(lab) => lab,
             None => return,
         }
     };
 }
 
-pub fn lab_with(programs: &[&str]) -> Option<Lab> {
+pub fn lab_with(needs: &[&str]) -> Option<Lab> {
     let lab = Lab::default();
-    let lacks = |test: &str| !lab.attempt(test).status.success();
-    let missing = programs
-        .iter()
-        .copied()
-        .find(|name| lacks(&format!("command -v {name} || test -e {name}")))
-        .or(lacks("test $(id -u) = 0").then_some("root"));
-    let Some(missing) = missing else { return Some(lab) };
+    let has = |need: &str| match need {
+        "root" => is_root(),
+        "namespaces" => lab.attempt("unshare -rm true").status.success(),
+        program => lab.attempt(&format!("command -v {program} || test -e {program}")).status.success(),
+    };
+    let Some(missing) = needs.iter().find(|need| !has(need)) else { return Some(lab) };
+    skip("it", missing);
+    None
+}
+
+fn is_root() -> bool {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::geteuid() == 0 }
+}
+
+fn skip(part: &str, missing: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {missing}");
     // Written past the harness, which would hide it.
     _ = writeln!(
         std::io::stderr(),
-        "SKIPPED {}: it needs {missing}. `cargo xtask test` provides it",
+        "SKIPPED {}: {part} needs {missing}. `cargo xtask test` provides it",
         std::thread::current().name().unwrap_or("")
     );
-    None
+}
+
+/// Whether the part of a test that uses the eBPF engine can run. If not, this says so loudly, or fails in CI.
+pub fn has_ebpf() -> bool {
+    if !is_root() {
+        skip("its eBPF part", "root");
+    }
+    is_root()
+}
+
+/// Both engines, or without root the one that needs none.
+pub fn engines() -> Vec<&'static str> {
+    if has_ebpf() { vec!["ebpf", "preload"] } else { vec!["preload"] }
+}
+
+/// What to put before a command so that it has no privilege, whoever runs the tests.
+pub fn unprivileged(lab: &Lab) -> &'static str {
+    if is_root() {
+        lab.run("install -d -o 65534 home");
+        AS_NOBODY
+    } else {
+        lab.run("mkdir -p home");
+        "env HOME=$LAB/home TMPDIR=$LAB"
+    }
+}
+
+/// The processes' files in a recording.
+pub fn files_in(recording: &Path) -> Vec<PathBuf> {
+    std::fs::read_dir(recording).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
 pub fn list(value: &Value) -> &[Value] {

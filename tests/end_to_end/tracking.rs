@@ -6,7 +6,7 @@ const HANDLES: &str = "--engine ebpf --track mpi-handles --iteration step --";
 
 #[test]
 fn of_three_communicators_the_one_not_freed_is_blamed() {
-    let lab = lab!("mpifort.openmpi", "mpifort.mpich");
+    let lab = lab!("root", "mpifort.openmpi", "mpifort.mpich");
     for mpi in MPIS {
         lab.build_with(&format!("mpicc.{mpi}"), "mpi_cases.c", "cases", "");
         lab.build_with(&format!("mpifort.{mpi}"), "communicators.f90", "fortran", "");
@@ -39,7 +39,7 @@ fn of_three_communicators_the_one_not_freed_is_blamed() {
 
 #[test]
 fn a_forgotten_wait_is_a_request_leak_and_a_correct_program_is_clean() {
-    let lab = lab!("mpirun.openmpi", "mpirun.mpich");
+    let lab = lab!("root", "mpirun.openmpi", "mpirun.mpich");
     for mpi in MPIS {
         lab.build_with(&format!("mpicc.{mpi}"), "mpi_cases.c", "cases", "");
         let report = trace(&lab, &format!("{HANDLES} mpirun.{mpi} -np 1 ./cases forgotten-wait"));
@@ -59,7 +59,7 @@ fn a_forgotten_wait_is_a_request_leak_and_a_correct_program_is_clean() {
 
 #[test]
 fn a_cycle_that_leaves_a_thread_is_a_thread_leak() {
-    let lab = lab!();
+    let lab = lab!("root");
     lab.build("resources");
     let report = trace(&lab, "--engine ebpf --track threads --iteration start_service -- ./resources threads");
     let threads = |function: &str| {
@@ -79,7 +79,7 @@ fn a_cycle_that_leaves_a_thread_is_a_thread_leak() {
 
 #[test]
 fn mappings_are_split_moved_and_not_counted_twice() {
-    let lab = lab!();
+    let lab = lab!("root");
     lab.build("resources");
     let report = trace(&lab, "--engine ebpf --track mmap --iteration map_step -- ./resources mappings");
     let mapped = |function: &str| {
@@ -96,7 +96,7 @@ fn mappings_are_split_moved_and_not_counted_twice() {
 
 #[test]
 fn a_shared_window_that_is_never_freed_is_a_leak_of_mappings() {
-    let lab = lab!("mpirun.openmpi", "mpirun.mpich");
+    let lab = lab!("root", "mpirun.openmpi", "mpirun.mpich");
     for mpi in MPIS {
         lab.build_with(&format!("mpicc.{mpi}"), "mpi_cases.c", "cases", "");
         let report =

@@ -37,25 +37,30 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
     let lab = lab!();
     lab.build("shapes");
     for iterations in [300, 5000] {
-        let [ebpf, preload] =
-            ENGINES.map(|engine| trace(&lab, &format!("--engine {engine} --iteration step -- ./shapes {iterations}")));
-        assert_eq!(leaking(&ebpf), LEAKS);
+        let with = |engine| trace(&lab, &format!("--engine {engine} --iteration step -- ./shapes {iterations}"));
+        let report = with("preload");
+        assert_eq!(leaking(&report), LEAKS);
         for function in ["early_pool", "mid_run_pool", "warm_up", "bounded_cache", "ring_of_results", "largest_message"]
         {
-            assert_eq!(ebpf.site(function)["verdict"], "pool", "{}", ebpf.site(function));
+            assert_eq!(report.site(function)["verdict"], "pool", "{}", report.site(function));
         }
         for function in ["draining_backlog", "second_tenant", "scratch"] {
-            assert_eq!(ebpf.site(function)["verdict"], "transient", "{}", ebpf.site(function));
+            assert_eq!(report.site(function)["verdict"], "transient", "{}", report.site(function));
         }
         assert!(
-            ebpf.sites()
+            report
+                .sites()
                 .iter()
                 .all(|site| site["reason"].as_str().unwrap().contains(|letter: char| letter.is_ascii_digit()))
         );
-        assert_eq!(ebpf.sites(), preload.sites());
         assert!(
-            list(&ebpf.0["peak"]["holders"]).contains(&json!({"site": ebpf.site("scratch")["id"], "bytes": 8 << 20}))
+            list(&report.0["peak"]["holders"])
+                .contains(&json!({"site": report.site("scratch")["id"], "bytes": 8 << 20}))
         );
+        if has_ebpf() {
+            let ebpf = with("ebpf");
+            assert_eq!((ebpf.sites(), &ebpf.0["peak"]), (report.sites(), &report.0["peak"]));
+        }
     }
 }
 
@@ -63,7 +68,7 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
 fn the_time_clock_sets_start_up_and_teardown_aside() {
     let lab = lab!();
     lab.build("shapes");
-    for engine in ENGINES {
+    for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- ./shapes 1000 2500"));
         let found = leaking(&report);
         assert!(found.iter().all(|name| LEAKS.contains(name)), "{found:?}");

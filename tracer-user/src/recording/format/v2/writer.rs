@@ -1,5 +1,7 @@
 //! Writes version 2.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
@@ -95,9 +97,9 @@ impl Writer {
         let Program { modules, frames, frame_count, .. } = &mut self.program;
         *frames.entry(address).or_insert_with(|| {
             let Address { mut module, offset } = address;
-            if !modules.contains_key(&module) {
+            if let Entry::Vacant(unwritten) = modules.entry(module) {
                 if let Some(Module { path, build_id, build_hash }) = source.module(module) {
-                    modules.insert(module, build_hash);
+                    unwritten.insert(build_hash);
                     let build_id = build_id.unwrap_or_default();
                     append(&mut self.code, Body::Module(wire::Module { number: module, path, build_id, build_hash }));
                 } else {
