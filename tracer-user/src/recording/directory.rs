@@ -98,7 +98,14 @@ impl Recording {
     pub(crate) fn read_files(&self, mut visit: impl FnMut(ProcessFile)) {
         let stacks = &SharedStacks::default();
         if self.has_large_file {
-            self.names.iter().for_each(|name| visit(self.file(name, stacks)));
+            for name in &self.names {
+                let file = self.file(name, stacks);
+                // Memory peaks while the last file is judged, and by then no file is left to share stacks with.
+                if Some(name) == self.names.last() {
+                    stacks.forget();
+                }
+                visit(file);
+            }
             return;
         }
         let readers = std::thread::available_parallelism().map_or(1, usize::from).min(READERS).min(self.names.len());

@@ -98,7 +98,7 @@ impl Builder {
             caller: self.job.sites[known[index].index as usize].origin.caller as u32,
             judged: judge.judge(log),
         });
-        let mut moving: Vec<MovingSite> = moving.collect();
+        let mut moving: Vec<MovingSite> = moving.filter(|site| !site.judged.series.is_constant()).collect();
         judge_together(judge, &sites, &mut moving);
 
         let mut heap = SeriesSum::default();

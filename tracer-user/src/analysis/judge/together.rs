@@ -13,7 +13,7 @@ const REPLACED: f64 = 0.1;
 /// ...if their total never strays by more than this share of the growth.
 const STRAYING: f64 = 5.0 * REPLACED;
 
-/// A site that may have changed during the window, judged by itself.
+/// A site that changed during the window, judged by itself.
 pub struct MovingSite {
     /// Its index in its process.
     pub index: u32,
@@ -55,13 +55,9 @@ impl<'a> Group<'a> {
         Series::sum(self.judge.window.start, self.judge.window.end, members.iter().map(|&member| self.series(member)))
     }
 
-    fn changing(&self) -> impl Iterator<Item = (usize, &MovingSite)> {
-        self.all.iter().enumerate().filter(|(_, site)| !site.judged.series.is_constant())
-    }
-
     fn paths_to_one_allocation(&self) -> Vec<Vec<usize>> {
         let mut paths: HashMap<(Kind, &str, u32), Vec<usize>> = HashMap::default();
-        for (member, site) in self.changing().filter(|(_, site)| !site.judged.trend.is_leak()) {
+        for (member, site) in self.all.iter().enumerate().filter(|(_, site)| !site.judged.trend.is_leak()) {
             let stack = self.log(member).stack;
             if let Some(frame) = stack.frames.get(site.caller as usize) {
                 paths.entry((stack.kind, &frame.module_path, frame.offset)).or_default().push(member);
@@ -96,7 +92,7 @@ impl<'a> Group<'a> {
 
     fn possible_replacements(&self, by_size: bool) -> Vec<Vec<usize>> {
         let mut groups: HashMap<(Kind, Option<u64>), Vec<usize>> = HashMap::default();
-        for (member, site) in self.changing() {
+        for (member, site) in self.all.iter().enumerate() {
             let SiteLog { stack, totals, .. } = self.log(member);
             // Sampled totals are estimates, but the smallest size is a real one.
             let is_sampled = self.judge.measure.quantum != 0.0;

@@ -18,6 +18,11 @@ impl SharedStacks {
     pub(super) fn lock(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Frees the index. The stacks live on with those who hold them.
+    pub fn forget(&self) {
+        *self.lock() = Known::default();
+    }
 }
 
 #[derive(Default)]
