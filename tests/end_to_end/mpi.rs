@@ -80,13 +80,15 @@ fn the_masters_leak_is_exact_in_both_launch_styles() {
 
 #[test]
 fn the_time_clock_finds_the_same_leak() {
+    // A loop of under half a second is rightly too short to judge, and a fast machine does 30,000 rounds a second.
+    const ROUNDS: u64 = 60_000;
     let mut lab = lab!("mpirun.openmpi");
     // Another test's load would change the job's pace, and a leak that slows down is rightly undecided.
     let _alone = lab.alone();
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
     for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles 15000 leak"));
-        assert_tile_leak(&report, 4, 15000);
+        let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles {ROUNDS} leak"));
+        assert_tile_leak(&report, 4, ROUNDS);
         assert!(report.sites()[0]["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
         assert_eq!(report.0["suggested_iteration_functions"][0], "send_round");
     }
