@@ -17,6 +17,12 @@ expect() {
     fi
 }
 
+# stacks RECORDING: for each site under main, its frames and how often it allocated.
+stacks() {
+    leakrank report "$1" --format json | grep '^{"id".*"function":"main"' |
+        sed -E 's/.*"stack":(.*),"per_process".*("allocations":[0-9]+).*/\1 \2/' | sort
+}
+
 leakrank doctor
 for engine in ebpf preload; do
     leakrank run -q --engine $engine -o /tmp/$engine --iteration step -- /shapes 200
@@ -25,6 +31,19 @@ for engine in ebpf preload; do
     # The C++ library has no frame pointers.
     leakrank run -q --engine $engine -o /tmp/$engine-new --iteration Solver::advance -- /new_and_delete
     expect /tmp/$engine-new leak leaks_an_int
+done
+# An older verifier can drop branches of the walk that are needed. The preload engine's walk is not subject to it.
+for program in new_and_delete odd_calls odd_calls_with_frame_pointers; do
+    for engine in ebpf preload; do
+        leakrank run -q --engine $engine -o /tmp/$program-$engine -- /$program
+        stacks /tmp/$program-$engine > /tmp/$engine.txt
+    done
+    if [ -s /tmp/ebpf.txt ] && diff -U0 /tmp/preload.txt /tmp/ebpf.txt; then
+        echo "ok: $program: both engines see the same $(wc -l < /tmp/ebpf.txt) stacks"
+    else
+        echo "FAILED: $program: the engines see different stacks"
+        result=failed
+    fi
 done
 echo "all kernel checks $result"
 poweroff -f

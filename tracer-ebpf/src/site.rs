@@ -11,7 +11,7 @@ use tracer_common::tally::{Context as _, Loss, Process};
 
 use crate::arch::is_trampoline;
 use crate::maps::{self, Cache};
-use crate::repeat::{STOP, repeat};
+use crate::repeat::{STOP, hidden_zero, repeat};
 use crate::rules::look_up;
 use crate::store::Tables;
 use crate::thread::{Call, Thread};
@@ -109,10 +109,11 @@ impl<'a> Walk<'a> {
     #[inline(always)]
     fn new(process: &'a Process, thread: &'a Thread, call: &Call, bp: u64) -> Option<Self> {
         thread.stack.clear();
+        let zero = hidden_zero()?;
         Some(Self {
-            cursor: Cursor::of_caller(call.return_address, call.sp, bp),
+            cursor: Cursor::of_caller(call.return_address, call.sp, bp).map(|word| word + zero),
             hash: mix(0, process.tag.get() << 32 | u64::from(call.probe.to_bits())),
-            end: UNFINISHED,
+            end: UNFINISHED + zero,
             salt: process.salt.get(),
             cache: maps::CACHE.get(0)?,
             process,

@@ -9,6 +9,13 @@ use crate::shell::{cache, command, fresh_directory, output, run as run_command};
 
 /// What `guest-init.sh` prints if all its checks hold.
 const PASSED: &str = "all kernel checks passed";
+/// What it traces, and how each is built.
+const PROGRAMS: [(&str, &str); 4] = [
+    ("shapes", "cc tests/programs/shapes.c"),
+    ("new_and_delete", "c++ tests/programs/new_and_delete.cpp"),
+    ("odd_calls", "cc tests/programs/odd_calls.c"),
+    ("odd_calls_with_frame_pointers", "cc -fno-omit-frame-pointer tests/programs/odd_calls.c"),
+];
 
 pub fn run() -> Result<()> {
     setup::packages("gcc g++ qemu-system-x86 busybox-static cpio")?;
@@ -28,15 +35,16 @@ pub fn run() -> Result<()> {
     }
 
     let root = fresh_directory("target/kernel/root")?;
-    run_command(command("cc -O2 -g tests/programs/shapes.c -o").arg(root.join("shapes")))?;
-    run_command(command("c++ -O2 -g -pthread tests/programs/new_and_delete.cpp -o").arg(root.join("new_and_delete")))?;
+    for (program, build) in PROGRAMS {
+        run_command(command(build).args(["-O2", "-g", "-pthread", "-o"]).arg(root.join(program)))?;
+    }
     run_command(command("install -D /bin/busybox target/release/leakrank -t").arg(root.join("bin")))?;
     run_command(command("install xtask/guest-init.sh").arg(root.join("init")))?;
     let pack = "ldd bin/leakrank new_and_delete | grep -oE '/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t . && find . | cpio --quiet -o -H newc > ../initrd";
     run_command(command("sh -c").arg(pack).current_dir(&root))?;
 
     let mut boot = command(
-        "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nic none -display none -no-reboot -serial file:target/kernel/console",
+        "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -m 2048 -nic none -display none -no-reboot -serial file:target/kernel/console",
     );
     run_command(
         boot.args(["-initrd", "target/kernel/initrd", "-append", "console=ttyS0 quiet panic=-1", "-kernel"])

@@ -31,6 +31,12 @@ impl Cursor {
         Self { address: return_address.wrapping_sub(1), sp: entry_sp.wrapping_add(RETURN_SLOT), bp, bp_at: 0 }
     }
 
+    /// Applies `change` to each field, whichever the architecture has.
+    #[inline(always)]
+    pub fn map(self, change: impl Fn(u64) -> u64) -> Self {
+        Self { address: change(self.address), sp: change(self.sp), bp: change(self.bp), bp_at: change(self.bp_at) }
+    }
+
     /// Moves to the caller. `read` gives the word at an address, or zero if there is none.
     #[inline(always)]
     pub fn step(&mut self, rule: Rule, mut read: impl FnMut(u64) -> u64) -> Result<(), End> {
