@@ -1,5 +1,6 @@
 //! What each call of the allocator does to the live blocks. Both engines run this over their own tables.
 
+use crate::arch::ADDRESS_SPACE;
 use crate::calls::{Allocation, Size};
 use crate::events::FailedRequest;
 use crate::tally::{Amount, Context, Loss, Tally};
@@ -83,6 +84,12 @@ impl Request {
             Size::SecondTimesThird => product(second, third),
         };
         Self { size, address: if allocation.resizes { first } else { 0 }, old: Block::default() }
+    }
+
+    /// A `new` of all the address space will throw and never return, so an engine finishes it on entry.
+    #[inline(always)]
+    pub fn is_sure_to_throw(&self, allocation: Allocation) -> bool {
+        allocation.throws && self.size >= ADDRESS_SPACE
     }
 
     /// Takes the block that is to be resized out of the table.

@@ -2,7 +2,6 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use tracer_common::arch::ADDRESS_SPACE;
 use tracer_common::calls::Effect;
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
@@ -58,7 +57,7 @@ fn enter(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     call.subject = registers.argument(0);
     call.request = Request::new(allocation, registers.first_arguments());
     call.request.begin(Tables::of(process));
-    allocation.throws && call.request.size >= ADDRESS_SPACE
+    call.request.is_sure_to_throw(allocation)
 }
 
 #[inline(always)]

@@ -1,6 +1,5 @@
 //! The allocator's functions: pass the call on, and tell the ledger.
 
-use tracer_common::arch::ADDRESS_SPACE;
 use tracer_common::calls::{Allocation, Effect, Op};
 use tracer_common::ledger::{self, Request};
 use tracer_common::preload::Wrapped;
@@ -145,12 +144,6 @@ unsafe fn allocate(probe: Probe, next: &Next, arguments: [u64; 3], caller: Calle
     result
 }
 
-/// A request for all of the address space will throw, and never come back through the gate.
-#[inline(always)]
-fn is_sure_to_throw(allocation: Allocation, request: &Request) -> bool {
-    allocation.throws && request.size >= ADDRESS_SPACE
-}
-
 extern "C" fn before_gate(call: &mut Gated) {
     let [first, second, third, _] = call.arguments;
     match call.probe.effect() {
@@ -159,7 +152,7 @@ extern "C" fn before_gate(call: &mut Gated) {
         Effect::Allocate(_) if is_ours(call.caller.return_address()) => {}
         Effect::Allocate(allocation) => {
             let request = call.request.write(begin(allocation, [first, second, third]));
-            if is_sure_to_throw(allocation, request) {
+            if request.is_sure_to_throw(allocation) {
                 finish(call.probe, request, 0, call.caller);
             }
         }
@@ -179,7 +172,7 @@ extern "C" fn after_gate(call: &mut Gated, result: u64) {
         // SAFETY: `before_gate` wrote the request under the same condition, and the result is this call's.
         let (request, block) =
             unsafe { (call.request.assume_init_ref(), new_block(allocation, call.arguments[0], result)) };
-        if !is_sure_to_throw(allocation, request) {
+        if !request.is_sure_to_throw(allocation) {
             finish(call.probe, request, block, call.caller);
         }
     }
