@@ -2,7 +2,8 @@
 
 /// Once a file has been read, its ticks are hundredths of a second, whatever they were when it was written.
 pub const TICKS_PER_SECOND: u64 = 100;
-const TICK_MICROS: u64 = 1_000_000 / TICKS_PER_SECOND;
+pub const MILLIS_PER_TICK: u64 = 1000 / TICKS_PER_SECOND;
+const TICK_MICROS: u64 = 1000 * MILLIS_PER_TICK;
 
 /// The rules by which a tracer kept time. Neither field is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ mod process;
 mod sites;
 
 pub(crate) use claim::Claim;
-pub(crate) use clock::{Boundaries, Clock, TICKS_PER_SECOND};
+pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
 pub(crate) use demangle::{demangle, without_templates};
 pub use directory::{Error, Recording};
 pub use format::v1::Encoder;

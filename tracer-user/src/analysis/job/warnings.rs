@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::Evidence;
 use super::who::Who;
 use super::{Job, Member, Role};
-use crate::recording::{Ending, Loss, StackEnd, TICKS_PER_SECOND, Topic};
+use crate::recording::{Ending, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic};
 
 /// A malloc and its free take three traps: entry, return and entry.
 const TRAPS_PER_BLOCK: f64 = 3.0;
@@ -232,7 +232,7 @@ fn cut_stacks(job: &Job, end: StackEnd) -> Option<(CutStacks, u32)> {
 fn traps(job: &Job) -> Option<Remark> {
     let share = |member: &Member| {
         let millis = member.allocations as f64 * TRAPS_PER_BLOCK * f64::from(member.identity.probe_nanos) / 1e6;
-        millis / (member.progress.ticks.max(SHORTEST_TICKS) * (1000 / TICKS_PER_SECOND)) as f64
+        millis / (member.progress.ticks.max(SHORTEST_TICKS) * MILLIS_PER_TICK) as f64
     };
     // It is an estimate, and with many threads it can come to more than all of the run.
     let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);

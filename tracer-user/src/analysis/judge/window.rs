@@ -1,7 +1,7 @@
 //! The part of a process's run that is judged, and where start-up ends.
 
 use super::{Measure, Series};
-use crate::recording::{History, Moment, ProcessFile, Reading, TICKS_PER_SECOND};
+use crate::recording::{History, MILLIS_PER_TICK, Moment, ProcessFile, Reading};
 
 /// On the time clock, start-up lasts while new sites keep coming in crowds of at least this many...
 const CROWD_SITES: usize = 20;
@@ -26,7 +26,7 @@ impl Window {
     pub(crate) fn of(file: &ProcessFile, in_mpi_init: impl Fn(usize) -> bool, warmup: Option<f64>) -> Self {
         let is_time = file.progress.iterations == 0;
         let start = match warmup {
-            Some(seconds) if is_time => (seconds * 1e3) as u64 / (1000 / TICKS_PER_SECOND),
+            Some(seconds) if is_time => (seconds * 1e3) as u64 / MILLIS_PER_TICK,
             Some(iterations) => (iterations as u64).saturating_add(1),
             None if is_time && !file.identity.attached => end_of_startup(file, in_mpi_init),
             None => 1,

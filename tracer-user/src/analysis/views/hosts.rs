@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::analysis::{Job, Member};
-use crate::recording::{Cgroup, SharedMapping, TICKS_PER_SECOND};
+use crate::recording::{Cgroup, MILLIS_PER_TICK, SharedMapping};
 
 /// What the job's processes on one host added up to, when their summed RSS was highest.
 #[derive(Debug, Serialize)]
@@ -46,7 +46,7 @@ fn host(name: &str, members: &[&Member]) -> Host {
         let end = member
             .identity
             .started
-            .saturating_add(member.progress.ticks * (1000 / TICKS_PER_SECOND))
+            .saturating_add(member.progress.ticks * MILLIS_PER_TICK)
             .max(points[points.len() - 1].uptime + 1);
         for (at, now) in
             points.iter().map(|point| (point.uptime, [point.rss as i64, point.pss as i64, 1])).chain([(end, [0; 3])])
