@@ -1,11 +1,16 @@
 //! When a site's counters are read.
 //!
 //! A process has one clock. It counts ticks of time until the iteration function is first called, and calls from
-//! then on. Readings are taken at *boundaries*: every step at first, then ever more widely spaced, so that a series
-//! grows with the logarithm of the run's length.
+//! then on. Through the first few iterations it counts both, in case there are no more. Readings are taken at
+//! *boundaries*: every step at first, then ever more widely spaced, so that a series grows with the logarithm of the
+//! run's length.
 
-/// Clock values from here up count calls; those below count ticks.
+/// Clock values from here up count calls. Those below hold a tick, and above its bits the iteration that it is in.
 pub const CALLS: u64 = 1 << 48;
+const TICK_BITS: u32 = 40;
+
+/// Ticks are counted through this many iterations, which are too few to judge by.
+pub const EARLY_ITERATIONS: u64 = 9;
 
 /// The length of a tick.
 pub const TICK_MILLIS: u64 = 10;
@@ -44,11 +49,30 @@ pub fn iteration(calls: u64, every: u64) -> u64 {
     calls.div_ceil(every.max(1))
 }
 
-/// The clock value at which the stretch that holds `now` ends.
+/// The clock's value.
+#[inline(always)]
+pub fn value(tick: u64, calls: u64, every: u64) -> u64 {
+    if calls > EARLY_ITERATIONS * every { CALLS + calls } else { iteration(calls, every) << TICK_BITS | tick }
+}
+
+/// The tick in a clock value, if ticks were still being counted.
+#[inline(always)]
+pub fn tick_of(value: u64) -> Option<u64> {
+    (value < CALLS).then_some(value & ((1 << TICK_BITS) - 1))
+}
+
+/// The iteration in a clock value, or zero before the first.
+pub fn iteration_of(value: u64, every: u64) -> u64 {
+    value.checked_sub(CALLS).map_or(value >> TICK_BITS, |calls| iteration(calls, every))
+}
+
+/// The clock value at which the stretch that holds `now` ends. An early iteration's end also ends it.
 #[inline(always)]
 pub fn stretch_end(now: u64, every: u64) -> u64 {
-    let (origin, every) = if now < CALLS { (0, 1) } else { (CALLS, every.max(1)) };
-    origin + (boundary_after(iteration(now - origin, every)) - 1) * every + 1
+    match tick_of(now) {
+        Some(tick) => now - tick + boundary_after(tick),
+        None => CALLS + (boundary_after(iteration(now - CALLS, every)) - 1) * every.max(1) + 1,
+    }
 }
 
 #[cfg(test)]
@@ -70,5 +94,13 @@ mod tests {
         assert_eq!(stretch_end(CALLS + 3, 10), CALLS + 11);
         assert_eq!(stretch_end(CALLS + 3, 1), CALLS + 4);
         assert_eq!(stretch_end(0, 10), 1);
+    }
+
+    #[test]
+    fn in_early_iterations_a_tick_or_an_iteration_ends_a_stretch() {
+        let end = stretch_end(value(50, 11, 10), 10);
+        assert!(value(50, 20, 10) < end && end <= value(51, 11, 10) && end <= value(50, 21, 10));
+        assert_eq!((tick_of(end), iteration_of(end, 10)), (Some(51), 2));
+        assert_eq!([90, 91].map(|calls| tick_of(value(50, calls, 10))), [Some(50), None]);
     }
 }

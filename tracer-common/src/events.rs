@@ -1,4 +1,5 @@
-//! The messages that an engine sends to the tracer. Balanced allocation at a known site sends none.
+//! The messages that an engine sends to the tracer. Balanced allocation at a known site sends none, unless the
+//! site is [watched](crate::watch).
 //!
 //! In a payload, `site` is the engine's key for a site, or zero if the call has none that could be kept. `now` and
 //! `at` are values of the process's [clock](crate::clock). A `probe` is packed.
@@ -112,6 +113,16 @@ payloads! {
             blocks: u64,
             /// The fewest bytes since the boundary before.
             floor: u64,
+        }
+        /// A watched site is about to allocate for the first time since a boundary.
+        Beat {
+            site: u64,
+            tick: u64,
+            /// How many blocks it has allocated before.
+            allocations: u64,
+            /// The ticks since it last did.
+            pause: u64,
+            seat: u64,
         }
         /// A site asked for a much larger block than ever before.
         LargerRequest {

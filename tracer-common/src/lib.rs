@@ -23,4 +23,5 @@ pub mod probe;
 pub mod stack;
 pub mod tally;
 pub mod unwind;
+pub mod watch;
 pub mod word;

@@ -1,7 +1,8 @@
 //! The counters of one process and of one site, and how an allocation or a free changes them.
 
 use crate::clock;
-use crate::events::{Event, LargerRequest, Payload, Reading};
+use crate::events::{Beat, Event, LargerRequest, Payload, Reading};
+use crate::watch::{SEATS, Seats};
 use crate::word::Word;
 
 /// Why something went unrecorded.
@@ -47,6 +48,8 @@ pub struct Process {
     pub held: Word,
     /// Counts by [`Loss`].
     lost: [Word; 4],
+    /// The sites that send their beats.
+    pub watched: Seats,
 }
 
 impl Process {
@@ -55,15 +58,16 @@ impl Process {
     pub fn now(&self) -> u64 {
         match self.calls.get() {
             0 => self.tick.get(),
-            calls => clock::CALLS + calls,
+            calls => clock::value(self.tick.get(), calls, self.every.get()),
         }
     }
 
     /// Makes every word zero, for the next process that is given this place.
     pub fn clear(&self) {
-        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost } = self;
+        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost, watched } = self;
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held];
         words.into_iter().chain(lost).for_each(|word| word.set(0));
+        (0..SEATS).for_each(|seat| watched.free(seat));
     }
 
     /// Counts one loss.
@@ -118,6 +122,8 @@ pub struct Tally {
     pub until: Word,
     /// The fewest bytes live in that stretch.
     pub floor: Word,
+    /// The same as `until`, for the stretch in which it last allocated.
+    pub allocated_until: Word,
     /// The process's peak when the site was last touched.
     seen_peak: Word,
     /// The bytes live when the process reached `seen_peak`.
@@ -162,6 +168,9 @@ impl Tally {
     pub fn add(&self, context: &impl Context, site: u64, size: u64, amount: Amount) {
         let process = context.process();
         self.catch_up(context, site);
+        if self.allocated_until.get() != self.until.get() {
+            self.beat(context, site);
+        }
         let freed = self.freed.get();
         self.allocated.add(amount.bytes);
         self.allocations.add(amount.blocks);
@@ -180,6 +189,20 @@ impl Tally {
         if size > last + last / 5 * 2 {
             self.grew_to.set(size);
             context.send(LargerRequest { site, size });
+        }
+    }
+
+    /// Notes the first allocation of a stretch, and tells of it if the site is watched.
+    #[inline(always)]
+    fn beat(&self, context: &impl Context, site: u64) {
+        let (before, until) = (self.allocated_until.get(), self.until.get());
+        self.allocated_until.set(until);
+        // Most sites run once, and must not take a seat.
+        let (Some(before @ 1..), Some(_)) = (clock::tick_of(before), clock::tick_of(until)) else { return };
+        let tick = context.process().tick.get();
+        let pause = (tick + 1).saturating_sub(before);
+        if let Some(seat) = context.process().watched.find_or_take(site, pause) {
+            context.send(Beat { site, tick, allocations: self.allocations.get(), pause, seat: seat as u64 });
         }
     }
 
@@ -306,6 +329,21 @@ mod tests {
             Reading { site: 1, at: clock::CALLS + 7, bytes: 58, blocks: 2, floor: 8 },
         ];
         assert_eq!(rig.readings(), expected);
+    }
+
+    #[test]
+    fn a_site_that_recurs_tells_once_a_tick_how_often_it_has_allocated() {
+        let (rig, tally) = (Rig::default(), Tally::default());
+        for tick in [2, 2, 2, 5, 5, 6] {
+            rig.process.tick.set(tick);
+            rig.allocate(&tally, 0);
+            rig.free(&tally, 0);
+        }
+        let beats = [
+            Beat { site: 1, tick: 5, allocations: 3, pause: 3, seat: 10 },
+            Beat { site: 1, tick: 6, allocations: 5, pause: 1, seat: 10 },
+        ];
+        assert_eq!(*rig.sent.borrow(), beats.map(SiteEvent::Beat));
     }
 
     #[test]

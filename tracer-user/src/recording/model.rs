@@ -3,8 +3,10 @@
 //! The released types can gain no field and no variant. So all that is new goes here, where it is private, and a
 //! [`Process`] is made from a [`ProcessFile`] only for the library's users.
 
+use std::ops::Range;
+
 use super::{
-    Clock, Ending, Identity, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, Sites,
+    Beat, Rhythm, Clock, Ending, Identity, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, Sites,
     StackEnd, Totals,
 };
 
@@ -20,6 +22,7 @@ pub struct ProcessFile {
     /// `None` if the file ends early.
     pub ending: Option<Ending>,
     pub sites: Sites,
+    pub rhythm: Rhythm,
     /// Those that are in its stacks, in no order.
     pub modules: Vec<Module>,
     /// The kernel's accounts, in order.
@@ -132,8 +135,14 @@ pub struct NewSite {
 pub enum Update {
     /// What a site held at a boundary.
     Reading { site: u32, reading: Reading },
-    /// A site's counters, which replace any earlier ones.
-    Totals { site: u32, totals: Totals },
+    /// What a site held at a tick within the first few iterations.
+    TimedReading { site: u32, reading: Reading },
+    /// A site's counters, which replace any earlier ones, and the tick by which it had last allocated, or zero.
+    Totals { site: u32, totals: Totals, last_allocation: u64 },
+    /// A watched site allocates again.
+    Beat { site: u32, beat: Beat },
+    /// The process used no CPU time through these ticks. It replaces an earlier stretch with the same start.
+    Idle(Range<u64>),
     /// A site asked for a much larger block than before.
     LargerRequest { site: u32, size: u64 },
     /// `count` more requests for `size` bytes failed.
@@ -155,10 +164,12 @@ impl Update {
     pub(super) fn site(&self) -> Option<u32> {
         match *self {
             Self::Reading { site, .. }
+            | Self::TimedReading { site, .. }
             | Self::Totals { site, .. }
+            | Self::Beat { site, .. }
             | Self::LargerRequest { site, .. }
             | Self::FailedRequests { site, .. } => Some(site),
-            Self::Progress(_) | Self::Memory(_) | Self::SharedMappings(_) | Self::Note(_) | Self::End(_) => None,
+            Self::Idle(_) | Self::Progress(_) | Self::Memory(_) | Self::SharedMappings(_) | Self::Note(_) | Self::End(_) => None,
         }
     }
 }

@@ -30,6 +30,7 @@ pub(super) struct StoredSite {
     pub stack: Arc<Stack>,
     pub born: Moment,
     pub totals: Totals,
+    pub last_allocation: u64,
     readings: Range<u32>,
     sizes: Range<u32>,
 }
@@ -53,6 +54,8 @@ pub struct SiteLog<'a> {
     pub born: Moment,
     /// Its last counters.
     pub totals: &'a Totals,
+    /// The tick by which it had last allocated. Zero if the file does not say.
+    pub last_allocation: u64,
     readings: &'a [Row<Reading>],
     last_reading: Option<&'a Reading>,
     sizes: &'a [Row<u64>],
@@ -81,7 +84,7 @@ impl Sites {
     }
 
     pub fn get(&self, index: usize) -> SiteLog<'_> {
-        let StoredSite { stack, born, totals, readings, sizes } = &self.sites[index];
+        let StoredSite { stack, born, totals, last_allocation, readings, sizes } = &self.sites[index];
         let readings = &self.readings[readings.start as usize..readings.end as usize];
         let is_newer = readings.last().is_none_or(|last| last.value.at < totals.live.at);
         let failures_before = |index| self.failures.partition_point(|row| (row.site as usize) < index);
@@ -89,6 +92,7 @@ impl Sites {
             stack,
             born: *born,
             totals,
+            last_allocation: *last_allocation,
             readings,
             last_reading: (self.totals_hold_last_reading && is_newer).then_some(&totals.live),
             sizes: &self.sizes[sizes.start as usize..sizes.end as usize],
@@ -140,6 +144,12 @@ impl Sites {
         builder.0.with_ranges()
     }
 
+    /// `ticks` has one for each site.
+    pub(super) fn with_last_allocations(mut self, ticks: Vec<u64>) -> Self {
+        self.sites.iter_mut().zip(ticks).for_each(|(site, tick)| site.last_allocation = tick);
+        self
+    }
+
     fn with_ranges(mut self) -> Self {
         for (site, range) in ranges(&self.readings) {
             self.sites[site].readings = range;
@@ -170,7 +180,7 @@ impl SitesBuilder {
     pub fn add_site(&mut self) -> u32 {
         let stack = UNKNOWN_STACK.clone();
         let site =
-            StoredSite { stack, born: Moment::default(), totals: Totals::default(), readings: 0..0, sizes: 0..0 };
+            StoredSite { stack, born: Moment::default(), totals: Totals::default(), last_allocation: 0, readings: 0..0, sizes: 0..0 };
         self.0.sites.push(site);
         self.0.sites.len() as u32 - 1
     }

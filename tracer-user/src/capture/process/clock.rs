@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tracer_common::clock::{TICK_MILLIS, boundary_after};
+use tracer_common::clock::{TICK_MILLIS, boundary_after, tick_of};
 use tracer_common::tally::Process;
 
 pub struct Clock {
@@ -20,7 +20,7 @@ impl Clock {
         Self { started: Instant::now(), ticks: 0, first_iteration_tick: 0, has_stopped: false }
     }
 
-    /// Returns the ticks until the next boundary, unless the process counts iterations or is not being observed.
+    /// Returns the ticks until the next boundary, unless the process counts iterations alone or is not being observed.
     pub fn advance(&mut self, now: Instant, counters: Option<&Process>) -> Option<u64> {
         if self.has_stopped {
             return None;
@@ -28,10 +28,10 @@ impl Clock {
         self.ticks = now.saturating_duration_since(self.started).as_millis() as u64 / TICK_MILLIS;
         let counters = counters?;
         self.has_stopped = counters.closed.get() != 0;
-        if counters.calls.get() != 0 {
-            return None;
+        if counters.calls.get() == 0 {
+            self.first_iteration_tick = self.ticks;
         }
-        self.first_iteration_tick = self.ticks;
+        tick_of(counters.now())?;
         counters.tick.set(self.ticks);
         Some(boundary_after(self.ticks) - self.ticks)
     }

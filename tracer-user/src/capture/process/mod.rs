@@ -2,23 +2,28 @@
 
 mod clock;
 mod coverage;
+mod early;
+mod idle;
 mod resources;
 mod sites;
 mod survey;
+mod watched;
 
 use std::ops::Deref;
 use std::rc::Rc;
 use std::time::Instant;
 
-use tracer_common::events::Message;
+use tracer_common::events::{Message, SiteEvent};
 use tracer_common::tally::{self, Process, Tally};
 
 use self::clock::Clock;
 use self::coverage::Coverage;
 pub use self::coverage::{LibraryChanges, NewModule};
+use self::idle::IdleWatch;
 use self::resources::Resources;
 use self::sites::SiteTable;
 use self::survey::Surveys;
+use self::watched::Watched;
 use super::objects::Objects;
 use super::options::Options;
 use super::os::Proc;
@@ -52,6 +57,8 @@ pub struct TracedProcess {
     coverage: Coverage,
     sites: SiteTable,
     surveys: Surveys,
+    watched: Watched,
+    idle: IdleWatch,
     resources: Resources,
     notes: Vec<Note>,
     notes_written: usize,
@@ -64,11 +71,12 @@ pub struct TracedProcess {
 impl TracedProcess {
     pub fn new(
         program: ProgramId,
-        proc: Proc,
+        pid: u32,
         executable: String,
         counters: Option<Counters>,
         options: &Options,
     ) -> Self {
+        let proc = Proc::of(pid);
         let every = options.calls_per_iteration();
         if let Some(counters) = &counters {
             counters.every.set(every);
@@ -83,6 +91,8 @@ impl TracedProcess {
             coverage: Coverage::default(),
             sites: SiteTable::new(every),
             surveys: Surveys::default(),
+            watched: Watched::default(),
+            idle: IdleWatch::new(pid),
             resources: Resources::new(every),
             notes: Vec::new(),
             notes_written: 0,
@@ -143,7 +153,12 @@ impl TracedProcess {
 
     pub fn receive(&mut self, message: Message) {
         match message {
-            Message::Site(event) => self.sites.receive(event),
+            Message::Site(event) => {
+                if let SiteEvent::Beat(beat) = &event {
+                    self.watched.hear(beat);
+                }
+                self.sites.receive(event);
+            }
             Message::Resource(event) => self.resources.receive(event, &self.proc, &self.coverage, &mut self.sites),
             Message::Notice(_) => {}
         }
@@ -151,7 +166,11 @@ impl TracedProcess {
 
     /// Advances the time clock. Returns the ticks until that next matters, if it is the clock in use.
     pub fn tick(&mut self, now: Instant) -> Option<u64> {
-        self.clock.advance(now, self.counters.as_deref().map(Deref::deref))
+        let counters = self.counters.as_deref().map(Deref::deref);
+        let wait = self.clock.advance(now, counters)?;
+        self.watched.free_silent(&counters?.watched, self.clock.ticks);
+        self.idle.look(self.clock.ticks);
+        Some(wait)
     }
 
     /// `None` once the last has been taken, which is the first after the window has closed.
@@ -218,6 +237,7 @@ impl TracedProcess {
     fn news(&mut self, everything: bool) -> Vec<News> {
         self.resources.update(&mut self.sites);
         let mut news = self.sites.take_news(everything);
+        news.extend(self.idle.take_news().into_iter().map(Update::Idle).map(News::Update));
         news.extend(self.notes[self.notes_written..].iter().cloned().map(Update::Note).map(News::Update));
         self.notes_written = self.notes.len();
         news.push(News::Update(Update::Progress(self.progress())));

@@ -9,13 +9,15 @@ use tracer_common::tally::Tally;
 use tracer_common::unwind::frame_parts;
 use zerocopy::{IntoBytes as _, TryFromBytes as _};
 
+use super::early::EarlyReadings;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::writer::News;
-use crate::recording::{Address, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+use crate::recording::{Address, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
 
+#[derive(Default)]
 struct Site {
     /// In the file.
     number: u32,
@@ -24,6 +26,9 @@ struct Site {
     calling_object: u32,
     latest: Totals,
     written: Totals,
+    /// The engine's clock at the end of the stretch of its last call, and of its last allocation.
+    touched_until: u64,
+    allocated_until: u64,
 }
 
 impl Site {
@@ -64,6 +69,7 @@ pub struct SiteTable {
     /// The keys of the sites whose latest counters have not been written.
     unwritten: Vec<u64>,
     large_blocks: u64,
+    early: EarlyReadings,
 }
 
 impl SiteTable {
@@ -73,9 +79,17 @@ impl SiteTable {
 
     /// What a value of the engine's clock means.
     pub fn moment(&self, now: u64) -> Moment {
-        match now.checked_sub(clock::CALLS) {
-            Some(calls) => Moment::Iteration(clock::iteration(calls, self.calls_per_iteration)),
-            None => Moment::Tick(now),
+        match clock::iteration_of(now, self.calls_per_iteration) {
+            0 => Moment::Tick(now),
+            iteration => Moment::Iteration(iteration),
+        }
+    }
+
+    /// The boundary at which a stretch ends. One that a tick ends within an iteration lasts to the next iteration.
+    fn boundary(&self, until: u64) -> Moment {
+        match self.moment(until) {
+            Moment::Iteration(iteration) if early_tick(until).is_some() => Moment::Iteration(iteration + 1),
+            moment => moment,
         }
     }
 
@@ -100,9 +114,11 @@ impl SiteTable {
             SiteEvent::Frames(part) => self.add_frames(&part),
             SiteEvent::NewSite(site) => self.add_site(site),
             SiteEvent::Reading(events::Reading { site, at, bytes, blocks, floor }) => {
+                self.add_reading(site, at, Reading { at: self.boundary(at), bytes, blocks, floor: floor.min(bytes) });
+            }
+            SiteEvent::Beat(events::Beat { site, tick, allocations, .. }) => {
                 let Some(site) = self.number(site) else { return };
-                let reading = Reading { at: self.moment(at), bytes, blocks, floor: floor.min(bytes) };
-                self.news.push(News::Update(Update::Reading { site, reading }));
+                self.news.push(News::Update(Update::Beat { site, beat: Beat { tick, allocations } }));
             }
             SiteEvent::LargerRequest(LargerRequest { site, size }) => {
                 let Some(site) = self.number(site) else { return };
@@ -113,6 +129,19 @@ impl SiteTable {
                 *self.failures.entry(Request { site, size }).or_default() += 1;
             }
         }
+    }
+
+    fn add_reading(&mut self, key: u64, until: u64, reading: Reading) {
+        let Some(&Site { number: site, written, .. }) = self.sites.get(&key) else { return };
+        let ready = match timed(site, until, reading) {
+            Some(timed) => {
+                self.news.push(timed);
+                // A survey can overtake an event.
+                [self.early.hold_back(site, reading), self.early.release(site, written.live.at)]
+            }
+            None => [self.early.release(site, reading.at), Some(reading)],
+        };
+        self.news.extend(ready.into_iter().flatten().map(|reading| News::Update(Update::Reading { site, reading })));
     }
 
     fn add_frames(&mut self, part: &Frames) {
@@ -137,9 +166,9 @@ impl SiteTable {
         let (kind, allocator) = function.map_or((Kind::Heap, ""), |function| (function.kind, &function.name));
         let number = self.sites.len() as u32;
         let calling_object = frames.first().map_or(0, |frame| frame.module);
-        let site = Site { number, kind, calling_object, latest: Totals::default(), written: Totals::default() };
-        self.sites.insert(event.site, site);
+        self.sites.insert(event.site, Site { number, kind, calling_object, ..Site::default() });
         self.news.push(News::Site(NewSite { number, kind, allocator, frames, end, born: self.moment(event.now) }));
+        self.news.extend(timed(number, event.now, Reading::default()));
     }
 
     /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.
@@ -159,6 +188,7 @@ impl SiteTable {
         if self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {
             self.update(
                 key,
+                tally,
                 Totals { at_heap_peak: not_negative(tally.share_of_peak(heap_peak)), ..self.totals(tally) },
             );
         }
@@ -166,11 +196,11 @@ impl SiteTable {
 
     /// `ended` is how many of the site's threads wait to be joined.
     pub fn update_resource(&mut self, key: u64, tally: &Tally, ended: u64) {
-        self.update(key, Totals { ended, ..self.totals(tally) });
+        self.update(key, tally, Totals { ended, ..self.totals(tally) });
     }
 
     fn totals(&self, tally: &Tally) -> Totals {
-        let at = self.moment(tally.until.get());
+        let at = self.boundary(tally.until.get());
         let bytes = not_negative(tally.live_bytes());
         Totals {
             live: Reading { at, bytes, blocks: not_negative(tally.live_blocks()), floor: tally.floor.get().min(bytes) },
@@ -182,11 +212,13 @@ impl SiteTable {
         }
     }
 
-    fn update(&mut self, key: u64, totals: Totals) {
+    fn update(&mut self, key: u64, tally: &Tally, totals: Totals) {
         let Some(site) = self.sites.get_mut(&key) else { return };
         let was_written = site.is_written();
         self.large_blocks = self.large_blocks.wrapping_sub(site.large_blocks());
         site.latest = totals;
+        site.touched_until = tally.until.get();
+        site.allocated_until = tally.allocated_until.get();
         self.large_blocks = self.large_blocks.wrapping_add(site.large_blocks());
         if was_written && !site.is_written() {
             self.unwritten.push(key);
@@ -202,7 +234,12 @@ impl SiteTable {
             let Some(site) = self.sites.get_mut(key) else { return false };
             if everything || site.holds_otherwise() {
                 site.written = site.latest;
-                self.news.push(News::Update(Update::Totals { site: site.number, totals: site.latest }));
+                let (number, totals) = (site.number, site.latest);
+                let last_allocation = clock::tick_of(site.allocated_until).unwrap_or(0);
+                let released = self.early.release(number, totals.live.at);
+                self.news.extend(released.map(|reading| News::Update(Update::Reading { site: number, reading })));
+                self.news.extend(timed(number, site.touched_until, totals.live));
+                self.news.push(News::Update(Update::Totals { site: number, totals, last_allocation }));
             }
             !site.is_written()
         });
@@ -211,6 +248,17 @@ impl SiteTable {
         }
         std::mem::take(&mut self.news)
     }
+}
+
+/// The tick in a clock value from the first few iterations, in which both are counted.
+fn early_tick(value: u64) -> Option<u64> {
+    clock::tick_of(value).filter(|&tick| tick != value)
+}
+
+/// A reading of those iterations as a reading by time.
+fn timed(site: u32, value: u64, reading: Reading) -> Option<News> {
+    let reading = Reading { at: Moment::Tick(early_tick(value)?), ..reading };
+    Some(News::Update(Update::TimedReading { site, reading }))
 }
 
 /// A tally that was copied while the process ran may have a free without its allocation.

@@ -120,7 +120,7 @@ impl Processes for ProcessTable {
         self.programs += 1;
         self.has_newcomer = true;
         let program = ProgramId(self.programs);
-        let mut process = TracedProcess::new(program, proc, identity.executable.clone(), counters, &self.options);
+        let mut process = TracedProcess::new(program, pid, identity.executable.clone(), counters, &self.options);
         if let Err(reason) = ledger {
             process.note(Topic::Gap, format!("{} was not traced: {reason}", identity.executable));
         }

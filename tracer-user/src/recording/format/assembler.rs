@@ -47,7 +47,30 @@ impl Assembler {
             return;
         }
         match update {
-            Update::Totals { site, totals } => self.site(site).totals = totals,
+            Update::Totals { site, totals, last_allocation } => {
+                let site = self.site(site);
+                site.totals = totals;
+                site.last_allocation = last_allocation;
+            }
+            Update::TimedReading { site, reading } => {
+                let index = self.index(site);
+                self.file.rhythm.timed.push((index, reading));
+            }
+            Update::Beat { site, beat } => {
+                let index = self.index(site);
+                let beats = self.file.rhythm.beats.entry(index).or_default();
+                // Two threads can both be first in a tick.
+                if beats.last().is_none_or(|last| last.tick < beat.tick && last.allocations <= beat.allocations) {
+                    beats.push(beat);
+                }
+            }
+            Update::Idle(ticks) => {
+                let idle = &mut self.file.rhythm.idle;
+                idle.pop_if(|last| last.start == ticks.start);
+                if !ticks.is_empty() && idle.last().is_none_or(|last| last.end <= ticks.start) {
+                    idle.push(ticks);
+                }
+            }
             Update::Reading { site, reading } => {
                 let index = self.index(site);
                 self.sites.add_reading(index, reading);
@@ -90,10 +113,13 @@ fn largest_count(update: &Update) -> u64 {
         at.max(reading.bytes).max(reading.blocks)
     };
     match update {
-        Update::Reading { reading, .. } => of_reading(reading),
-        Update::Totals { totals, .. } => {
-            of_reading(&totals.live).max(totals.peak_bytes).max(totals.at_heap_peak).max(totals.allocations)
+        Update::Reading { reading, .. } | Update::TimedReading { reading, .. } => of_reading(reading),
+        Update::Totals { totals, last_allocation, .. } => {
+            let counts = [totals.peak_bytes, totals.at_heap_peak, totals.allocations, *last_allocation];
+            counts.into_iter().fold(of_reading(&totals.live), u64::max)
         }
+        Update::Beat { beat, .. } => beat.tick.max(beat.allocations),
+        Update::Idle(ticks) => ticks.end,
         Update::Progress(progress) => progress.lost.into_iter().fold(progress.ticks.max(progress.iterations), u64::max),
         Update::FailedRequests { count, .. } => *count,
         Update::Memory(sample) => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),

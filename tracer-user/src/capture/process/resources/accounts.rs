@@ -41,9 +41,11 @@ impl Accounts {
 
     /// Events of several threads can come out of order, and the count of calls must not go back.
     pub fn set_clock(&self, now: u64) {
-        match now.checked_sub(clock::CALLS) {
-            Some(calls) => self.clock.calls.set(calls.max(self.clock.calls.get())),
-            None => self.clock.tick.set(now),
+        let every = self.clock.every.get();
+        let calls = now.checked_sub(clock::CALLS).unwrap_or(clock::iteration_of(now, every) * every);
+        self.clock.calls.set(calls.max(self.clock.calls.get()));
+        if let Some(tick) = clock::tick_of(now) {
+            self.clock.tick.set(tick);
         }
     }
 

@@ -66,7 +66,7 @@ impl Reader {
                 self.sites.push(PendingSite { number, id, kind, allocator: allocator.into(), frames, end });
             }
             Record::Reading { site, reading } => apply(Update::Reading { site, reading }),
-            Record::Totals { site, totals } => apply(Update::Totals { site, totals }),
+            Record::Totals { site, totals } => apply(Update::Totals { site, totals, last_allocation: 0 }),
             Record::Grew { site, size } => apply(Update::LargerRequest { site, size }),
             Record::Failed { site, size, count } => apply(Update::FailedRequests { site, size, count }),
             Record::Progress(progress) => apply(Update::Progress(progress)),

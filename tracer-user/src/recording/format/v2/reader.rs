@@ -106,6 +106,9 @@ impl Reader {
             Body::Nodes(nodes) => self.tree.add(&nodes),
             Body::Sites(sites) => self.add_sites(sites),
             Body::Readings(table) => self.apply_rows(table.updates()),
+            Body::TimedReadings(table) => self.apply_rows(table.timed_updates()),
+            Body::Beats(table) => self.apply_rows(table.updates()),
+            Body::Idle(idle) => self.apply(Update::Idle(idle.from_tick..idle.to_tick), bytes),
             Body::Totals(table) => self.apply_rows(table.updates()),
             Body::LargerRequests(table) => self.apply_rows(table.updates()),
             Body::FailedRequests(wire::FailedRequests { site, size, count }) => {

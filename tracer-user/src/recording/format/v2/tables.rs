@@ -2,7 +2,7 @@
 
 use super::messages::{join_moment, split_moment};
 use super::wire;
-use crate::recording::{Kind, Moment, Reading, StackEnd, Totals, Update};
+use crate::recording::{Beat, Kind, Moment, Reading, StackEnd, Totals, Update};
 
 /// A column's value in a row. A column that has ended is zero.
 pub fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
@@ -17,17 +17,22 @@ fn column<R, T: Default + PartialEq>(rows: &[R], field: impl Fn(&R) -> T) -> Vec
 }
 
 /// A column of differences. It has every row.
-fn steps(numbers: impl Iterator<Item = u32>) -> Vec<i64> {
+fn steps(numbers: impl Iterator<Item = impl Into<u64>>) -> Vec<i64> {
     let mut previous = 0;
-    numbers.map(|number| i64::from(number) - i64::from(std::mem::replace(&mut previous, number))).collect()
+    numbers.map(Into::into).map(|number| number.wrapping_sub(std::mem::replace(&mut previous, number)) as i64).collect()
 }
 
 /// The numbers in a column of differences.
-fn sums(steps: impl Iterator<Item = i64>) -> impl Iterator<Item = u32> {
-    steps.scan(0u32, |sum, step| {
-        *sum = sum.wrapping_add(step as u32);
+fn wide_sums(steps: impl Iterator<Item = i64>) -> impl Iterator<Item = u64> {
+    steps.scan(0u64, |sum, step| {
+        *sum = sum.wrapping_add_signed(step);
         Some(*sum)
     })
+}
+
+/// The same for the numbers of sites and nodes.
+fn sums(steps: impl Iterator<Item = i64>) -> impl Iterator<Item = u32> {
+    wide_sums(steps).map(|sum| sum as u32)
 }
 
 /// A row of [`wire::Sites`].
@@ -100,18 +105,30 @@ impl wire::Readings {
     pub fn updates(&self) -> impl Iterator<Item = Update> {
         self.rows().map(|(site, reading)| Update::Reading { site, reading })
     }
+
+    pub fn timed_updates(&self) -> impl Iterator<Item = Update> {
+        self.rows().map(|(site, reading)| Update::TimedReading { site, reading })
+    }
+}
+
+/// A row of [`wire::Totals`].
+pub struct TotalsRow {
+    pub totals: Totals,
+    pub last_allocation: u64,
 }
 
 impl wire::Totals {
-    fn of(rows: &[(u32, Totals)]) -> Self {
+    fn of(rows: &[(u32, TotalsRow)]) -> Self {
+        let of_totals = |field: fn(&Totals) -> u64| column(rows, |(_, row)| field(&row.totals));
         Self {
-            live: Some(wire::Readings::of(rows, |totals| &totals.live)),
-            peak_bytes: column(rows, |(_, totals)| totals.peak_bytes),
-            at_heap_peak: column(rows, |(_, totals)| totals.at_heap_peak),
-            allocations: column(rows, |(_, totals)| totals.allocations),
-            allocated_bytes: column(rows, |(_, totals)| totals.allocated_bytes),
-            smallest: column(rows, |(_, totals)| totals.smallest),
-            ended: column(rows, |(_, totals)| totals.ended),
+            live: Some(wire::Readings::of(rows, |row| &row.totals.live)),
+            peak_bytes: of_totals(|totals| totals.peak_bytes),
+            at_heap_peak: of_totals(|totals| totals.at_heap_peak),
+            allocations: of_totals(|totals| totals.allocations),
+            allocated_bytes: of_totals(|totals| totals.allocated_bytes),
+            smallest: of_totals(|totals| totals.smallest),
+            ended: of_totals(|totals| totals.ended),
+            last_allocation: column(rows, |(_, row)| row.last_allocation),
         }
     }
 
@@ -126,8 +143,25 @@ impl wire::Totals {
                 smallest: cell(&self.smallest, row),
                 ended: cell(&self.ended, row),
             };
-            Update::Totals { site, totals }
+            Update::Totals { site, totals, last_allocation: cell(&self.last_allocation, row) }
         })
+    }
+}
+
+impl wire::Beats {
+    fn of(rows: &[(u32, Beat)]) -> Self {
+        Self {
+            site_step: steps(rows.iter().map(|(site, _)| *site)),
+            tick_step: steps(rows.iter().map(|(_, beat)| beat.tick)),
+            allocations_step: steps(rows.iter().map(|(_, beat)| beat.allocations)),
+        }
+    }
+
+    pub fn updates(&self) -> impl Iterator<Item = Update> {
+        let ticks = wide_sums((0..).map(|row| cell(&self.tick_step, row)));
+        let counts = wide_sums((0..).map(|row| cell(&self.allocations_step, row)));
+        let beats = ticks.zip(counts).map(|(tick, allocations)| Beat { tick, allocations });
+        sums(self.site_step.iter().copied()).zip(beats).map(|(site, beat)| Update::Beat { site, beat })
     }
 }
 
@@ -148,7 +182,9 @@ pub struct Rows {
     pub sites: Vec<SiteRow>,
     allocator_names: Vec<String>,
     pub readings: Vec<(u32, Reading)>,
-    pub totals: Vec<(u32, Totals)>,
+    pub timed_readings: Vec<(u32, Reading)>,
+    pub totals: Vec<(u32, TotalsRow)>,
+    pub beats: Vec<(u32, Beat)>,
     pub larger_requests: Vec<(u32, u64)>,
 }
 
@@ -163,7 +199,8 @@ impl Rows {
     }
 
     pub fn count(&self) -> usize {
-        self.sites.len() + self.readings.len() + self.totals.len() + self.larger_requests.len()
+        let readings = self.readings.len() + self.timed_readings.len();
+        self.sites.len() + readings + self.totals.len() + self.beats.len() + self.larger_requests.len()
     }
 
     /// A record for each table that has rows.
@@ -171,13 +208,17 @@ impl Rows {
         use wire::record::Body;
         // In the order of their sites, the steps are small and neighbours are alike. Each site's rows keep their order.
         self.readings.sort_by_key(|(site, _)| *site);
+        self.timed_readings.sort_by_key(|(site, _)| *site);
+        self.beats.sort_by_key(|(site, _)| *site);
         self.totals.sort_by_key(|(site, _)| *site);
         self.larger_requests.sort_by_key(|(site, _)| *site);
-        let Self { sites, allocator_names, readings, totals, larger_requests } = self;
+        let Self { sites, allocator_names, readings, timed_readings, totals, beats, larger_requests } = self;
         [
             (!sites.is_empty()).then(|| Body::Sites(wire::Sites::of(&sites, allocator_names))),
             (!larger_requests.is_empty()).then(|| Body::LargerRequests(wire::LargerRequests::of(&larger_requests))),
             (!readings.is_empty()).then(|| Body::Readings(wire::Readings::of(&readings, |reading| reading))),
+            (!timed_readings.is_empty()).then(|| Body::TimedReadings(wire::Readings::of(&timed_readings, |reading| reading))),
+            (!beats.is_empty()).then(|| Body::Beats(wire::Beats::of(&beats))),
             (!totals.is_empty()).then(|| Body::Totals(wire::Totals::of(&totals))),
         ]
         .into_iter()

@@ -105,13 +105,17 @@ fn every_field_comes_back() {
     let shared = vec![SharedMapping { name: "/dev/shm/a".to_owned(), rss: 49, pss: 50 }];
     let note = Note { topic: Topic::Iteration, text: "a word".to_owned() };
 
+    let beats = [Beat { tick: 54, allocations: 55 }, Beat { tick: 56, allocations: 1 << 40 }];
+    let timed = Reading { at: Moment::Tick(57), ..reading };
+
     for ending in [Ending::Exited(0), Ending::Killed(9), Ending::Gone, Ending::Left] {
         let mut writer = Writer::default();
         writer.begin(header(), identity.clone());
         writer.add_site(&NewSite { kind: Kind::MpiWin, end: StackEnd::TooDeep, ..site(0, "make", &[(1, 5)]) }, &Code);
         for update in [
             Update::Reading { site: 0, reading },
-            Update::Totals { site: 0, totals },
+            Update::Totals { site: 0, totals, last_allocation: 53 },
+ Update::Beat { site: 0, beat: beats[0] }, Update::Beat { site: 0, beat: beats[1] }, Update::Idle(58..59), Update::Idle(58..60), Update::TimedReading { site: 0, reading: timed },
             Update::LargerRequest { site: 0, size: 51 },
             Update::FailedRequests { site: 0, size: u64::MAX, count: 52 },
             Update::Progress(progress),
@@ -123,6 +127,9 @@ fn every_field_comes_back() {
             writer.update(update);
         }
         let file = read(&mut writer);
+        assert_eq!((&file.rhythm.beats[&0][..], &file.rhythm.timed[..]), (&beats[..], &[(0, timed)][..]));
+        assert_eq!((file.rhythm.idle.last(), file.rhythm.idle.len()), (Some(&(58..60)), 1));
+        assert_eq!(file.sites.get(0).last_allocation, 53);
         assert_eq!((&file.header, &file.modules), (&header(), &vec![Code.module(1).unwrap()]));
         let process = file.into_released();
         let stack = process.sites[0].stack.clone();
@@ -171,7 +178,7 @@ fn rows_in_any_order_and_over_many_blocks_reach_their_sites() {
         for site in (0..SITES).map(|index| index * 1013 % SITES) {
             let reading = Reading { at: Moment::Iteration(round), bytes: u64::from(site) * round, blocks: 0, floor: 0 };
             writer.update(Update::Reading { site, reading });
-            writer.update(Update::Totals { site, totals: Totals { allocations: round, ..Totals::default() } });
+            writer.update(Update::Totals { site, totals: Totals { allocations: round, ..Totals::default() }, last_allocation: 0 });
         }
     }
     let file = read(&mut writer);

@@ -1,7 +1,7 @@
 //! Turns a file's own ticks into the hundredths of a second that analysis and the library's users count in.
 
 use crate::recording::format::assembler::MAX_COUNT;
-use crate::recording::{Moment, ProcessFile, Sites};
+use crate::recording::{Moment, ProcessFile, Rhythm, Sites};
 
 pub fn convert_to_hundredths(file: &mut ProcessFile) {
     let clock = file.header.clock;
@@ -17,6 +17,15 @@ pub fn convert_to_hundredths(file: &mut ProcessFile) {
     convert_ticks(&mut file.progress.ticks);
     convert_ticks(&mut file.progress.first_iteration_tick);
     file.memory.iter_mut().for_each(|sample| convert(&mut sample.at));
+    let Rhythm { beats, idle, timed } = &mut file.rhythm;
+    for beats in beats.values_mut() {
+        beats.iter_mut().for_each(|beat| convert_ticks(&mut beat.tick));
+        beats.dedup_by_key(|beat| beat.tick);
+    }
+    idle.iter_mut().flat_map(|ticks| [&mut ticks.start, &mut ticks.end]).for_each(convert_ticks);
+    timed.iter_mut().for_each(|(_, reading)| convert(&mut reading.at));
+    let mut last_allocations: Vec<u64> = file.sites.iter().map(|site| site.last_allocation).collect();
+    last_allocations.iter_mut().for_each(convert_ticks);
     let mut sites = file.sites.to_histories();
     for site in &mut sites {
         convert(&mut site.born);
@@ -32,5 +41,5 @@ pub fn convert_to_hundredths(file: &mut ProcessFile) {
             same
         });
     }
-    file.sites = Sites::from_histories(sites);
+    file.sites = Sites::from_histories(sites).with_last_allocations(last_allocations);
 }

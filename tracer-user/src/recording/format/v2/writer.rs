@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
 use super::site_id::SiteId;
-use super::tables::{Rows, SiteRow};
+use super::tables::{Rows, SiteRow, TotalsRow};
 use super::tree::{ROOT, TreeWriter};
 use super::wire::{self, record::Body};
 use crate::recording::format::blocks::{BLOCK_BYTES, Framer, Version};
@@ -117,7 +117,12 @@ impl Writer {
         let mut other = |body| append(&mut self.others, body);
         match update {
             Update::Reading { site, reading } => self.rows.readings.push((site, reading)),
-            Update::Totals { site, totals } => self.rows.totals.push((site, totals)),
+            Update::TimedReading { site, reading } => self.rows.timed_readings.push((site, reading)),
+            Update::Totals { site, totals, last_allocation } => {
+                self.rows.totals.push((site, TotalsRow { totals, last_allocation }));
+            }
+            Update::Beat { site, beat } => self.rows.beats.push((site, beat)),
+            Update::Idle(ticks) => other(Body::Idle(wire::Idle { from_tick: ticks.start, to_tick: ticks.end })),
             Update::LargerRequest { site, size } => self.rows.larger_requests.push((site, size)),
             Update::FailedRequests { site, size, count } => {
                 other(Body::FailedRequests(wire::FailedRequests { site, size, count }));
