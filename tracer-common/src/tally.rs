@@ -64,7 +64,8 @@ impl Process {
 
     /// Makes every word zero, for the next process that is given this place.
     pub fn clear(&self) {
-        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost, watched } = self;
+        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost, watched } =
+            self;
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held];
         words.into_iter().chain(lost).for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));

@@ -42,6 +42,13 @@ impl Seats {
         Some(seat)
     }
 
+    /// Gives `site` the last seat of its row, whoever has it, and returns that.
+    pub fn give(&self, site: u64) -> usize {
+        let seat = (site as usize % ROWS + 1) * SEATS_IN_ROW - 1;
+        self.seat(seat).set(site);
+        seat
+    }
+
     /// Lets another site take a seat.
     pub fn free(&self, seat: usize) {
         self.seat(seat).set(0);

@@ -34,7 +34,7 @@ function chart(title, axis, data, lines, show, bands = []) {
 /** @param {Finding} finding */
 function curveChart({ curve, span, axis, verdict, inBytes }) {
   if (curve.length === 0) return make("p", { class: "faint" }, "This site has no curve worth drawing.");
-  const x = curve.map((_, index) => span[0] + ((span[1] - span[0]) * index) / (curve.length - 1)).map((at) => (axis === "iteration" ? Math.round(at) : at));
+  const x = curve.map((_, index) => span[0] + ((span[1] - span[0]) * index) / (curve.length - 1)).map((at) => (axis === "seconds" ? at : Math.round(at)));
   const line = { label: "live", stroke: colour(verdict), fill: `${colour(verdict)}22`, width: 2 };
   return chart(inBytes ? "Live bytes" : "Live count", axis, [x, curve], [line], inBytes ? size : String);
 }

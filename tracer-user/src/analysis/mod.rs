@@ -5,6 +5,7 @@ pub(crate) mod check;
 pub(crate) mod fixtures;
 pub(crate) mod job;
 pub(crate) mod judge;
+pub(crate) mod pace;
 pub(crate) mod views;
 
 pub use job::{Detail, Entry, Failure, Job, Member, Origin, Owner, Role, Settings, Site};

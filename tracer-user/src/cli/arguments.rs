@@ -26,7 +26,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
     plain.or_else(|| humantime::parse_duration(text).ok()).ok_or_else(|| "write a time like 30s, 5m or 2h".to_owned())
 }
 
-fn warmup(text: &str) -> Result<f64, String> {
+fn steps(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|count: &f64| count.is_finite() && *count >= 0.0)
@@ -35,7 +35,7 @@ fn warmup(text: &str) -> Result<f64, String> {
 
 /// Tells the leaks of a native or MPI job from its pools
 #[derive(Parser)]
-#[command(name = "leakrank", version, after_help = examples!("leakrank run -o rec --iteration step -- mpirun -np 4 ./app", "leakrank report rec"))]
+#[command(name = "leakrank", version, after_help = examples!("leakrank run -o rec -- mpirun -np 4 ./app", "leakrank report rec"))]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -48,8 +48,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command and record its allocations
     #[command(after_help = examples!(
-        "leakrank run -o rec --iteration step -- mpirun -np 4 ./app",
-        "srun leakrank run -o rec -- ./app",
+        "leakrank run -o rec -- mpirun -np 4 ./app",
+        "srun leakrank run -o rec --iteration step -- ./app",
         "leakrank run --track mpi-handles,threads -- mpirun -np 2 ./app"
     ))]
     Run(Run),
@@ -94,7 +94,7 @@ pub struct Recorder {
     /// The directory to record in [default: a new one, named after the job]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
-    /// Each entry to FUNC starts an iteration; with FUNC:N, every Nth. Without it the clock is time
+    /// Each entry to FUNC starts an iteration; with FUNC:N, every Nth. FUNC may be MODULE+0xOFFSET. Without it the loop is found
     #[arg(long, value_name = "FUNC")]
     pub iteration: Option<Iteration>,
     /// What to track beside the heap (eBPF only)
@@ -162,8 +162,11 @@ pub struct Judging {
     #[arg(long, value_name = "RANK")]
     pub master: Option<u32>,
     /// Set aside the first N iterations or, on the time clock, seconds
-    #[arg(long, value_name = "N", value_parser = warmup)]
+    #[arg(long, value_name = "N", value_parser = steps)]
     pub warmup: Option<f64>,
+    /// Set aside all after the first N iterations or, on the time clock, seconds
+    #[arg(long, value_name = "N", value_parser = steps)]
+    pub until: Option<f64>,
     /// The memory that the job may use on one host [default: the cgroup's limit, else the host's memory]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<u64>,

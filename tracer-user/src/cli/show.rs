@@ -20,12 +20,18 @@ use crate::recording::{Kind, Recording};
 
 impl Judging {
     pub fn settings(&self) -> Settings {
-        Settings { master: self.master, warmup: self.warmup, memory_limit: self.memory_limit }
+        Settings { master: self.master, warmup: self.warmup, until: self.until, memory_limit: self.memory_limit }
     }
 }
 
 /// Reads and judges a recording, and keeps the ranks in `only`.
 pub fn load(directory: &Path, judging: &Judging, only: Option<&RankList>) -> Result<(Job, Recording)> {
+    if let (Some(warmup), Some(until)) = (judging.warmup, judging.until) {
+        ensure!(
+            warmup < until,
+            "--warmup {warmup} and --until {until} leave nothing to judge. Make --until the larger"
+        );
+    }
     let recording = Recording::open(directory)?;
     let mut job = Job::of(&recording, &judging.settings(), terminal::progress(recording.file_count()));
     if let Some(master) = judging.master.filter(|_| !job.processes.iter().any(|member| member.role == Role::Master)) {

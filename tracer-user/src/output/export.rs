@@ -130,6 +130,8 @@ impl<'a> SeriesWriter<'a> {
         let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == file.name) else {
             return Ok(());
         };
+        let by_time = if member.window.is_time { file.by_time() } else { None };
+        let file = by_time.as_ref().unwrap_or(file);
         let (window, end) =
             (member.window, if member.window.is_time { member.progress.ticks } else { member.progress.iterations } + 1);
         for history in file.sites.iter() {

@@ -75,6 +75,9 @@ impl Data<'_> {
     fn finding(&mut self, finding: &Finding<'_>) -> Value {
         let (job, site, entry) = (self.job, finding.lead(), finding.lead().worst());
         let (member, is_growing) = (job.member(entry), site.rate(entry) > 0.0);
+        let phase = job.phase(entry);
+        let span = [phase.first_step, phase.last_step]
+            .map(|at| if phase.is_found_loop() { at as f64 } else { position(member, at) });
         let notes = [
             finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(wording::memory::forecast),
             advice(job, site),
@@ -89,7 +92,7 @@ impl Data<'_> {
             "live": total(|entry| entry.live_bytes), "blocks": total(|entry| entry.live_blocks), "peak": total(|entry| entry.peak_bytes),
             "evidence": printable(&wording::reason(job, site)), "notes": notes.into_iter().flatten().collect::<Vec<_>>(),
             "curve": if entry.detail().curve.is_empty() { &flat } else { &entry.detail().curve }, "inBytes": site.stack.kind.has_size(),
-            "span": ([member.window.start, member.window.end].map(|at| position(member, at))), "axis": axis(member),
+            "span": span, "axis": if phase.is_found_loop() { "repetition" } else { axis(member) },
             "stack": self.stack(site), "whole": site.stack.end == StackEnd::Complete, "sites": finding.sites.len(),
             "others": finding.sites.iter().skip(1).take(8).map(|other| printable(&self.names.site(other)).into_owned()).collect::<Vec<_>>(),
         })
@@ -221,8 +224,10 @@ impl Data<'_> {
         };
         let alerts: Vec<String> =
             job.main_processes().filter_map(climb).take(3).chain(job.failures.iter().take(3).map(failure)).collect();
+        let subject =
+            summary::judged_on(job).into_iter().fold(summary::subject(job), |line, more| format!("{line}. {more}"));
         json!({
-            "headline": summary::headline(job), "subject": printable(&summary::subject(job)), "complete": job.complete, "alerts": alerts,
+            "headline": summary::headline(job), "subject": printable(&subject), "complete": job.complete, "alerts": alerts,
             "warnings": wording::warnings(job).iter().map(|warning| printable(warning)).collect::<Vec<_>>(),
             "totals": {"leak": live(Verdict::Leak), "undecided": live(Verdict::Undecided), "pool": live(Verdict::Pool), "transient": live(Verdict::Transient)},
             "findings": findings, "findingsLeftOut": all.iter().map(|findings| findings.len().saturating_sub(FINDINGS)).sum::<usize>(),

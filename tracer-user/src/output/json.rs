@@ -9,6 +9,8 @@ use crate::analysis::check::Check;
 use crate::analysis::check::diff::{Change, Rate};
 use crate::analysis::check::suppressions::Use;
 use crate::analysis::job::footprint::Climb;
+use crate::analysis::job::phases::JudgedPhase;
+use crate::analysis::judge::Steps;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::growth::Growth;
 use crate::analysis::views::{hints, hosts, ranks};
@@ -63,10 +65,16 @@ fn frames(stack: &Stack) -> Vec<FrameJson<'_>> {
     stack.frames.iter().map(|each| frame(each)).collect()
 }
 
-/// A rate for each iteration and one for each second, of which the clock gives one.
-fn by_clock(member: &Member, per_step: f64) -> (Option<f64>, Option<f64>) {
-    let rate = Some(member.shown_rate(per_step));
-    if member.window.is_time { (None, rate) } else { (rate, None) }
+/// One of an entry's rates. A named function gives only the first, and time with no loop only the second.
+struct Rates {
+    per_iteration: Option<f64>,
+    per_second: Option<f64>,
+}
+
+fn rates(job: &Job, entry: &Entry, per_step: f64) -> Rates {
+    let member = job.member(entry);
+    let per_second = member.window.is_time.then(|| member.shown_rate(per_step));
+    Rates { per_iteration: job.phase(entry).per_iteration(per_step), per_second }
 }
 
 #[derive(Serialize)]
@@ -85,11 +93,14 @@ struct EntryJson {
     bytes_per_second: Option<f64>,
     blocks_per_iteration: Option<f64>,
     blocks_per_second: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    growth_ended_at_second: Option<f64>,
 }
 
 fn entry(job: &Job, entry: &Entry) -> EntryJson {
     let (member, detail) = (job.member(entry), entry.detail());
-    let (bytes, blocks) = (by_clock(member, detail.byte_rate), by_clock(member, detail.block_rate));
+    let bytes = rates(job, entry, detail.byte_rate);
+    let blocks = rates(job, entry, detail.block_rate);
     EntryJson {
         process: entry.process,
         rank: member.rank,
@@ -101,10 +112,11 @@ fn entry(job: &Job, entry: &Entry) -> EntryJson {
         allocated_bytes: entry.allocated_bytes,
         growth_bytes: detail.growth,
         bytes_at_heap_peak: entry.at_heap_peak,
-        bytes_per_iteration: bytes.0,
-        bytes_per_second: bytes.1,
-        blocks_per_iteration: blocks.0,
-        blocks_per_second: blocks.1,
+        bytes_per_iteration: bytes.per_iteration,
+        bytes_per_second: bytes.per_second,
+        blocks_per_iteration: blocks.per_iteration,
+        blocks_per_second: blocks.per_second,
+        growth_ended_at_second: job.ended_growth(entry).map(|ended| ended.phase.end_in_seconds()),
     }
 }
 
@@ -150,6 +162,30 @@ fn climb(climb: &Climb) -> Value {
     })
 }
 
+fn found_loop(phase: &JudgedPhase) -> Option<Value> {
+    phase.is_found_loop().then(|| json!({"iterations": phase.repetitions, "function": phase.pacer(), "found": true}))
+}
+
+fn main_loop(member: &Member) -> Option<Value> {
+    if member.window.is_time {
+        return found_loop(member.phase());
+    }
+    Some(
+        json!({"iterations": member.progress.iterations, "function": member.identity.iteration_function, "found": false}),
+    )
+}
+
+/// Only the time clock has them.
+fn phases(member: &Member) -> Option<Vec<Value>> {
+    let phase = |(index, phase): (usize, &JudgedPhase)| {
+        json!({
+            "from_second": phase.window.start as f64 / member.pace(), "to_second": phase.end_in_seconds(),
+            "loop": found_loop(phase), "main": index == member.main_phase,
+        })
+    };
+    member.window.is_time.then(|| member.phases.iter().enumerate().map(phase).collect())
+}
+
 fn process(number: usize, member: &Member) -> Value {
     let (identity, footprint, most) = (&member.identity, &member.footprint, &member.footprint.most);
     let (code, signal) = match member.ending {
@@ -163,7 +199,7 @@ fn process(number: usize, member: &Member) -> Value {
         "executable": identity.executable, "engine": identity.engine, "attached": identity.attached,
         "sample_bytes": (identity.sample != 0).then_some(identity.sample),
         "clock": if member.window.is_time { "time" } else { "function" }, "iterations": member.progress.iterations,
-        "seconds": member.seconds(),
+        "seconds": member.seconds(), "loop": main_loop(member), "phases": phases(member),
         "exit": {"code": code, "signal": signal},
         "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
         "memory": {
@@ -184,15 +220,15 @@ fn modules(job: &Job) -> Vec<Value> {
 
 fn finding(job: &Job, finding: &Finding<'_>) -> Value {
     let (lead, member) = (finding.lead(), job.member(finding.lead().worst()));
-    let bytes = by_clock(member, finding.in_worst_process(|_, entry| entry.detail().byte_rate));
-    let blocks = by_clock(member, finding.in_worst_process(|_, entry| entry.detail().block_rate));
+    let bytes = rates(job, lead.worst(), finding.in_worst_process(|_, entry| entry.detail().byte_rate));
+    let blocks = rates(job, lead.worst(), finding.in_worst_process(|_, entry| entry.detail().block_rate));
     let since = lead.worst().detail().judgement.since;
     json!({
         "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
         "where": job.describe(finding.processes()), "mpi_call": lead.mpi_call(), "user_frame": lead.user_frame().map(frame),
-        "bytes_per_iteration": bytes.0, "bytes_per_second": bytes.1, "blocks_per_iteration": blocks.0, "blocks_per_second": blocks.1,
+        "bytes_per_iteration": bytes.per_iteration, "bytes_per_second": bytes.per_second, "blocks_per_iteration": blocks.per_iteration, "blocks_per_second": blocks.per_second,
         "usual_block_bytes": finding.usual_block(),
-        "since_iteration": (!member.window.is_time).then_some(since),
+        "since_iteration": (job.phase(lead.worst()).steps != Steps::Ticks).then(|| job.evidence(lead).trend.since),
         "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
         "reaches_limit": finding.forecast(job), "advice": advice(job, lead),
     })
@@ -220,6 +256,7 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
             peak.holders.iter().map(|(site, entry)| json!({"site": id(site), "bytes": entry.at_heap_peak})).collect();
         json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders})
     });
+    let suggested = hints::iteration_functions(job);
     let fields = json!({
         "summary": summary::headline(job),
         "processes": job.processes.iter().enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
@@ -228,7 +265,8 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
         "failed_allocations": job.failures.iter().map(failure).collect::<Vec<_>>(),
         "peak": peak,
         "doubling_buffers": hints::doubling(job).iter().map(|(site, sizes)| json!({"site": id(site), "sizes": sizes})).collect::<Vec<_>>(),
-        "suggested_iteration_functions": hints::iteration_functions(job),
+        "suggested_iteration_functions": suggested.iter().map(|body| &body.function).collect::<Vec<_>>(),
+        "suggested_iteration_calls": suggested.iter().map(|body| body.calls).collect::<Vec<_>>(),
         "memory": job_memory(job), "suppressions": uses, "by_iteration": by_iteration,
     });
     let mut head = Vec::new();

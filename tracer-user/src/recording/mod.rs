@@ -30,5 +30,5 @@ pub use format::v1::records::{
 pub(crate) use format::v2::{CodeSource, Writer};
 pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Track, Unread, Update};
 pub use process::{Frame, History, Process, Stack};
-pub(crate) use rhythm::{Beat, Rhythm};
+pub(crate) use rhythm::{Beat, Call, Rhythm};
 pub(crate) use sites::{FailedRequests, SiteLog, Sites};

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::{
-    Beat, Rhythm, Clock, Ending, Identity, Kind, MemorySample, Moment, Note, Process, Progress, Reading, SharedMapping, Sites,
-    StackEnd, Totals,
+    Beat, Clock, Ending, Identity, Kind, MILLIS_PER_TICK, MemorySample, Moment, Note, Process, Progress, Reading,
+    Rhythm, SharedMapping, Sites, StackEnd, Totals,
 };
 
 /// One process's file, read.
@@ -38,6 +38,27 @@ impl ProcessFile {
     /// A file that holds nothing yet, and so has the rules of version 1.
     pub(super) fn named(name: &str) -> Self {
         Self { name: name.to_owned(), header: Header::of_version_1(name), ..Self::default() }
+    }
+
+    /// Puts a file whose named function ran only a few times on the time clock. `None` if it has no readings by time.
+    pub fn by_time(&self) -> Option<Self> {
+        if self.rhythm.timed.is_empty() || self.progress.iterations > tracer_common::clock::EARLY_ITERATIONS {
+            return None;
+        }
+        let in_time = |sample: &MemorySample| {
+            let tick = sample.uptime.saturating_sub(self.identity.started) / MILLIS_PER_TICK;
+            MemorySample { at: sample.at.min(Moment::Tick(tick)), ..*sample }
+        };
+        Some(Self {
+            header: self.header.clone(),
+            identity: self.identity.clone(),
+            progress: self.progress,
+            ending: self.ending,
+            sites: self.sites.by_time(&self.rhythm.timed),
+            rhythm: Rhythm { beats: self.rhythm.beats.clone(), idle: self.rhythm.idle.clone(), ..Rhythm::default() },
+            memory: self.memory.iter().map(in_time).collect(),
+            ..Self::named(&self.name)
+        })
     }
 
     pub fn from_released(process: Process) -> Self {
@@ -169,7 +190,12 @@ impl Update {
             | Self::Beat { site, .. }
             | Self::LargerRequest { site, .. }
             | Self::FailedRequests { site, .. } => Some(site),
-            Self::Idle(_) | Self::Progress(_) | Self::Memory(_) | Self::SharedMappings(_) | Self::Note(_) | Self::End(_) => None,
+            Self::Idle(_)
+            | Self::Progress(_)
+            | Self::Memory(_)
+            | Self::SharedMappings(_)
+            | Self::Note(_)
+            | Self::End(_) => None,
         }
     }
 }

@@ -144,6 +144,38 @@ impl Sites {
         builder.0.with_ranges()
     }
 
+    /// The same sites by time alone. `timed` takes the place of all that was read by iterations.
+    pub(super) fn by_time(&self, timed: &[(u32, Reading)]) -> Self {
+        let mut builder = SitesBuilder::default();
+        for StoredSite { stack, born, totals, last_allocation, .. } in &self.sites {
+            let index = builder.add_site();
+            *builder.site(index) = StoredSite {
+                stack: stack.clone(),
+                born: *born,
+                totals: *totals,
+                last_allocation: *last_allocation,
+                readings: 0..0,
+                sizes: 0..0,
+            };
+        }
+        for row in self.readings.iter().filter(|row| matches!(row.value.at, Moment::Tick(_))) {
+            builder.add_reading(row.site, row.value);
+        }
+        for &(index, reading) in timed {
+            let site = builder.site(index);
+            // Every tick comes before every iteration.
+            site.born = site.born.min(reading.at);
+            let is_later = matches!(site.totals.live.at, Moment::Iteration(_)) || site.totals.live.at < reading.at;
+            if is_later {
+                site.totals.live.at = reading.at;
+            }
+            builder.add_reading(index, reading);
+        }
+        self.sizes.iter().for_each(|row| builder.add_size(row.site, row.value));
+        self.failures.iter().for_each(|row| builder.add_failure(row.site, row.value));
+        builder.finish()
+    }
+
     /// `ticks` has one for each site.
     pub(super) fn with_last_allocations(mut self, ticks: Vec<u64>) -> Self {
         self.sites.iter_mut().zip(ticks).for_each(|(site, tick)| site.last_allocation = tick);
@@ -179,8 +211,14 @@ impl SitesBuilder {
     /// Returns the new site's index.
     pub fn add_site(&mut self) -> u32 {
         let stack = UNKNOWN_STACK.clone();
-        let site =
-            StoredSite { stack, born: Moment::default(), totals: Totals::default(), last_allocation: 0, readings: 0..0, sizes: 0..0 };
+        let site = StoredSite {
+            stack,
+            born: Moment::default(),
+            totals: Totals::default(),
+            last_allocation: 0,
+            readings: 0..0,
+            sizes: 0..0,
+        };
         self.0.sites.push(site);
         self.0.sites.len() as u32 - 1
     }
@@ -203,12 +241,12 @@ impl SitesBuilder {
 
     pub fn finish(self) -> Sites {
         let mut sites = Sites { totals_hold_last_reading: true, ..self.0 };
-        // Threads can send readings out of order, or twice. The later one counts.
+        // Threads can send readings out of order, or twice. The later one counts, with the lower floor.
         sites.readings.sort_by_key(|row| (row.site, row.value.at));
         sites.readings.dedup_by(|later, earlier| {
             let same = (later.site, later.value.at) == (earlier.site, earlier.value.at);
             if same {
-                earlier.value = later.value;
+                earlier.value = Reading { floor: earlier.value.floor.min(later.value.floor), ..later.value };
             }
             same
         });

@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use self::diff::{Change, Name, Rate, Status};
 use super::job::who::Who;
-use super::{Job, Shape, Site, Verdict};
+use super::{Job, Member, Role, Shape, Site, Verdict};
 use crate::units;
 
 /// `1KiB` for each iteration, or `1KiB/s`.
@@ -84,6 +84,11 @@ pub enum Doubt<'a> {
     Incomplete,
     NoAllocations,
     TooShort,
+    /// They were killed, and one had lately gained so many bytes, which no leak accounts for.
+    KilledWhileGrowing {
+        who: Who,
+        bytes: u64,
+    },
     /// The site is still growing, in a way that may or may not level off.
     Undecided(&'a Site),
 }
@@ -146,6 +151,11 @@ fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
         doubts.push(Doubt::NoAllocations);
     } else if job.is_short() {
         doubts.push(Doubt::TooShort);
+    }
+    let growth = |member: &Member| member.growth_when_killed.filter(|_| member.role != Role::Other);
+    if let Some(who) = job.who_is(|member| growth(member).is_some()) {
+        doubts
+            .push(Doubt::KilledWhileGrowing { who, bytes: job.processes.iter().filter_map(growth).max().unwrap_or(0) });
     }
     if !rules.allow_undecided {
         doubts.extend(job.sites.iter().filter(is_unclear).take(MOST_SITES).map(Doubt::Undecided));

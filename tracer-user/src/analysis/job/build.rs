@@ -3,13 +3,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::bodies::bodies;
 use super::footprint::Footprint;
-use super::{Detail, Entry, Failure, Job, Member, Origin, Settings, Site, roles, warnings};
-use crate::analysis::judge::{Judged, MovingSite, Pattern, SeriesSum, SiteJudge, judge_together};
-use crate::analysis::{Shape, Verdict, Window};
-use crate::recording::{FailedRequests, Kind, ProcessFile, SiteLog, Sites, Stack, StackEnd};
+use super::killed::LastGrowth;
+use super::phases::{JudgedPhase, agree_on_pacers};
+use super::verdicts::Verdicts;
+use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Settings, Site, roles, warnings};
+use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
+use crate::analysis::pace::{Hint, Limits, Phase, Phases};
+use crate::analysis::{Shape, Verdict};
+use crate::recording::{Call, FailedRequests, Kind, ProcessFile, SiteLog, Sites, Stack, StackEnd};
 
 /// The points in a curve.
 pub const CURVE: usize = 64;
@@ -24,18 +29,23 @@ pub struct Builder {
     job: Job,
     /// By the stack's id.
     known: HashMap<u64, KnownSite>,
+    outside_loops: HashSet<Call>,
 }
 
 #[derive(Clone, Copy)]
 struct KnownSite {
     /// Into the job's sites.
     index: u32,
-    in_mpi_init: bool,
+    hint: Hint,
 }
 
 impl Builder {
     pub fn new(settings: &Settings) -> Self {
-        Self { job: Job { settings: settings.clone(), ..Job::default() }, known: HashMap::default() }
+        Self {
+            job: Job { settings: settings.clone(), ..Job::default() },
+            known: HashMap::default(),
+            outside_loops: HashSet::default(),
+        }
     }
 
     pub fn process_count(&self) -> usize {
@@ -57,7 +67,7 @@ impl Builder {
             let in_mpi_init = site.mpi_call().is_some_and(|call| {
                 ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
             });
-            KnownSite { index, in_mpi_init }
+            KnownSite { index, hint: Hint { in_mpi_init, paces: false } }
         });
         // The first process to have it may have had a damaged copy.
         let site = &mut self.job.sites[known.index as usize];
@@ -70,10 +80,17 @@ impl Builder {
 
     pub fn add(&mut self, mut file: ProcessFile) {
         let known: Vec<KnownSite> = file.sites.iter().map(|site| self.site_for(site.stack)).collect();
-        let window = Window::of(&file, |index| known[index].in_mpi_init, self.job.settings.warmup);
-        let judge = SiteJudge::new(&file, window);
+        self.outside_loops.extend(file.rhythm.outside_loops.drain(..));
+        let phases = self.phases(&mut file, &known);
+        for &pacer in &phases.main().pacers {
+            self.known.entry(file.sites.get(pacer as usize).stack.id).and_modify(|site| site.hint.paces = true);
+        }
+        let window = phases.main().axis.window;
+        let last_growth = LastGrowth::of(&file, window).filter(|_| self.job.settings.until.is_none());
         let mut member = Member {
             footprint: Footprint::of(&mut file, window),
+            phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &known)).collect(),
+            main_phase: phases.main,
             file: file.name,
             identity: file.identity,
             progress: file.progress,
@@ -84,29 +101,71 @@ impl Builder {
             notes: file.notes,
             ..Member::default()
         };
-        self.add_sites(&mut member, file.sites, &known, &judge);
+        self.add_sites(&mut member, file.sites, &known, &phases, last_growth);
         self.job.modules.extend(file.modules);
         self.job.processes.push(member);
     }
 
-    fn add_sites(&mut self, member: &mut Member, sites: Sites, known: &[KnownSite], judge: &SiteJudge) {
+    /// Puts a process whose named function ran too seldom on the time clock, if that tells more.
+    fn phases(&self, file: &mut ProcessFile, known: &[KnownSite]) -> Phases {
+        let limits = Limits { warmup: self.job.settings.warmup, until: self.job.settings.until };
+        let in_time =
+            |file: &ProcessFile| Phases::in_time(file, &known.iter().map(|site| site.hint).collect::<Vec<_>>(), limits);
+        if file.progress.iterations == 0 {
+            return in_time(file);
+        }
+        if let Some(by_time) = file.by_time() {
+            let phases = in_time(&by_time);
+            if !phases.main().axis.is_short() {
+                file.sites = by_time.sites;
+                file.memory = by_time.memory;
+                return phases;
+            }
+        }
+        Phases::of_iterations(file, limits)
+    }
+
+    fn summary(&self, phase: &Phase, sites: &Sites, known: &[KnownSite]) -> JudgedPhase {
+        let window = phase.axis.window;
+        // With no loop, a site that ran again and again through the window can still point at a function to name.
+        let recurs = |(site, known): &(SiteLog<'_>, &KnownSite)| {
+            let is_busy = window.position(site.totals.live.at) > window.start.midpoint(window.end);
+            is_busy && site.totals.allocations > Steps::Iterations.min_length() && !known.hint.in_mpi_init
+        };
+        let bodies = match phase.axis.steps {
+            Steps::Iterations => Vec::new(),
+            Steps::Repetitions => {
+                let pacers: Vec<SiteLog<'_>> = phase.pacers.iter().map(|&index| sites.get(index as usize)).collect();
+                bodies(&pacers, true, &self.outside_loops)
+            }
+            Steps::Ticks => {
+                let recurring: Vec<SiteLog<'_>> =
+                    sites.iter().zip(known).filter(recurs).map(|(site, _)| site).collect();
+                bodies(&recurring, false, &self.outside_loops)
+            }
+        };
+        JudgedPhase::of(phase, bodies)
+    }
+
+    fn add_sites(
+        &mut self,
+        member: &mut Member,
+        sites: Sites,
+        known: &[KnownSite],
+        phases: &Phases,
+        mut last_growth: Option<LastGrowth>,
+    ) {
         let process = self.job.processes.len() as u32;
         let large_bytes = size_of_the_largest(&sites);
-        // Only the verdicts of sites that move depend on each other, so only theirs are held at once.
-        let moving = sites.iter().enumerate().filter(|(_, log)| judge.may_move(*log)).map(|(index, log)| MovingSite {
-            index: index as u32,
-            caller: self.job.sites[known[index].index as usize].origin.caller as u32,
-            judged: judge.judge(log),
-        });
-        let mut moving: Vec<MovingSite> = moving.filter(|site| !site.judged.series.is_constant()).collect();
-        judge_together(judge, &sites, &mut moving);
-
+        let caller = |index: usize| self.job.sites[known[index].index as usize].origin.caller;
+        let mut verdicts = Verdicts::new(phases, &sites, member.identity.sample, caller);
         let mut heap = SeriesSum::default();
         sites.consume(|index, log| {
-            let judged = match moving.pop_if(|last| last.index as usize == index) {
-                Some(site) => site.judged,
-                None => judge.judge(log),
-            };
+            let in_main_phase = verdicts.in_main_phase(index, log);
+            if log.stack.kind == Kind::Heap {
+                heap.add(&in_main_phase.series);
+            }
+            let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
             let (site, totals) = (&mut self.job.sites[known[index].index as usize], log.totals);
             for FailedRequests { size, count } in log.failures() {
                 self.job.failures.push(Failure {
@@ -120,7 +179,11 @@ impl Builder {
             if log.stack.kind == Kind::Heap {
                 member.allocations = member.allocations.saturating_add(totals.allocations);
                 member.live_heap = member.live_heap.saturating_add(totals.live.bytes);
-                heap.add(&judged.series);
+            }
+            if let Some(growth) = &mut last_growth
+                && !judged.trend.is_leak()
+            {
+                growth.add(log);
             }
             if log.stack.end != StackEnd::Complete {
                 member.truncated_stacks = member.truncated_stacks.saturating_add(totals.allocations);
@@ -130,16 +193,21 @@ impl Builder {
                 if site.entries.len() < 4 {
                     site.entries.reserve_exact(1);
                 }
-                site.entries.push(entry(process, log, &judged, member.window, totals.live.bytes > large_bytes));
+                let axis = &phases.all[course.phase].axis;
+                site.entries.push(entry(process, log, &judged, course, axis, totals.live.bytes > large_bytes));
             }
         });
-        member.heap_curve = heap.finish(member.window.start, member.window.end).thinned(4 * CURVE);
+        let axis = &phases.main().axis;
+        member.heap_curve = axis.in_ticks(&heap.finish(axis.first_step(), axis.last_step())).thinned(4 * CURVE);
+        let climb = member.footprint.climb.as_ref().map(|climb| climb.rss_growth);
+        member.growth_when_killed = last_growth.and_then(|growth| growth.finish().or(climb));
     }
 
     pub fn finish(self) -> Job {
         drop(self.known);
         let mut job = self.job;
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
+        agree_on_pacers(&mut job.processes);
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
         numbered.sort_by(|(_, a), (_, b)| {
             let order = |member: &Member| {
@@ -197,7 +265,7 @@ fn size_of_the_largest(sites: &Sites) -> u64 {
     if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 }
 }
 
-fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, window: Window, is_large: bool) -> Entry {
+fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: &Axis, is_large: bool) -> Entry {
     let Judged { trend, series, .. } = judged;
     let (totals, shape) = (log.totals, trend.pattern.shape());
     let doubles = log.sizes().len() >= DOUBLINGS
@@ -206,24 +274,28 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, window: Window, is_lar
             .last()
             .is_some_and(|last| (DOUBLING_BYTES..=last.saturating_mul(2)).contains(&totals.peak_bytes));
     let differs_at_the_end = matches!(trend.pattern, Pattern::Flat { held } if held != totals.live.bytes as f64);
-    let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak();
+    let needs_words = matches!(trend.pattern, Pattern::Once { .. }) || course.earlier.is_some();
+    let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words;
     let is_open = matches!(shape, Shape::Sparse | Shape::Unclear);
     let has_curve = trend.is_leak() || (!series.is_constant() && (is_large || is_open));
     let detail = (!is_plain || doubles || totals.ended != 0).then(|| Detail {
-        judgement: trend.to_judgement(),
-        pattern: trend.pattern,
+        judgement: trend.in_ticks(axis).to_judgement(),
+        course,
         is_counted: judged.is_counted,
-        byte_rate: judged.byte_rate,
-        block_rate: judged.block_rate,
+        byte_rate: judged.byte_rate * axis.steps_per_tick(),
+        block_rate: judged.block_rate * axis.steps_per_tick(),
         growth: if log.stack.kind.has_size() { series.rise(series.start, series.end) as u64 } else { 0 },
-        curve: if has_curve { series.sketch(CURVE) } else { Vec::new() },
+        curve: match axis.steps {
+            _ if !has_curve => Vec::new(),
+            Steps::Ticks => axis.in_ticks(series).sketch(CURVE),
+            Steps::Iterations | Steps::Repetitions => series.sketch(CURVE),
+        },
         sizes: if doubles { log.sizes().collect() } else { Vec::new() },
         ended: totals.ended,
     });
     Entry {
         process,
         shape,
-        is_busy: window.position(totals.live.at) > series.part_way(0.75),
         live_bytes: totals.live.bytes,
         live_blocks: totals.live.blocks,
         peak_bytes: totals.peak_bytes,

@@ -1,6 +1,9 @@
 //! One process of a judged job.
 
+use std::sync::LazyLock;
+
 use super::footprint::Footprint;
+use super::phases::JudgedPhase;
 use crate::analysis::{Series, Window};
 use crate::recording::{Boundaries, Ending, Header, Identity, Note, Progress, TICKS_PER_SECOND, Unread};
 
@@ -43,6 +46,12 @@ pub struct Member {
     pub truncated_stacks: u64,
     /// Its live heap over the window, thinned to a few points.
     pub(crate) heap_curve: Series,
+    /// In the order in which they ran.
+    pub(crate) phases: Vec<JudgedPhase>,
+    /// Which of them `window` is.
+    pub(crate) main_phase: usize,
+    /// It was killed, and sites that are no leaks had lately gained this many bytes.
+    pub(crate) growth_when_killed: Option<u64>,
     pub(crate) header: Header,
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
@@ -50,6 +59,12 @@ pub struct Member {
 }
 
 impl Member {
+    /// Its main phase.
+    pub(crate) fn phase(&self) -> &JudgedPhase {
+        static NONE: LazyLock<JudgedPhase> = LazyLock::new(JudgedPhase::default);
+        self.phases.get(self.main_phase).unwrap_or(&NONE)
+    }
+
     /// The length of its observed window.
     pub(crate) fn seconds(&self) -> f64 {
         self.progress.ticks as f64 / TICKS_PER_SECOND as f64

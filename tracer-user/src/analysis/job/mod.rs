@@ -1,13 +1,17 @@
 //! A whole job, judged.
 
+pub mod bodies;
 pub mod build;
 pub mod evidence;
 pub mod footprint;
+mod killed;
 mod member;
 pub mod owners;
+pub mod phases;
 mod roles;
 pub mod selection;
 mod site;
+mod verdicts;
 pub mod warnings;
 pub mod who;
 
@@ -15,8 +19,10 @@ use std::collections::BTreeSet;
 
 pub use member::{Member, Role};
 pub use owners::{Origin, Owner};
+pub(crate) use site::Course;
 pub use site::{Detail, Entry, Failure, Site};
 
+use self::phases::JudgedPhase;
 use self::warnings::Warning;
 use crate::recording::Module;
 
@@ -28,6 +34,8 @@ pub struct Settings {
     pub master: Option<u32>,
     /// Iterations to set aside at the start, or seconds on the time clock.
     pub warmup: Option<f64>,
+    /// The last iteration to judge, or second on the time clock.
+    pub until: Option<f64>,
     /// The bytes that the job may use on one host, in place of the cgroup's limit or the host's memory.
     pub memory_limit: Option<u64>,
 }
@@ -64,6 +72,12 @@ impl Job {
         &self.processes[entry.process as usize]
     }
 
+    /// The phase that gave an entry its verdict.
+    pub(crate) fn phase(&self, entry: &Entry) -> &JudgedPhase {
+        let member = self.member(entry);
+        entry.course().map_or(member.phase(), |course| &member.phases[course.phase])
+    }
+
     /// The master and the workers.
     pub fn main_processes(&self) -> impl Iterator<Item = &Member> {
         self.processes.iter().filter(|member| member.role != Role::Other)
@@ -79,6 +93,6 @@ impl Job {
         let mut main = self.main_processes().peekable();
         // A serial program's forked copies may be short-lived, however long it runs itself.
         main.peek().is_none()
-            || main.any(|member| member.window.is_short() && (member.rank.is_some() || member.role == Role::Master))
+            || main.any(|member| member.phase().is_short && (member.rank.is_some() || member.role == Role::Master))
     }
 }

@@ -106,7 +106,7 @@ fn owner_of_module(frame: &Frame) -> Owner {
     }
 }
 
-fn is_wrapper(frame: &Frame) -> bool {
+pub(super) fn is_wrapper(frame: &Frame) -> bool {
     let is = |name: &str| {
         WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start))
     };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::owners::{Origin, Owner, is_program_entry, is_users, owner_of};
-use crate::analysis::judge::{Pattern, Trend};
+use crate::analysis::judge::{Axis, Judged, Pattern, Steps, Trend};
 use crate::analysis::{Judgement, Shape, Verdict};
 use crate::recording::{Frame, Stack, demangle};
 
@@ -16,8 +16,6 @@ pub struct Entry {
     pub process: u32,
     /// What its series looks like.
     pub shape: Shape,
-    /// It was still being called in the last quarter of the window.
-    pub(crate) is_busy: bool,
     /// Bytes live at the end of the window.
     pub live_bytes: u64,
     /// Blocks live at the end of the window.
@@ -53,7 +51,29 @@ pub struct Detail {
     pub sizes: Vec<u64>,
     /// Of the live threads, those that have ended and were neither joined nor detached.
     pub ended: u64,
-    pub(super) pattern: Pattern,
+    pub(super) course: Course,
+}
+
+/// What a site did in one phase.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Course {
+    /// In repetitions, or else on the process's own clock.
+    pub trend: Trend,
+    /// An index into its process's phases.
+    pub phase: usize,
+    /// The trend is that of its sum with its twins.
+    pub has_twins: bool,
+    /// It grew in this phase, and not in the one that followed.
+    pub has_ended: bool,
+    /// An earlier phase in which it did grow, where it does not in this one.
+    pub earlier: Option<Box<Self>>,
+}
+
+impl Course {
+    pub(super) fn new(judged: &Judged, phase: usize, axis: &Axis) -> Self {
+        let trend = if axis.steps == Steps::Repetitions { judged.trend } else { judged.trend.in_ticks(axis) };
+        Self { trend, phase, has_twins: judged.has_twins, has_ended: false, earlier: None }
+    }
 }
 
 impl Entry {
@@ -68,9 +88,14 @@ impl Entry {
         self.detail.as_deref().unwrap_or(&NONE)
     }
 
+    /// `None` for a site that never changed.
+    pub(crate) fn course(&self) -> Option<&Course> {
+        self.detail.as_ref().map(|detail| &detail.course)
+    }
+
     pub(super) fn trend(&self) -> Trend {
-        if let Some(detail) = &self.detail {
-            return Trend::behind(&detail.judgement, detail.pattern);
+        if let Some(course) = self.course() {
+            return course.trend;
         }
         // Only a series that never changed has no details.
         Trend::of(match self.shape {

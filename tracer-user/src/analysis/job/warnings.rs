@@ -77,6 +77,12 @@ pub enum Remark {
     BrokenStacks(CutStacks),
     /// eBPF's traps took this share of the run.
     CostlyTraps(f64),
+    /// The named function ran too seldom to judge by, so these were judged without it.
+    SeldomIteration {
+        function: Option<String>,
+        iterations: u64,
+        who: Who,
+    },
     InlinedIteration {
         function: String,
         caller: String,
@@ -154,6 +160,7 @@ fn remarks(job: &Job) -> Vec<Remark> {
     remarks.extend(cut_stacks(job, StackEnd::TooDeep).map(|(sites, depth)| Remark::DeepStacks { sites, depth }));
     remarks.extend(cut_stacks(job, StackEnd::Broken).map(|(sites, _)| Remark::BrokenStacks(sites)));
     remarks.extend(traps(job));
+    remarks.extend(seldom(job));
     remarks.extend(inlining(job));
     remarks
 }
@@ -237,6 +244,17 @@ fn traps(job: &Job) -> Option<Remark> {
     // It is an estimate, and with many threads it can come to more than all of the run.
     let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);
     (worst > TRAP_SHARE).then_some(Remark::CostlyTraps(worst))
+}
+
+fn seldom(job: &Job) -> Option<Remark> {
+    let fell_back = |member: &Member| member.window.is_time && member.progress.iterations != 0;
+    let member =
+        job.processes.iter().filter(|member| fell_back(member)).max_by_key(|member| member.progress.iterations)?;
+    Some(Remark::SeldomIteration {
+        function: member.identity.iteration_function.clone(),
+        iterations: member.progress.iterations,
+        who: job.who_is(fell_back)?,
+    })
 }
 
 /// A function can be called in one place and inlined in another, where its probe does not see it.

@@ -1,21 +1,28 @@
 //! From readings to verdicts. `docs/verdicts.md` explains the method.
 
+mod axis;
 mod floor;
+mod measure;
 mod rising;
 mod series;
 mod shape;
 mod site;
 mod together;
 mod trend;
+mod twins;
 mod verdict;
 mod window;
 
+pub(crate) use axis::{Axis, Cut};
+pub use measure::Measure;
+pub(crate) use measure::{Ruler, Steps};
 pub use series::Series;
 pub(crate) use series::SeriesSum;
 pub(crate) use shape::LONGER_RUN;
-pub use shape::{Measure, judge};
+pub use shape::judge;
 pub(crate) use site::{Judged, SiteJudge};
 pub(crate) use together::{MovingSite, judge_together};
 pub(crate) use trend::{Extremes, Halves, Pattern, Trend};
+pub(crate) use twins::{judge_twins, twins};
 pub use verdict::{Judgement, Shape, Verdict};
 pub use window::Window;

@@ -84,7 +84,7 @@ impl Series {
     }
 
     /// The least and the most from `from` to `to`.
-    pub(super) fn extremes(&self, from: u64, to: u64) -> Extremes {
+    pub(crate) fn extremes(&self, from: u64, to: u64) -> Extremes {
         let widen = |Extremes { least, most }, (_, value)| Extremes { least: least.min(value), most: most.max(value) };
         self.between(from, to).fold(Extremes { least: f64::MAX, most: 0.0 }, widen)
     }

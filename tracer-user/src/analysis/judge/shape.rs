@@ -1,11 +1,7 @@
 //! Finds the shape of one series, by choosing between the tests for what only rises and for what also falls.
 
-use super::{Judgement, Pattern, Series, Trend, floor, rising};
+use super::{Judgement, Measure, Pattern, Ruler, Series, Steps, Trend, floor, rising};
 
-/// Fewer steps than this between the first boundary and the last show no shape. That is 10 iterations.
-const MIN_ITERATIONS: u64 = 9;
-/// The same on the time clock, where a step is a hundredth of a second.
-const MIN_TICKS: u64 = 50;
 /// A run that is too short asks for this many times the shortest that can be judged, where few series stay undecided.
 const AMPLE_RUN: u64 = 10;
 /// Any other undecided series asks for a run this many times as long.
@@ -25,47 +21,33 @@ const TEARDOWN: f64 = 0.15;
 /// With sampling, growth of fewer samples than this could be chance.
 const MIN_SAMPLES: f64 = 8.0;
 
-/// How a series was measured.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Measure {
-    /// Boundaries are ticks of time and not iterations.
-    pub is_time: bool,
-    /// What one sample stands for, or zero if the series is exact.
-    pub quantum: f64,
-}
-
-impl Measure {
-    /// The fewest steps that show a shape.
-    pub fn min_length(self) -> u64 {
-        if self.is_time { MIN_TICKS } else { MIN_ITERATIONS }
-    }
-}
-
 /// Judges one series.
 pub fn judge(series: &Series, measure: Measure) -> Judgement {
-    match trend(series, measure) {
+    match trend(series, measure.into()) {
         // As released, it leaves out what a flat series holds, which the caller can see.
         Trend { pattern: Pattern::Flat { .. }, .. } => Trend::of(Pattern::Flat { held: 0.0 }).to_judgement(),
         found => found.to_judgement(),
     }
 }
 
-pub(super) fn trend(series: &Series, measure: Measure) -> Trend {
-    let is_short = series.length() < measure.min_length();
+pub(super) fn trend(series: &Series, ruler: Ruler) -> Trend {
+    let is_short = series.length() < ruler.steps.min_length();
     // What is allocated before the first iteration is not the loop's doing, however short the loop.
-    let has_looped = !measure.is_time && series.length() > 0;
+    let has_looped = ruler.steps != Steps::Ticks && series.length() > 0;
     match *series.points() {
         [(_, 0.0)] => return Trend::of(Pattern::Empty),
         [(_, held)] if !is_short || has_looped => return Trend::of(Pattern::Flat { held }),
-        _ if is_short => return Trend { needs: AMPLE_RUN * (measure.min_length() + 1), ..Trend::of(Pattern::Short) },
+        _ if is_short => {
+            return Trend { needs: AMPLE_RUN * (ruler.steps.min_length() + 1), ..Trend::of(Pattern::Short) };
+        }
         _ => {}
     }
-    let trimmed = if measure.is_time { without_teardown(series) } else { None };
-    let found = of_changing_series(trimmed.as_ref().unwrap_or(series), measure);
+    let trimmed = if ruler.steps == Steps::Ticks { without_teardown(series) } else { None };
+    let found = of_changing_series(trimmed.as_ref().unwrap_or(series), ruler);
     let grown = found.rate * (found.to - found.from) as f64;
-    if found.is_leak() && grown < MIN_SAMPLES * measure.quantum {
+    if found.is_leak() && grown < MIN_SAMPLES * ruler.quantum {
         let floor = if let Pattern::RisingFloor(floor) = found.pattern { Some(floor) } else { None };
-        let needs = (2.0 * MIN_SAMPLES * measure.quantum / found.rate) as u64;
+        let needs = (2.0 * MIN_SAMPLES * ruler.quantum / found.rate) as u64;
         return Trend { pattern: Pattern::FewSamples { floor }, needs, ..found };
     }
     found
@@ -78,12 +60,12 @@ fn without_teardown(series: &Series) -> Option<Series> {
     (first > series.part_way(1.0 - TEARDOWN)).then(|| series.until(first - 1))
 }
 
-fn of_changing_series(series: &Series, measure: Measure) -> Trend {
+fn of_changing_series(series: &Series, ruler: Ruler) -> Trend {
     let kept = series.kept();
     let calm = last_giving_back(series, &kept);
     let by_its_floor = || floor::leak(series).unwrap_or_else(|| floor::level(series));
     if calm <= series.part_way(WARM_UP) && series.at(series.end) > 0.0 {
-        let found = rising::trend(&kept, measure);
+        let found = rising::trend(&kept, ruler);
         let noise = NOISE * kept.rise(found.from, found.to);
         let is_noise = series.between(found.from.max(calm), found.to).any(|(at, value)| value - kept.at(at) > noise);
         return if found.is_leak() && is_noise { by_its_floor() } else { found };
@@ -92,7 +74,7 @@ fn of_changing_series(series: &Series, measure: Measure) -> Trend {
         return leak;
     }
     if series.at(series.end) > OUTGROWN * series.extremes(series.start, calm).most {
-        let climb = rising::trend(&kept, measure);
+        let climb = rising::trend(&kept, ruler);
         if calm <= series.part_way(LATEST_CLIMB) || !climb.is_leak() {
             return climb;
         }
@@ -114,18 +96,18 @@ mod tests {
     use crate::analysis::Shape;
     use crate::analysis::fixtures::series;
 
-    const TIME: Measure = Measure { is_time: true, quantum: 0.0 };
+    const TIME: Ruler = Ruler { steps: Steps::Ticks, quantum: 0.0 };
 
     #[test]
     fn nine_iterations_are_too_few_and_ten_are_enough() {
-        let steady = |end| trend(&series(end, |at| at), Measure::default());
+        let steady = |end| trend(&series(end, |at| at), Ruler::default());
         assert_eq!((steady(9).pattern, steady(9).needs), (Pattern::Short, 100));
         assert_eq!(steady(10).pattern, Pattern::Steady);
     }
 
     #[test]
     fn what_came_before_a_short_loop_is_flat_but_a_short_time_shows_nothing() {
-        assert_eq!(trend(&series(3, |_| 64), Measure::default()).pattern, Pattern::Flat { held: 64.0 });
+        assert_eq!(trend(&series(3, |_| 64), Ruler::default()).pattern, Pattern::Flat { held: 64.0 });
         assert_eq!(trend(&series(3, |_| 64), TIME).pattern, Pattern::Short);
         assert_eq!(trend(&series(3, |_| 0), TIME).pattern, Pattern::Empty);
     }
@@ -139,7 +121,7 @@ mod tests {
 
     #[test]
     fn growth_of_a_few_samples_is_undecided() {
-        let sampled = |quantum| trend(&series(100, |at| at), Measure { is_time: false, quantum });
+        let sampled = |quantum| trend(&series(100, |at| at), Ruler { steps: Steps::Iterations, quantum });
         assert_eq!(sampled(10.0).pattern, Pattern::Steady);
         assert_eq!((sampled(20.0).pattern, sampled(20.0).needs), (Pattern::FewSamples { floor: None }, 320));
     }

@@ -1,59 +1,60 @@
 //! Judges one site of one process: by its bytes, then by their floor, then by its count of blocks.
 
 use super::shape::trend;
-use super::{Measure, Pattern, Series, Trend, Window};
-use crate::recording::{Boundaries, ProcessFile, SiteLog};
+use super::{Axis, Pattern, Ruler, Series, Steps, Trend};
+use crate::recording::{Moment, SiteLog};
 
 /// Floors that only rise are a leak if they do so in more steps than this. A few can be a saw's long teeth.
 const FLOOR_STEPS: u32 = 16;
+/// Less than this, allocated after the last iteration has begun, is an output buffer or the like.
+const AFTERWARDS_BYTES: u64 = 1 << 20;
 
 /// A site's verdict in one process.
 pub struct Judged {
     pub trend: Trend,
     /// The trend is of blocks, and not of bytes.
     pub is_counted: bool,
-    /// Growth for each iteration or tick.
+    /// The trend is that of its sum with its twins.
+    pub has_twins: bool,
+    /// Growth for each step of the axis.
     pub byte_rate: f64,
     pub block_rate: f64,
     /// Bytes, or blocks for a kind with no size.
     pub series: Series,
 }
 
-/// What all the sites of one process are judged against.
+/// What all the sites of one process are judged against, in one phase.
 #[derive(Clone, Copy)]
-pub struct SiteJudge {
-    pub(super) window: Window,
-    pub(super) measure: Measure,
-    boundaries: Boundaries,
+pub struct SiteJudge<'a> {
+    pub axis: &'a Axis,
+    pub(super) ruler: Ruler,
 }
 
-impl SiteJudge {
-    pub fn new(file: &ProcessFile, window: Window) -> Self {
-        let measure = Measure { is_time: window.is_time, quantum: file.identity.sample as f64 };
-        Self { window, measure, boundaries: file.header.clock.boundaries(window.is_time) }
+impl<'a> SiteJudge<'a> {
+    /// `sample` is the mean bytes between samples, or zero if every block was counted.
+    pub fn new(axis: &'a Axis, sample: u64) -> Self {
+        Self { axis, ruler: Ruler { steps: axis.steps, quantum: sample as f64 } }
     }
 
     /// Whether it has a reading inside the window. If not, no other site can change its verdict.
     pub fn may_move(&self, site: SiteLog<'_>) -> bool {
-        let inside = self.window.start + 1..=self.window.end;
-        site.readings().any(|reading| inside.contains(&self.window.position(reading.at)))
+        let window = self.axis.window;
+        site.readings().any(|reading| (window.start + 1..=window.end).contains(&window.position(reading.at)))
+    }
+
+    pub(super) fn sum<'s>(&self, all: impl IntoIterator<Item = &'s Series>) -> Series {
+        Series::sum(self.axis.first_step(), self.axis.last_step(), all)
     }
 
     pub fn judge(&self, site: SiteLog<'_>) -> Judged {
         let has_size = site.stack.kind.has_size();
-        let series =
-            if has_size { self.window.series_of(site.readings(), |reading| reading.bytes) } else { self.blocks(site) };
-        let mut trend = trend(&series, self.measure);
-        if trend.pattern == Pattern::Empty && site.totals.live.blocks != 0 {
-            // Nothing at the boundaries is no sign of giving back, if the run had few or the site has never freed.
-            let has_freed = site.totals.allocations > site.totals.live.blocks;
-            if self.window.is_short() {
-                trend.pattern = Pattern::Short;
-            } else if !has_freed {
-                trend.pattern = Pattern::Afterwards;
-            }
+        let series = if has_size { self.axis.bytes(site) } else { self.axis.blocks(site) };
+        let mut trend = trend(&series, self.ruler);
+        if let Some(pattern) = self.without_evidence(site, &series, trend.pattern) {
+            trend = Trend::of(pattern);
         }
-        let mut found = Judged { trend, is_counted: !has_size, byte_rate: 0.0, block_rate: trend.rate, series };
+        let mut found =
+            Judged { trend, is_counted: !has_size, has_twins: false, byte_rate: 0.0, block_rate: trend.rate, series };
         let is_idle = found.series.is_constant() && site.readings().count() <= 2;
         if has_size && !is_idle {
             self.look_beneath_churn(site, &mut found);
@@ -61,21 +62,48 @@ impl SiteJudge {
         found
     }
 
+    /// What a site is, if its series says less than it seems to.
+    fn without_evidence(&self, site: SiteLog<'_>, series: &Series, pattern: Pattern) -> Option<Pattern> {
+        let live = site.totals.live;
+        let has_freed = site.totals.allocations > live.blocks;
+        match pattern {
+            // Nothing at the boundaries is no sign of giving back, if the run had few or the site has never freed.
+            Pattern::Empty if live.blocks != 0 && self.axis.is_short() => Some(Pattern::Short),
+            Pattern::Empty if live.blocks != 0 && !has_freed => {
+                // A named function may have been left long before the job's work ended. A found loop has been looked beyond.
+                let may_be_work =
+                    self.axis.steps == Steps::Iterations && live.blocks > 1 && live.bytes >= AFTERWARDS_BYTES;
+                Some(if may_be_work { Pattern::Afterwards } else { Pattern::Once { is_held: true } })
+            }
+            Pattern::Sparse(_) if self.ran_once(site, series) => Some(Pattern::Once { is_held: live.blocks != 0 }),
+            _ => None,
+        }
+    }
+
+    /// Whether all that it ever allocated came in one step, or in one moment that a boundary split.
+    fn ran_once(&self, site: SiteLog<'_>, series: &Series) -> bool {
+        let step = |moment| self.axis.step_at(self.axis.window.position(moment));
+        let last = if site.last_allocation == 0 { site.totals.live.at } else { Moment::Tick(site.last_allocation) };
+        let is_brief = self.axis.window.is_time && step(last) <= step(site.born) + 2;
+        is_brief || (series.changes().count() == 1 && series.at(series.start) == 0.0)
+    }
+
     /// Gives a site its rates, and finds a leak that blocks which come and go would hide.
     fn look_beneath_churn(&self, site: SiteLog<'_>, found: &mut Judged) {
         let falls = found.series.changes().any(|(_, change)| change < 0.0);
         if falls && !found.trend.is_leak() {
-            let floors = trend(&self.floors(site), self.measure);
-            if matches!(floors.pattern, Pattern::RisingFloor(_)) || (floors.is_leak() && floors.steps > FLOOR_STEPS) {
+            let floors = trend(&self.axis.floors(site), self.ruler);
+            let is_no_saw = matches!(floors.pattern, Pattern::RisingFloor(_) | Pattern::Doubling);
+            if is_no_saw || (floors.is_leak() && floors.steps > FLOOR_STEPS) {
                 found.trend = floors;
             }
         }
         found.byte_rate = found.trend.rate;
 
-        let blocks = self.blocks(site);
-        let by_blocks = trend(&blocks, self.measure);
+        let blocks = self.axis.blocks(site);
+        let by_blocks = trend(&blocks, self.ruler);
         // Sampled counts of blocks are too coarse to stand alone.
-        if !by_blocks.is_leak() || self.measure.quantum != 0.0 {
+        if !by_blocks.is_leak() || self.ruler.quantum != 0.0 {
             let Trend { from, to, .. } = found.trend;
             let rise = if found.byte_rate > 0.0 { blocks.rise(from, to).max(0.0) } else { 0.0 };
             found.block_rate = rise / (to - from).max(1) as f64;
@@ -89,25 +117,13 @@ impl SiteJudge {
             found.byte_rate = by_blocks.rate * site.totals.smallest as f64;
         }
     }
-
-    pub(super) fn blocks(&self, site: SiteLog<'_>) -> Series {
-        self.window.series_of(site.readings(), |reading| reading.blocks)
-    }
-
-    /// The fewest bytes between boundaries.
-    fn floors(&self, site: SiteLog<'_>) -> Series {
-        let points = site.readings().flat_map(|reading| {
-            let at = self.window.position(reading.at).min(self.window.end + 1);
-            [(at, reading.floor as f64), (self.boundaries.after(at), reading.bytes as f64)]
-        });
-        Series::new(self.window.start, self.window.end, points)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use crate::analysis::fixtures::{job, rank, site};
     use crate::analysis::{Shape, Verdict};
+    use crate::recording::History;
 
     #[test]
     fn small_blocks_beneath_large_churn_are_found_by_their_count() {
@@ -122,11 +138,16 @@ mod tests {
     }
 
     #[test]
-    fn a_first_block_after_the_last_boundary_is_undecided() {
-        let mut late = site(&["report"], |at| if at > 100 { 64 } else { 0 });
+    fn a_site_that_ran_once_at_the_end_is_not_undecided() {
+        let shape = |site: &History| job([rank(0, 1, [site.clone()])]).sites[0].worst().shape;
+        let mut late = site(&["report"], |at| if at > 100 { 4 << 20 } else { 0 });
         late.totals.allocations = 1;
-        assert_eq!(job([rank(0, 1, [late.clone()])]).sites[0].worst().shape, Shape::Afterwards);
+        assert_eq!(shape(&late), Shape::Flat);
         late.totals.allocations = 50;
-        assert_eq!(job([rank(0, 1, [late])]).sites[0].worst().shape, Shape::Empty);
+        assert_eq!(shape(&late), Shape::Empty);
+        assert_eq!(shape(&site(&["report"], |at| if at == 100 { 64 } else { 0 })), Shape::Empty);
+        // Many blocks may be the work of a loop that the named function is not in.
+        late.totals.live.blocks = 50;
+        assert_eq!(shape(&late), Shape::Afterwards);
     }
 }

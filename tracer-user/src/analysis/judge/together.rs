@@ -23,13 +23,13 @@ pub struct MovingSite {
 }
 
 struct Group<'a> {
-    judge: &'a SiteJudge,
+    judge: &'a SiteJudge<'a>,
     sites: &'a Sites,
     all: &'a mut [MovingSite],
 }
 
 /// Changes the verdicts that the other sites show to be wrong.
-pub fn judge_together(judge: &SiteJudge, sites: &Sites, all: &mut [MovingSite]) {
+pub fn judge_together(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSite]) {
     let mut group = Group { judge, sites, all };
     for paths in group.paths_to_one_allocation() {
         group.join_paths(&paths);
@@ -52,7 +52,7 @@ impl<'a> Group<'a> {
     }
 
     fn sum(&self, members: &[usize]) -> Series {
-        Series::sum(self.judge.window.start, self.judge.window.end, members.iter().map(|&member| self.series(member)))
+        self.judge.sum(members.iter().map(|&member| self.series(member)))
     }
 
     fn paths_to_one_allocation(&self) -> Vec<Vec<usize>> {
@@ -68,7 +68,7 @@ impl<'a> Group<'a> {
 
     /// A leak can be charged to a different path each time, so that no one site shows it.
     fn join_paths(&mut self, paths: &[usize]) {
-        let together = trend(&self.sum(paths), self.judge.measure);
+        let together = trend(&self.sum(paths), self.judge.ruler);
         // Paths that are each taken once make a noisy floor in any program with phases.
         let repeats = paths.iter().filter(|&&path| self.series(path).changes().count() > 1).count() * 2 >= paths.len();
         let is_phases = matches!(together.pattern, Pattern::RisingFloor(_)) && !repeats;
@@ -86,7 +86,7 @@ impl<'a> Group<'a> {
             let rate = found.series.rise(from, to) / span;
             found.trend = Trend { pattern, rate, steps: growing.len() as u32, ..together };
             found.byte_rate = if log.stack.kind.has_size() { rate } else { 0.0 };
-            found.block_rate = self.judge.blocks(log).rise(from, to).max(0.0) / span;
+            found.block_rate = self.judge.axis.blocks(log).rise(from, to).max(0.0) / span;
         }
     }
 
@@ -95,7 +95,7 @@ impl<'a> Group<'a> {
         for (member, site) in self.all.iter().enumerate() {
             let SiteLog { stack, totals, .. } = self.log(member);
             // Sampled totals are estimates, but the smallest size is a real one.
-            let is_sampled = self.judge.measure.quantum != 0.0;
+            let is_sampled = self.judge.ruler.quantum != 0.0;
             let usual_size =
                 if is_sampled { totals.smallest } else { totals.allocated_bytes / totals.allocations.max(1) };
             if !matches!(site.judged.trend.pattern, Pattern::Replaced { .. }) {
@@ -107,7 +107,7 @@ impl<'a> Group<'a> {
 
     /// When a table's blocks are replaced from other call sites, the new sites grow exactly as the old ones shrink.
     fn excuse_replacement(&mut self, peers: &[usize]) {
-        let (start, end) = (self.judge.window.start, self.judge.window.end);
+        let (start, end) = (self.judge.axis.first_step(), self.judge.axis.last_step());
         let grows = |&peer: &usize| {
             self.all[peer].judged.trend.verdict() >= Verdict::Undecided && self.series(peer).rise(start, end) > 0.0
         };

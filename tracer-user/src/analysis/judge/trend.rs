@@ -1,6 +1,6 @@
-//! What judging finds in a series. Amounts are in the series' own unit, and steps are iterations or ticks.
+//! What judging finds in a series. Amounts are in the series' own unit, and steps are those of its axis.
 
-use super::{Judgement, Shape, Verdict};
+use super::{Axis, Judgement, Shape, Verdict};
 
 /// Growth in each half of the time since it began.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,10 @@ pub enum Pattern {
     Level(Extremes),
     Short,
     Afterwards,
+    /// It ran once, late in the window or after it.
+    Once {
+        is_held: bool,
+    },
     Sparse(Halves),
     /// It would be a leak, but for how few samples show it. It has a floor if it rises and falls.
     FewSamples {
@@ -66,10 +70,10 @@ pub enum Pattern {
 impl Pattern {
     pub fn shape(self) -> Shape {
         match self {
-            Self::Empty => Shape::Empty,
+            Self::Empty | Self::Once { is_held: false } => Shape::Empty,
             Self::GivesBack(_) => Shape::GivesBack,
             Self::Replaced { .. } => Shape::Replaced,
-            Self::Flat { .. } => Shape::Flat,
+            Self::Flat { .. } | Self::Once { is_held: true } => Shape::Flat,
             Self::Settled(_) => Shape::Settled,
             Self::Slowed(_) => Shape::Slowed,
             Self::Level(_) => Shape::Level,
@@ -101,6 +105,7 @@ impl Pattern {
             Self::Empty
             | Self::Short
             | Self::Afterwards
+            | Self::Once { .. }
             | Self::FewSamples { floor: None }
             | Self::Steady
             | Self::Stairs
@@ -145,9 +150,16 @@ impl Trend {
         Judgement { shape: pattern.shape(), span: (from, to), since, rate, steps, figures: pattern.as_pair(), needs }
     }
 
-    /// The trend that `judgement` was made from.
-    pub fn behind(judgement: &Judgement, pattern: Pattern) -> Self {
-        let Judgement { span: (from, to), since, rate, steps, needs, .. } = *judgement;
-        Self { pattern, from, to, since, rate, steps, needs }
+    /// The same trend with the steps of `axis` turned into those of the file's own clock.
+    pub fn in_ticks(self, axis: &Axis) -> Self {
+        let tick_at = |step: u64| if step == 0 { 0 } else { axis.tick_at(step) };
+        Self {
+            from: tick_at(self.from),
+            to: tick_at(self.to),
+            since: tick_at(self.since),
+            rate: self.rate * axis.steps_per_tick(),
+            needs: (self.needs as f64 / axis.steps_per_tick()) as u64,
+            ..self
+        }
     }
 }

@@ -48,7 +48,7 @@ impl Finding<'_> {
         let forecast = |(host, HostGrowth { bytes_per_second, member }): (&str, HostGrowth<'_>)| {
             let (limit_bytes, limit_from) = limit(job, member)?;
             let seconds = limit_bytes.saturating_sub(used[host]) as f64 / bytes_per_second;
-            let iterations = (!member.window.is_time).then(|| (seconds * member.pace()).round());
+            let iterations = member.phase().per_iteration(1.0 / member.pace()).map(|each| (seconds / each).round());
             Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations })
         };
         let growing = hosts.into_iter().filter(|(_, growth)| growth.bytes_per_second > 0.0);

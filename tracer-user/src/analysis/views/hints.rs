@@ -1,10 +1,9 @@
 //! What is worth knowing beside the verdicts: the heap's peak, buffers that double, and functions to count by.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use crate::analysis::job::owners::is_users;
-use crate::analysis::{Entry, Job, Member, Role, Site};
+use crate::analysis::job::bodies::Body;
+use crate::analysis::{Entry, Job, Member, Role, Site, Verdict};
 use crate::recording::Kind;
 
 const SHOWN: usize = 5;
@@ -47,40 +46,22 @@ pub fn doubling(job: &Job) -> Vec<(&Site, &[u64])> {
     found
 }
 
-/// Functions that may be the loop's body: those furthest out in the stacks that allocate again and again.
-pub fn iteration_functions(job: &Job) -> Vec<&str> {
-    const REPEATS: u64 = 10;
+/// Functions that `--iteration` could name, the pacer first. Each is known to have run again and again.
+pub fn iteration_functions(job: &Job) -> Vec<&Body> {
+    const SUGGESTED: usize = 3;
     if job.main_processes().any(|member| !member.window.is_time) {
         return Vec::new();
     }
-    let mut scores: BTreeMap<&str, (usize, u64)> = BTreeMap::new();
-    for site in
-        job.sites.iter().filter(|site| site.mpi_call().is_none_or(|call| !call.to_lowercase().starts_with("mpi_init")))
-    {
-        let calls = site
-            .entries
-            .iter()
-            .filter(|entry| entry.is_busy && job.member(entry).role != Role::Other)
-            .map(|entry| entry.allocations)
-            .max()
-            .unwrap_or(0);
-        let Some(user) = site.user_frame().filter(|_| calls >= REPEATS) else { continue };
-        let own = site
-            .stack
-            .frames
-            .iter()
-            .rev()
-            .filter(|frame| !frame.inlined && (is_users(frame) || frame.module_path == user.module_path));
-        let names = own
-            .filter_map(|frame| frame.function.as_deref())
-            .filter(|name| !["main", "MAIN__", "_start"].contains(name) && !name.starts_with("__libc"));
-        for (depth, name) in names.enumerate() {
-            let score = scores.entry(name).or_insert((depth, 0));
-            *score = (score.0.min(depth), score.1.saturating_add(calls));
-        }
-    }
-    let most = scores.values().map(|score| score.1).max().unwrap_or(0);
-    let mut names: Vec<_> = scores.into_iter().filter(|(_, score)| score.1 >= most / 4).collect();
-    names.sort_by_key(|(_, (depth, calls))| (*depth, Reverse(*calls)));
-    names.into_iter().take(4).map(|(name, _)| name).collect()
+    let of = |member: &'_ Member| member.phase().bodies.iter().any(|body| body.is_sure);
+    let bodies = job.main_processes().find(|member| of(member)).map_or(&[][..], |member| &member.phase().bodies);
+    bodies.iter().filter(|body| body.is_sure).take(SUGGESTED).collect()
+}
+
+/// The sites that are no leaks, but did grow through a phase that has ended, the largest first.
+pub fn ended_growth(job: &Job) -> Vec<(&Site, &Entry)> {
+    let has_ended = |entry: &&Entry| job.member(entry).role != Role::Other && job.ended_growth(entry).is_some();
+    let no_leaks = job.sites.iter().filter(|site| site.verdict != Verdict::Leak && site.suppressed_by.is_none());
+    let mut found: Vec<_> = no_leaks.filter_map(|site| Some((site, site.entries.iter().find(has_ended)?))).collect();
+    found.sort_by_key(|(_, entry)| Reverse(entry.peak_bytes));
+    found
 }

@@ -29,6 +29,10 @@ impl Symbols {
         self.objects.insert(object.number, object);
     }
 
+    pub fn object(&self, number: u32) -> Option<&Object> {
+        self.objects.get(&number).map(Arc::as_ref)
+    }
+
     /// Looks up those of `frames` that are new.
     pub fn prepare(&mut self, frames: impl Iterator<Item = Address>) {
         let mut wanted: BTreeMap<u32, Vec<Address>> = BTreeMap::new();

@@ -1,5 +1,7 @@
 //! Finds the function that `--iteration` names, and explains when it cannot be found.
 
+use std::ops::Range;
+
 use crate::capture::objects::{Function, Object};
 use crate::recording::{demangle, without_templates};
 
@@ -36,8 +38,29 @@ fn fit(symbol: &str, wanted: &str) -> Option<u8> {
     }
 }
 
+/// The module and the offset in `module+0xoffset`, which is how a report names a frame of stripped code.
+fn as_address(wanted: &str) -> Option<(&str, u64)> {
+    let (module, digits) = wanted.rsplit_once("+0x")?;
+    Some((module, u64::from_str_radix(digits, 16).ok()?))
+}
+
+fn is_module(object: &Object, module: &str) -> bool {
+    std::path::Path::new(&object.path).ends_with(module)
+}
+
 /// The functions of `object` that are called `wanted`: more than one if it has overloads or clones.
-pub fn find<'a>(object: &'a Object, wanted: &str) -> Vec<Function<'a>> {
+/// An address stands for the function around it.
+pub fn find<'a>(object: &'a Object, wanted: &'a str) -> Vec<Function<'a>> {
+    if let Some((module, offset)) = as_address(wanted) {
+        let around = if is_module(object, module) { object.function_range(offset) } else { None };
+        let function = |range: Range<u64>| Function {
+            name: wanted,
+            address: range.start,
+            size: range.end - range.start,
+            is_obsolete: false,
+        };
+        return around.map(function).into_iter().collect();
+    }
     // Demangling is slow, and every scheme leaves the last word of a name as it is.
     let word = if wanted.contains("operator") || wanted.contains('~') { String::new() } else { last_word(wanted) };
     let (lower, mut found) = (word.to_lowercase(), Vec::new());
@@ -54,6 +77,14 @@ pub fn find<'a>(object: &'a Object, wanted: &str) -> Vec<Function<'a>> {
 /// Why `wanted` is in none of `objects`, and what to try. The executable comes first.
 pub fn not_found(wanted: &str, objects: &[&Object]) -> String {
     let start = format!("the iteration function `{wanted}` was not found, so the clock is time");
+    if let Some((module, _)) = as_address(wanted) {
+        return match objects.iter().any(|object| is_module(object, module)) {
+            true => {
+                format!("{start}. No function of {module} is at that offset: take it from a report on this very build")
+            }
+            false => format!("{start}. No module is called {module}: spell it as a report does"),
+        };
+    }
     let word = last_word(wanted);
     if objects.iter().any(|object| object.debug_info_mentions(&word) == Some(true)) {
         return format!("{start}. It was inlined away: mark it noinline, or call the marker of leakrank.h in the loop");

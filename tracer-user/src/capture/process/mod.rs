@@ -203,6 +203,9 @@ impl TracedProcess {
     pub fn take_tally(&mut self, key: u64, tally: &Tally) {
         if self.surveys.may_have_changed(tally) {
             let peak = self.counters().map_or(0, |counters| counters.peak.get());
+            if tally.allocations.get() != self.sites.allocations(key) {
+                self.watched.count(key, tally.allocations.get());
+            }
             self.sites.update_heap(key, tally, peak);
         }
     }
@@ -210,6 +213,9 @@ impl TracedProcess {
     /// The news that brings its file up to date.
     pub fn flush(&mut self) -> Vec<News> {
         self.tick(Instant::now());
+        if let Some(counters) = &self.counters {
+            self.watched.seat_largest_crowd(&counters.watched, self.clock.ticks, |key| self.sites.allocations(key));
+        }
         let everything = self.surveys.are_counts_due(self.clock.ticks);
         self.news(everything)
     }

@@ -102,6 +102,11 @@ impl SiteTable {
         self.sites.get(&key).map(|site| site.calling_object)
     }
 
+    /// How often a site had allocated at the last survey.
+    pub fn allocations(&self, key: u64) -> u64 {
+        self.sites.get(&key).map_or(0, |site| site.latest.allocations)
+    }
+
     fn number(&self, key: u64) -> Option<u32> {
         self.sites.get(&key).map(|site| site.number)
     }

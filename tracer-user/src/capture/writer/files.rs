@@ -5,11 +5,16 @@ use std::io::{self, Write as _};
 
 use foldhash::HashMap;
 
+use crate::capture::arch::Code;
+use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
-use crate::recording::{Claim, Header, Identity, NewSite, Note, Topic, Update, Writer};
+use crate::recording::{Address, Claim, Header, Identity, NewSite, Note, Topic, Update, Writer};
 
 /// While the disk is full, this much is kept for each process in case room is made.
 const BACKLOG_BYTES: usize = 16 << 20;
+
+/// The code of a watched site is looked at once it has allocated so often, which a loop that can be judged does.
+const RECURS: u64 = 5;
 
 /// Numbers the programs that a tracer has seen. A process gets a new one at each `exec`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +69,14 @@ impl Files {
         for news in news {
             match news {
                 News::Site(site) => open.writer.add_site(&site, &self.symbols),
-                News::Update(update) => open.writer.update(update),
+                News::Update(update) => {
+                    if let Update::Beat { site, beat } = update
+                        && beat.allocations >= RECURS
+                    {
+                        open.writer.look_for_loops(site, |address| is_in_loop(&self.symbols, address));
+                    }
+                    open.writer.update(update);
+                }
             }
         }
         if let Err(error) = open.write(&mut self.claim) {
@@ -89,6 +101,14 @@ impl Files {
         std::mem::forget(self.symbols);
         self.failure
     }
+}
+
+/// Whether the call at `address` may be inside a loop of its function.
+fn is_in_loop(symbols: &Symbols, address: Address) -> bool {
+    let Some(object) = symbols.object(address.module) else { return true };
+    let Some(range) = object.function_range(address.offset.into()) else { return true };
+    // A frame's address is that of the call's last byte.
+    can_repeat(Code::of(object, range.start, range.end - range.start), u64::from(address.offset) + 1)
 }
 
 impl OpenFile {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::memory;
 use super::page::{Ink, Page};
+use crate::analysis::job::bodies::Body;
 use crate::analysis::job::evidence::Scale;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::hints;
@@ -15,13 +16,11 @@ use crate::output::wording::{self, summary};
 use crate::recording::{Kind, StackEnd};
 use crate::units;
 
-/// Less than this, allocated after the loop, is an output buffer or the like.
-const AFTERWARDS_BYTES: u64 = 1 << 20;
-
 pub fn report(page: &mut Page, job: &Job) {
     let leaks = job.findings(Verdict::Leak);
     page.paint(0, if leaks.is_empty() { Ink::Bold } else { Ink::Red }, summary::headline(job));
     page.say(0, summary::subject(job));
+    summary::judged_on(job).into_iter().for_each(|sentences| page.say(0, sentences));
     let in_full = page.most(3);
     leaks.iter().take(in_full).for_each(|finding| leak(page, job, finding));
     let brief = |finding: &Finding<'_>| {
@@ -41,20 +40,19 @@ pub fn report(page: &mut Page, job: &Job) {
     }
     memory::climbs(page, job);
     failures(page, job);
+    ended_growth(page, job);
     undecided(page, job);
     pools(page, job);
     memory::peak(page, job);
     super::ranks::summary(page, job);
     memory::sums_if_misleading(page, job);
-    let functions = hints::iteration_functions(job);
+    let suggestion = |body: &&Body| format!("{} ({} or more)", body.function, units::counted(body.calls, "calls"));
+    let functions: Vec<String> = hints::iteration_functions(job).iter().map(suggestion).collect();
     if !functions.is_empty() {
         page.gap();
         page.say(
             0,
-            format!(
-                "For rates per iteration, add --iteration with your loop's function. Perhaps: {}",
-                functions.join(", ")
-            ),
+            format!("For exact readings at each iteration, add --iteration. Perhaps: {}", functions.join(", ")),
         );
     }
     page.warnings(&wording::warnings(job));
@@ -92,7 +90,12 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     let live = match finding.usual_block() {
         Some(usual) => {
             let in_blocks = Scale { counted: Some(kind), ..job.scale(site, entry) };
-            let each = in_blocks.rate(finding.in_worst_process(|_, entry| entry.detail().block_rate));
+            let each = names::rate_in_phase(
+                job,
+                entry,
+                in_blocks,
+                finding.in_worst_process(|_, entry| entry.detail().block_rate),
+            );
             format!(
                 "{} live in {blocks}, usually of {}; {each}",
                 units::bytes(finding.in_worst_process(|_, entry| entry.live_bytes as f64)),
@@ -127,7 +130,8 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
             .filter(|_| names.site(other) == names.site(site));
         let place = fork
             .map_or_else(|| names.site(other), |(frame, _)| format!("the same line, through {}", names.place(frame)));
-        [job.scale(other, other.worst()).rate(other.rate(other.worst())), place]
+        let worst = other.worst();
+        [names::rate_in_phase(job, worst, job.scale(other, worst), other.rate(worst)), place]
     };
     let rows: Vec<_> = finding.sites.iter().skip(1).take(page.most(3)).map(other).collect();
     if !rows.is_empty() {
@@ -157,12 +161,28 @@ fn failures(page: &mut Page, job: &Job) {
     page.more(2, same.len(), page.most(2));
 }
 
+fn ended_growth(page: &mut Page, job: &Job) {
+    let sites = hints::ended_growth(job);
+    if sites.is_empty() {
+        return;
+    }
+    page.gap();
+    page.paint(
+        0,
+        Ink::Yellow,
+        format!("Grew in a phase that has ended: {}", units::counted(sites.len() as u64, "sites")),
+    );
+    for (site, entry) in sites.iter().take(page.most(2)) {
+        let sentence =
+            job.ended_growth(entry).map(|ended| wording::ended_growth(&ended, job.scale(site, entry).counted));
+        let (name, live) = (page.names().site(site), units::size(entry.live_bytes));
+        page.say(2, format!("{name}, with {live} live. {}", sentence.unwrap_or_default()));
+    }
+    page.more(2, sites.len(), page.most(2));
+}
+
 fn undecided(page: &mut Page, job: &Job) {
-    let is_notable = |entry: &Entry| match entry.shape {
-        Shape::Short => entry.live_blocks != 0,
-        Shape::Afterwards => entry.live_bytes >= AFTERWARDS_BYTES || page.most(0) != 0,
-        _ => true,
-    };
+    let is_notable = |entry: &Entry| entry.shape != Shape::Short || entry.live_blocks != 0;
     let mut findings = job.findings(Verdict::Undecided);
     findings.retain(|finding| {
         finding.entries().any(|(_, entry)| job.member(entry).role != Role::Other && is_notable(entry))

@@ -40,6 +40,11 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
         Doubt::TooShort => {
             "the run is too short to judge: it takes 10 iterations, or half a second after start-up".to_owned()
         }
+        Doubt::KilledWhileGrowing { who, bytes } => format!(
+            "{who} did not run to the end, and had lately grown by {} that no leak accounts for. \
+             `leakrank report --all` shows where; pass --until to judge only what came before",
+            units::size(*bytes)
+        ),
         Doubt::Undecided(site) => {
             let name = site.place().map(|frame| frame.name()).unwrap_or_default();
             format!("{name} is undecided. {} Or pass --allow-undecided", reason(job, site))

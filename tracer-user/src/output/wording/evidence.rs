@@ -1,9 +1,9 @@
 //! The evidence for a verdict, as a sentence of numbers.
 
-use crate::analysis::job::evidence::{Evidence, Scale};
-use crate::analysis::judge::{Extremes, Halves, Pattern, Trend};
-use crate::analysis::{Job, Site, Window};
-use crate::recording::TICKS_PER_SECOND;
+use crate::analysis::job::evidence::{EndedGrowth, Evidence, Scale};
+use crate::analysis::judge::{Extremes, Halves, Pattern, Steps, Trend};
+use crate::analysis::{Job, Site};
+use crate::recording::{Kind, TICKS_PER_SECOND};
 use crate::units;
 
 /// Why a site has its verdict.
@@ -17,7 +17,19 @@ pub(super) fn sentence(evidence: &Evidence) -> String {
         None => "It".to_owned(),
     };
     let estimate = if evidence.is_sampled { " (estimated from samples)" } else { "" };
-    format!("{subject} {}{estimate}.", what_it_did(evidence))
+    let twins = if evidence.has_twins { ", with the other copies that the compiler made of its call," } else { "" };
+    let ended = evidence.ended.as_ref().map(|ended| format!(" {}", ended_growth(ended, evidence.scale.counted)));
+    format!("{subject}{twins} {}{estimate}.{}", what_it_did(evidence), ended.unwrap_or_default())
+}
+
+/// Says that a site grew only in a phase that is over.
+pub fn ended_growth(EndedGrowth { rate, phase }: &EndedGrowth, counted: Option<Kind>) -> String {
+    format!(
+        "It grew by {} only in a phase that has ended: {}, until {}.",
+        Scale { steps: phase.steps, counted }.rate(*rate),
+        super::summary::pace(phase),
+        units::duration(phase.end_in_seconds())
+    )
 }
 
 impl Scale {
@@ -29,32 +41,35 @@ impl Scale {
         }
     }
 
-    /// `per_step` is for each iteration or tick.
+    /// `per_step` is for each iteration, repetition or tick.
     pub fn rate(self, per_step: f64) -> String {
-        match self.is_time {
-            true => format!("{} per second", self.amount(per_step * TICKS_PER_SECOND as f64)),
-            false => format!("{} per iteration", self.amount(per_step)),
+        match self.steps {
+            Steps::Ticks => format!("{} per second", self.amount(per_step * TICKS_PER_SECOND as f64)),
+            Steps::Iterations | Steps::Repetitions => format!("{} per {}", self.amount(per_step), self.unit()),
         }
     }
 
+    fn unit(self) -> &'static str {
+        if self.steps == Steps::Repetitions { "repetition" } else { "iteration" }
+    }
+
     fn length(self, steps: u64) -> String {
-        if self.is_time {
-            units::duration(steps as f64 / TICKS_PER_SECOND as f64)
-        } else {
-            units::counted(steps, "iterations")
+        match self.steps {
+            Steps::Ticks => units::duration(steps as f64 / TICKS_PER_SECOND as f64),
+            Steps::Iterations | Steps::Repetitions => units::counted(steps, &format!("{}s", self.unit())),
         }
     }
 
     fn moment(self, at: u64) -> String {
-        if self.is_time { self.length(at) } else { format!("iteration {}", units::count(at)) }
+        if self.steps == Steps::Ticks { self.length(at) } else { format!("{} {}", self.unit(), units::count(at)) }
     }
 }
 
 fn what_it_did(evidence: &Evidence) -> String {
-    let Evidence { scale, live, peak, window: Window { start, end, .. }, .. } = *evidence;
+    let Evidence { scale, live, peak, first_step: start, last_step: end, .. } = *evidence;
     let Trend { pattern, from, to, .. } = evidence.trend;
     let amount = |value: f64| scale.amount(value);
-    let whole = scale.length(end - start + u64::from(!scale.is_time));
+    let whole = scale.length(end - start + u64::from(scale.steps != Steps::Ticks));
     let held = amount(live);
     let rate = scale.rate(evidence.trend.rate);
     let since = scale.moment(evidence.trend.since);
@@ -84,7 +99,7 @@ fn what_it_did(evidence: &Evidence) -> String {
             amount(gained),
             amount(given_up)
         ),
-        Pattern::Flat { held } if scale.is_time => {
+        Pattern::Flat { held } if scale.steps == Steps::Ticks => {
             format!("held {} from start-up on, unchanged for {whole}", amount(live.max(peak.min(held))))
         }
         Pattern::Flat { held } => {
@@ -109,6 +124,10 @@ fn what_it_did(evidence: &Evidence) -> String {
         Pattern::Afterwards => format!(
             "took its {held} after the last reading of {whole}, so nothing shows whether that would repeat; {more}"
         ),
+        Pattern::Once { is_held: true } => format!("ran once, at the end of {whole} or after, and holds {held}"),
+        Pattern::Once { is_held: false } => {
+            format!("ran once, at the end of {whole}, and gave back the {} that it took", amount(peak))
+        }
         Pattern::Sparse(_) | Pattern::FewSamples { .. } => {
             format!("grew in only {steps} since {since}, to {held}, too few and too recently to tell; {more}")
         }

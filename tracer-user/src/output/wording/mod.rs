@@ -10,5 +10,5 @@ pub mod summary;
 mod warnings;
 
 pub use advice::advice;
-pub use evidence::reason;
+pub use evidence::{ended_growth, reason};
 pub use warnings::warnings;

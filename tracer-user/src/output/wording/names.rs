@@ -2,8 +2,9 @@
 
 use crate::analysis::check::diff::{Name, Rate};
 use crate::analysis::job::evidence::Scale;
+use crate::analysis::judge::Steps;
 use crate::analysis::views::findings::Finding;
-use crate::analysis::{Job, Site};
+use crate::analysis::{Entry, Job, Site};
 use crate::recording::{Frame, Kind};
 
 /// Replaces the arguments of templates by an ellipsis. Rust's `<T as Trait>` and operators stay.
@@ -76,13 +77,24 @@ impl Names {
 
 /// `144 B per iteration`, or a count for a kind with no size.
 pub fn rate(kind: Kind, rate: Rate) -> String {
-    let scale = Scale { is_time: rate.per_second, counted: (!kind.has_size()).then_some(kind) };
+    let scale = Scale { steps: Steps::default(), counted: (!kind.has_size()).then_some(kind) };
     format!("{} per {}", scale.amount(rate.amount), if rate.per_second { "second" } else { "iteration" })
 }
 
-/// How fast a finding grows in its worst process.
+/// How fast a finding grows in its worst process. In a found loop, that is for each repetition and for each second.
 pub fn finding_rate(job: &Job, finding: &Finding<'_>) -> String {
-    job.scale(finding.lead(), finding.lead().worst()).rate(finding.in_worst_process(Site::rate))
+    let (entry, per_tick) = (finding.lead().worst(), finding.in_worst_process(Site::rate));
+    let scale = job.scale(finding.lead(), entry);
+    let rate = rate_in_phase(job, entry, scale, per_tick);
+    match scale.steps {
+        Steps::Repetitions => format!("{rate} ({})", Scale { steps: Steps::Ticks, ..scale }.rate(per_tick)),
+        Steps::Iterations | Steps::Ticks => rate,
+    }
+}
+
+/// One of an entry's rates, for each step of the phase that gave it its verdict.
+pub fn rate_in_phase(job: &Job, entry: &Entry, scale: Scale, per_tick: f64) -> String {
+    scale.rate(per_tick / job.phase(entry).steps_per_tick)
 }
 
 /// A curve as a row of bars.

@@ -1,7 +1,13 @@
 //! The lines that every report opens with.
 
-use crate::analysis::{Job, Verdict};
+use super::names::shorten;
+use crate::analysis::job::phases::JudgedPhase;
+use crate::analysis::views::hints;
+use crate::analysis::{Job, Role, Verdict};
 use crate::units;
+
+/// More phases than this would fill the screen.
+const MOST_PHASES: usize = 5;
 
 /// The answer in a sentence.
 pub fn headline(job: &Job) -> String {
@@ -12,6 +18,13 @@ pub fn headline(job: &Job) -> String {
         0 if hidden => "Growth is hidden by a suppression".to_owned(),
         0 if job.is_short() => "No verdict: the run is too short to tell a pool from steady growth".to_owned(),
         0 if !job.complete => return "Nothing grows in what was recorded, but the recording is incomplete.".to_owned(),
+        0 if job.main_processes().any(|member| member.growth_when_killed.is_some()) => {
+            "No verdict: the job was still growing when it was ended, too unevenly or too briefly to name a leak"
+                .to_owned()
+        }
+        0 if !hints::ended_growth(job).is_empty() => {
+            "No leak found, but memory grew in a phase that has ended".to_owned()
+        }
         0 => "No leak found".to_owned(),
         _ => format!("{} found", units::counted(leaks, "leaks")),
     };
@@ -32,13 +45,56 @@ pub fn subject(job: &Job) -> String {
         count => format!(" on {count} hosts"),
     };
     let seconds = units::duration(first.seconds());
-    let length = match first.progress.iterations {
-        0 => format!("{seconds} on the time clock"),
-        count => format!(
+    // A master may only wait while its workers loop.
+    let found = main.iter().map(|member| member.phase()).find(|phase| phase.is_found_loop());
+    let length = match (first.progress.iterations, found) {
+        (_, Some(phase)) if first.window.is_time => format!("{}, in {seconds}", pace(phase)),
+        _ if first.window.is_time => format!("{seconds} on the time clock"),
+        (count, _) => format!(
             "{} of {} in {seconds}",
             units::counted(count, "iterations"),
             first.identity.iteration_function.as_deref().unwrap_or("the marker")
         ),
     };
     format!("{}: {size}{hosts}, {length}", if programs.is_empty() { first.identity.program() } else { &programs })
+}
+
+/// `150 repetitions, paced by `assemble``.
+pub fn pace(phase: &JudgedPhase) -> String {
+    match phase.pacer() {
+        Some(pacer) => format!("{}, paced by `{}`", units::counted(phase.repetitions, "repetitions"), shorten(pacer)),
+        None if phase.is_found_loop() => units::counted(phase.repetitions, "repetitions"),
+        None => "no loop".to_owned(),
+    }
+}
+
+/// What a process on the time clock was judged on, where [`subject`] does not say it all.
+pub fn judged_on(job: &Job) -> Option<String> {
+    let timed = || job.main_processes().filter(|member| member.window.is_time && !member.phase().is_short);
+    let member = timed().find(|member| member.phase().is_found_loop()).or(timed().next())?;
+    let seconds = |ticks: u64| units::duration(ticks as f64 / member.pace());
+    let span = |phase: &JudgedPhase| format!("from {} to {}", seconds(phase.window.start), seconds(phase.window.end));
+    let loops: Vec<&JudgedPhase> = member.phases.iter().filter(|phase| phase.is_found_loop()).collect();
+    let unpaced =
+        job.who_is(|other| other.role != Role::Other && other.window.is_time && !other.phase().is_found_loop());
+    let mut sentences = match loops[..] {
+        _ if !member.phase().is_found_loop() => {
+            let cause = if member.identity.sample == 0 { "Nothing paces the job" } else { "Samples show no loop" };
+            return Some(format!(
+                "{cause}, so it was judged against time {}, with idle stretches cut out.",
+                span(member.phase())
+            ));
+        }
+        [only] => format!("The loop ran {}; start-up and what followed are set aside.", span(only)),
+        _ => {
+            let each: Vec<String> =
+                loops.iter().take(MOST_PHASES).map(|phase| format!("{}, {}", pace(phase), span(phase))).collect();
+            let more = if loops.len() > MOST_PHASES { "; and more" } else { "" };
+            format!("Each of {} phases was judged by itself: {}{more}.", loops.len(), each.join("; "))
+        }
+    };
+    if let Some(who) = unpaced {
+        sentences += &format!(" Nothing paces {who}, where time was used, with idle stretches cut out.");
+    }
+    Some(sentences)
 }

@@ -100,6 +100,12 @@ fn remark(remark: &Remark) -> Vec<String> {
             "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
             share * 100.0
         ),
+        Remark::SeldomIteration { function, iterations, who } => format!(
+            "the iteration function `{}` is not the loop, or the run is too short for it: it began only {} on {who}. \
+             So it was set aside, and the run was judged as if none were named",
+            function.as_deref().unwrap_or("leakrank_mark_iteration"),
+            units::counted(*iterations, "iterations")
+        ),
         Remark::InlinedIteration { function, caller } => format!(
             "the iteration function `{function}` was inlined into `{caller}`, where its calls are not counted. Mark it noinline"
         ),

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::numbered::Numbered;
 use crate::recording::demangle::{demangle, is_fortran};
 use crate::recording::process::UNKNOWN_MODULE;
-use crate::recording::{Address, Frame, Module, Stack, Symbol};
+use crate::recording::{Address, Call, Frame, Module, Stack, Symbol};
 
 /// The stacks and frames of all files read so far.
 #[derive(Default)]
@@ -101,6 +101,12 @@ impl CodeTable {
         let Address { module, offset } = self.frames.get(frame)?.address;
         let build_hash = if module == 0 { 0 } else { self.modules.get(&module)?.build_hash };
         Some((build_hash, offset))
+    }
+
+    /// The call that a frame is. `None` if its record or its module's is lost.
+    pub fn call(&self, frame: u32) -> Option<Call> {
+        let Address { module, offset } = self.frames.get(frame)?.address;
+        Some(Call { module_path: self.modules.get(&module)?.path.as_str().into(), offset })
     }
 
     /// The functions at these frames, inlined ones included. `None` is a frame that is lost.

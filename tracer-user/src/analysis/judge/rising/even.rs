@@ -2,14 +2,14 @@
 //! doubling buffer all are that.
 
 use super::steps::{ENLARGED, Step, is_long_enough, next_gap, onset, rate_before};
-use crate::analysis::judge::{Measure, Pattern, Series, Trend};
+use crate::analysis::judge::{Pattern, Ruler, Series, Trend};
 
 /// A step is overdue once the quiet is this many times the gap that the others predict.
 const OVERDUE: f64 = 1.1;
 /// The search ends at a step whose rate differs from another's by this share of their mean.
 const UNEVEN: f64 = 0.5;
 
-pub fn leak(series: &Series, steps: &[Step], measure: Measure) -> Option<Trend> {
+pub fn leak(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
     let last = steps.last()?;
     if (series.end - last.at) as f64 > OVERDUE * next_gap(steps) + 1.0 {
         return None;
@@ -21,7 +21,7 @@ pub fn leak(series: &Series, steps: &[Step], measure: Measure) -> Option<Trend> 
         if tail.fastest - tail.slowest > UNEVEN * tail.rate() {
             break;
         }
-        if tail.is_even() && tail.covers_enough(measure) && tail.keeps_pace() {
+        if tail.is_even() && tail.covers_enough(ruler) && tail.keeps_pace() {
             longest = Some(tail);
         }
     }
@@ -91,12 +91,12 @@ impl Tail<'_> {
     }
 
     /// Three steps prove little unless they fill the run, and the tail of a warm-up unless it is half of it.
-    fn covers_enough(&self, measure: Measure) -> bool {
+    fn covers_enough(&self, ruler: Ruler) -> bool {
         if self.gaps == 2 {
             return self.steps.len() == 3
                 && (self.start() - self.series.start) as f64 <= OVERDUE * self.mean_gap() + 1.0;
         }
-        is_long_enough(self.series, self.start() - 1, measure)
+        is_long_enough(self.series, self.start() - 1, ruler)
             && (!self.follows_a_warm_up() || self.start() <= self.series.part_way(0.5) + 1)
     }
 
@@ -131,12 +131,15 @@ impl Tail<'_> {
     }
 
     fn trend(&self) -> Trend {
+        let pattern = self.pattern();
+        // A buffer is full when it is enlarged, so its size before each step is what was really in it.
+        let filled = self.series.rise(self.start() - 1, self.end() - 1) / (self.end() - self.start()) as f64;
         Trend {
-            pattern: self.pattern(),
+            pattern,
             from: self.start(),
             to: self.end(),
             since: onset(self.steps, self.start()),
-            rate: self.rate(),
+            rate: if pattern == Pattern::Doubling { filled } else { self.rate() },
             steps: self.gaps as u32 + 1,
             needs: 0,
         }

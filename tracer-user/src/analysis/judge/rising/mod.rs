@@ -6,26 +6,26 @@ mod steps;
 mod uneven;
 
 use self::steps::Step;
-use super::{Extremes, Measure, Pattern, Series, Trend};
+use super::{Extremes, Pattern, Ruler, Series, Steps, Trend};
 
 /// On the time clock, work may have ended this share of the run before the window does.
 const GRACE: f64 = 0.08;
 /// Steps this many times nearer together than the furthest apart are one burst.
 const BURST: u64 = 10;
 
-pub fn trend(series: &Series, measure: Measure) -> Trend {
+pub fn trend(series: &Series, ruler: Ruler) -> Trend {
     let steps: Vec<Step> = series.changes().map(|(at, height)| Step { at, height }).collect();
     let Some(last) = steps.last() else {
         let held = series.at(series.end);
         return Trend::of(Pattern::Level(Extremes { least: held, most: held }));
     };
-    let grace = if measure.is_time { (GRACE * series.length() as f64) as u64 } else { 0 };
+    let grace = if ruler.steps == Steps::Ticks { (GRACE * series.length() as f64) as u64 } else { 0 };
     let active = series.until(series.end.saturating_sub(grace).max(last.at));
     let widest = steps::gaps(&steps).max().unwrap_or(0);
-    even::leak(&active, &steps, measure)
-        .or_else(|| even::leak(&active, &steps::bursts(&steps, widest / BURST), measure))
-        .or_else(|| uneven::leak(&active, &steps, measure))
-        .or_else(|| uneven::leak_under_changing_load(&active, &steps, measure))
+    even::leak(&active, &steps, ruler)
+        .or_else(|| even::leak(&active, &steps::bursts(&steps, widest / BURST), ruler))
+        .or_else(|| uneven::leak(&active, &steps, ruler))
+        .or_else(|| uneven::leak_under_changing_load(&active, &steps, ruler))
         .unwrap_or_else(|| settling::trend(series, &steps))
 }
 
@@ -36,7 +36,7 @@ mod tests {
     use crate::analysis::fixtures::series;
 
     fn shape(end: u64, value: impl Fn(u64) -> u64) -> Shape {
-        trend(&series(end, value), Measure::default()).pattern.shape()
+        trend(&series(end, value), Ruler::default()).pattern.shape()
     }
 
     #[test]
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_leak_that_starts_late_says_since_when() {
-        let found = trend(&series(300, |at| 5 * at.saturating_sub(181)), Measure::default());
+        let found = trend(&series(300, |at| 5 * at.saturating_sub(181)), Ruler::default());
         assert_eq!((found.pattern, found.since, found.rate), (Pattern::Steady, 181, 5.0));
     }
 

@@ -1,6 +1,6 @@
 //! The rises of a series, and what all the tests ask of them.
 
-use crate::analysis::{Measure, Series};
+use crate::analysis::judge::{Ruler, Series};
 
 /// Growth must have gone on for this share of the run to be a leak...
 const MIN_SHARE: f64 = 0.15;
@@ -40,9 +40,9 @@ pub fn next_gap(steps: &[Step]) -> f64 {
 }
 
 /// Whether growth from `from` to the end has lasted long enough to be a leak.
-pub fn is_long_enough(series: &Series, from: u64, measure: Measure) -> bool {
+pub fn is_long_enough(series: &Series, from: u64, ruler: Ruler) -> bool {
     let span = series.end - from;
-    span as f64 >= MIN_SHARE * series.length() as f64 && span >= MIN_BOUNDARIES.max(measure.min_length() * 3 / 4)
+    span as f64 >= MIN_SHARE * series.length() as f64 && span >= MIN_BOUNDARIES.max(ruler.steps.min_length() * 3 / 4)
 }
 
 /// The rate in the stretch before `from`, which is at least a quarter of the run where there is that much.

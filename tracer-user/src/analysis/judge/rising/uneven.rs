@@ -1,7 +1,7 @@
 //! Looks for a last stretch of many uneven steps, whose rate is not decaying as a filling cache's would.
 
 use super::steps::{Step, gaps, is_long_enough, onset, rate_before};
-use crate::analysis::judge::{Measure, Pattern, Series, Trend};
+use crate::analysis::judge::{Pattern, Ruler, Series, Steps, Trend};
 
 /// The rate of a cache that is seen to fill falls by at least e^2 over the run.
 const CACHE_DECAY: f64 = 2.0;
@@ -10,12 +10,12 @@ const FEWEST_STEPS: usize = 8;
 /// Rates are compared over this many equal parts of a stretch.
 const BINS: usize = 16;
 
-pub fn leak(series: &Series, steps: &[Step], measure: Measure) -> Option<Trend> {
+pub fn leak(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
     let first = steps[0].at - 1;
     let [_, after_widest_gap] = steps.array_windows().max_by_key(|[earlier, later]| later.at - earlier.at)?;
     // Growth may begin at once, after a warm-up of one of several lengths, or after a pause.
     let starts = [first, series.part_way(0.1), series.part_way(0.25), after_widest_gap.at - 1, series.part_way(0.5)];
-    let mut starts = starts.into_iter().filter(|&from| from >= first && is_long_enough(series, from, measure));
+    let mut starts = starts.into_iter().filter(|&from| from >= first && is_long_enough(series, from, ruler));
     starts.find_map(|from| leak_from(series, steps, from))
 }
 
@@ -108,14 +108,14 @@ fn rates(series: &Series, bins: usize, edge: impl Fn(usize) -> u64) -> Vec<f64> 
 
 /// On the time clock a leak's rate follows the machine's load. It is told from a cache's by growing all the time, by
 /// speeding up as well as slowing, and by still being strong at the end.
-pub fn leak_under_changing_load(series: &Series, steps: &[Step], measure: Measure) -> Option<Trend> {
+pub fn leak_under_changing_load(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
     /// In the last quarter, a cache that decays by [`CACHE_DECAY`] grows at this share of its mean rate.
     const STILL_STRONG: f64 = 0.45;
     /// Below this share of the mean rate, growth has paused.
     const PAUSED: f64 = 0.1;
     let from = steps[0].at - 1;
     let span = series.end - from;
-    if !measure.is_time || steps.len() < 3 * BINS || span < series.length() / 2 {
+    if ruler.steps != Steps::Ticks || steps.len() < 3 * BINS || span < series.length() / 2 {
         return None;
     }
     let rates = rates(series, BINS, |bin| from + span * bin as u64 / BINS as u64);

@@ -1,5 +1,6 @@
 //! All that the tracer knows of the instruction set: where a probe may go, and how a function is hooked.
 
+pub mod loops;
 pub mod placement;
 pub mod stub;
 

@@ -103,6 +103,10 @@ impl Reader {
                 let symbols = symbols.into_iter().map(wire::Symbol::into_model).collect();
                 self.code.add_frame(number, Address { module, offset }, symbols);
             }
+            Body::OutsideLoops(found) => {
+                let calls = found.frames.into_iter().filter_map(|frame| self.code.call(frame));
+                self.assembler.file.rhythm.outside_loops.extend(calls);
+            }
             Body::Nodes(nodes) => self.tree.add(&nodes),
             Body::Sites(sites) => self.add_sites(sites),
             Body::Readings(table) => self.apply_rows(table.updates()),

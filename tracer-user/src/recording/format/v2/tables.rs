@@ -217,7 +217,8 @@ impl Rows {
             (!sites.is_empty()).then(|| Body::Sites(wire::Sites::of(&sites, allocator_names))),
             (!larger_requests.is_empty()).then(|| Body::LargerRequests(wire::LargerRequests::of(&larger_requests))),
             (!readings.is_empty()).then(|| Body::Readings(wire::Readings::of(&readings, |reading| reading))),
-            (!timed_readings.is_empty()).then(|| Body::TimedReadings(wire::Readings::of(&timed_readings, |reading| reading))),
+            (!timed_readings.is_empty())
+                .then(|| Body::TimedReadings(wire::Readings::of(&timed_readings, |reading| reading))),
             (!beats.is_empty()).then(|| Body::Beats(wire::Beats::of(&beats))),
             (!totals.is_empty()).then(|| Body::Totals(wire::Totals::of(&totals))),
         ]

@@ -115,7 +115,11 @@ fn every_field_comes_back() {
         for update in [
             Update::Reading { site: 0, reading },
             Update::Totals { site: 0, totals, last_allocation: 53 },
- Update::Beat { site: 0, beat: beats[0] }, Update::Beat { site: 0, beat: beats[1] }, Update::Idle(58..59), Update::Idle(58..60), Update::TimedReading { site: 0, reading: timed },
+            Update::Beat { site: 0, beat: beats[0] },
+            Update::Beat { site: 0, beat: beats[1] },
+            Update::Idle(58..59),
+            Update::Idle(58..60),
+            Update::TimedReading { site: 0, reading: timed },
             Update::LargerRequest { site: 0, size: 51 },
             Update::FailedRequests { site: 0, size: u64::MAX, count: 52 },
             Update::Progress(progress),
@@ -178,7 +182,11 @@ fn rows_in_any_order_and_over_many_blocks_reach_their_sites() {
         for site in (0..SITES).map(|index| index * 1013 % SITES) {
             let reading = Reading { at: Moment::Iteration(round), bytes: u64::from(site) * round, blocks: 0, floor: 0 };
             writer.update(Update::Reading { site, reading });
-            writer.update(Update::Totals { site, totals: Totals { allocations: round, ..Totals::default() }, last_allocation: 0 });
+            writer.update(Update::Totals {
+                site,
+                totals: Totals { allocations: round, ..Totals::default() },
+                last_allocation: 0,
+            });
         }
     }
     let file = read(&mut writer);

@@ -17,7 +17,7 @@ pub fn convert_to_hundredths(file: &mut ProcessFile) {
     convert_ticks(&mut file.progress.ticks);
     convert_ticks(&mut file.progress.first_iteration_tick);
     file.memory.iter_mut().for_each(|sample| convert(&mut sample.at));
-    let Rhythm { beats, idle, timed } = &mut file.rhythm;
+    let Rhythm { beats, idle, timed, .. } = &mut file.rhythm;
     for beats in beats.values_mut() {
         beats.iter_mut().for_each(|beat| convert_ticks(&mut beat.tick));
         beats.dedup_by_key(|beat| beat.tick);

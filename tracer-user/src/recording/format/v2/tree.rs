@@ -19,7 +19,8 @@ struct Node {
 #[derive(Default)]
 pub struct TreeWriter {
     numbers: HashMap<Node, u32>,
-    last_number: u32,
+    /// Node 1 is the first.
+    nodes: Vec<Node>,
     unwritten: wire::Nodes,
 }
 
@@ -27,11 +28,18 @@ impl TreeWriter {
     /// The node for `frame` when `caller` calls it, which is added if it is new.
     pub fn node(&mut self, caller: u32, frame: u32) -> u32 {
         *self.numbers.entry(Node { frame, caller }).or_insert_with(|| {
-            self.last_number += 1;
+            self.nodes.push(Node { frame, caller });
+            let number = self.nodes.len() as u32;
             self.unwritten.frame.push(frame);
-            self.unwritten.caller_distance.push(if caller == ROOT { 0 } else { self.last_number - caller });
-            self.last_number
+            self.unwritten.caller_distance.push(if caller == ROOT { 0 } else { number - caller });
+            number
         })
+    }
+
+    /// The frames of a stack, innermost first.
+    pub fn frames(&self, innermost: u32) -> impl Iterator<Item = u32> {
+        let node = |number: u32| self.nodes.get(number.checked_sub(1)? as usize);
+        std::iter::successors(node(innermost), move |inner| node(inner.caller)).map(|node| node.frame)
     }
 
     pub fn unwritten_rows(&self) -> usize {
@@ -42,7 +50,7 @@ impl TreeWriter {
     pub fn take_unwritten(&mut self) -> Option<wire::Nodes> {
         let nodes = std::mem::take(&mut self.unwritten);
         let rows = nodes.frame.len() as u32;
-        (rows != 0).then(|| wire::Nodes { first: self.last_number + 1 - rows, ..nodes })
+        (rows != 0).then(|| wire::Nodes { first: self.nodes.len() as u32 + 1 - rows, ..nodes })
     }
 
     /// Later stacks will use none of the nodes so far.

@@ -38,7 +38,12 @@ struct Program {
     /// The build hash of each module, by its number.
     modules: HashMap<u32, u64>,
     frames: HashMap<Address, WrittenFrame>,
-    frame_count: u32,
+    /// By the frame's number.
+    addresses: Vec<Address>,
+    /// The node of each site, by its number.
+    site_nodes: HashMap<u32, u32>,
+    /// The numbers of the frames that have been looked at, and whether each is outside any loop.
+    outside_loops: HashMap<u32, bool>,
     tree: TreeWriter,
     ids: HashSet<u64>,
 }
@@ -87,6 +92,7 @@ impl Writer {
         }
         let id = (!is_plain).then(|| id.hash());
         let NewSite { number, kind, end, born, .. } = *site;
+        self.program.site_nodes.insert(number, node);
         let allocator = self.rows.allocator(site.allocator);
         self.rows.sites.push(SiteRow { number, node, kind: Some(kind), allocator, end, born, id });
         self.close_block_if_full();
@@ -94,7 +100,7 @@ impl Writer {
 
     /// Writes the frame, and its module, if they are new.
     fn frame(&mut self, address: Address, source: &impl CodeSource) -> WrittenFrame {
-        let Program { modules, frames, frame_count, .. } = &mut self.program;
+        let Program { modules, frames, addresses, .. } = &mut self.program;
         *frames.entry(address).or_insert_with(|| {
             let Address { mut module, offset } = address;
             if let Entry::Vacant(unwritten) = modules.entry(module) {
@@ -106,11 +112,32 @@ impl Writer {
                     module = 0;
                 }
             }
-            let number = std::mem::replace(frame_count, *frame_count + 1);
+            let number = addresses.len() as u32;
+            addresses.push(address);
             let symbols = source.symbols(address).iter().map(wire::Symbol::of).collect();
             append(&mut self.code, Body::Frame(wire::Frame { number, module, offset, symbols }));
             WrittenFrame { number, build_hash: modules.get(&module).copied().unwrap_or(0) }
         })
+    }
+
+    /// Writes which of a site's calls are outside any loop, from the innermost up to the first that is not. `is_in_loop`
+    /// is asked once for each frame.
+    pub fn look_for_loops(&mut self, site: u32, is_in_loop: impl Fn(Address) -> bool) {
+        let Program { addresses, site_nodes, outside_loops, tree, .. } = &mut self.program;
+        let mut frames = Vec::new();
+        for frame in tree.frames(site_nodes.remove(&site).unwrap_or(ROOT)) {
+            let is_outside = *outside_loops.entry(frame).or_insert_with(|| {
+                let is_outside = !is_in_loop(addresses[frame as usize]);
+                frames.extend(is_outside.then_some(frame));
+                is_outside
+            });
+            if !is_outside {
+                break;
+            }
+        }
+        if !frames.is_empty() {
+            append(&mut self.others, Body::OutsideLoops(wire::OutsideLoops { frames }));
+        }
     }
 
     pub fn update(&mut self, update: Update) {
