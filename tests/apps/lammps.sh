@@ -1,12 +1,14 @@
 #!/bin/sh
-# LAMMPS: rounds of ten steps of a fluid. With MODE=leak each round defines a fix and keeps it. MODE=hang does
-# the same, and then stalls until it is killed.
+# LAMMPS: rounds of a few steps of a fluid. With MODE=hang each round defines a fix and keeps it, and after the last
+# the job stalls until it is killed.
 set -eu
 steps=$1
 shift
-mode=${MODE:-clean} keep='' stall=''
-[ "$mode" = clean ] || keep="fix s\${i} all store/state 0 x y z"
-[ "$mode" != hang ] || stall='shell sleep 60'
+keep='' stall='' round=10
+if [ "${MODE:-clean}" = hang ]; then
+    keep="fix s\${i} all store/state 0 x y z" stall='shell touch stalled
+shell sleep 60' round=60
+fi
 cat > in.lj <<END
 units lj
 lattice fcc 0.8442
@@ -21,9 +23,18 @@ fix 1 all nve
 variable i loop $steps
 label top
 $keep
-run 10 post no
+run $round post no
 next i
 jump SELF top
 $stall
 END
-"$@" mpirun.openmpi -np 2 lmp -in in.lj -screen none
+[ -n "$stall" ] || exec "$@" mpirun.openmpi -np 2 lmp -in in.lj -screen none
+
+"$@" mpirun.openmpi -np 2 lmp -in in.lj -screen none &
+until [ -e stalled ]; do
+    kill -0 $!
+    sleep 0.1
+done
+sleep 4
+kill $!
+wait $! || true

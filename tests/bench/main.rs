@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: accuracy, cost beside other tools, and scale. Every target is a ratio within one run.
 
 mod accuracy;
+mod apps;
 mod churn;
 mod footprint;
 mod measure;
@@ -49,8 +50,9 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("verdicts", accuracy::run),
+    ("apps", apps::run),
     ("churn", churn::run),
     ("programs", programs::run),
     ("profile", profile::run),

@@ -102,6 +102,12 @@ pub fn assert_says(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(flat.contains(part), "no `{part}` in:\n{text}"));
 }
 
+/// Asserts that a figure is within `share` of the true one.
+#[track_caller]
+pub fn assert_rate(found: &Value, truth: f64, share: f64) {
+    assert!(found.as_f64().is_some_and(|found| (found - truth).abs() <= share * truth), "{found} is not {truth}");
+}
+
 /// The exit status of a command, and all that it prints.
 pub fn outcome(lab: &Lab, line: &str) -> (i32, String) {
     let done = lab.attempt(&format!("{{ {line}\n}} 2>&1"));

@@ -13,7 +13,7 @@ const LINTS: [&str; 8] = [
     "cargo clippy --locked --workspace --all-targets -- -D warnings",
     "cargo clippy --locked --package tracer-preload --features standalone --profile preload -- -D warnings",
     "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
-    "pyflakes3 tests/programs",
+    "pyflakes3 tests/programs tests/apps",
     "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh \
      tests/recordings/record.sh xtask/guest-init.sh",
 ];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::analysis::{Job, Site, Verdict};
+use crate::analysis::{Job, Member, Site, Verdict};
 use crate::recording::{Kind, Track};
 
 /// A rate must change by this factor to count as changed.
@@ -93,6 +93,17 @@ pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
 
 /// The summed growth of `sites` in the process where that is highest, and whether it is for each second.
 pub fn fastest(job: &Job, sites: &[&Site]) -> (f64, bool) {
+    let rates = rates_by_process(job, sites).map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
+    rates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+}
+
+/// The same for each iteration, named or found. `None` if they leak in a process that has no loop.
+pub fn fastest_per_iteration(job: &Job, sites: &[&Site]) -> Option<f64> {
+    rates_by_process(job, sites)
+        .try_fold(0.0, |most, (member, rate)| Some(member.phase().per_iteration(rate)?.max(most)))
+}
+
+fn rates_by_process<'a>(job: &'a Job, sites: &[&Site]) -> impl Iterator<Item = (&'a Member, f64)> + use<'a> {
     let mut rates: BTreeMap<u32, f64> = BTreeMap::new();
     for site in sites {
         site.entries
@@ -100,11 +111,7 @@ pub fn fastest(job: &Job, sites: &[&Site]) -> (f64, bool) {
             .filter(|entry| entry.verdict() == Verdict::Leak)
             .for_each(|entry| *rates.entry(entry.process).or_default() += site.rate(entry));
     }
-    let rates = rates
-        .into_iter()
-        .map(|(process, rate)| (&job.processes[process as usize], rate))
-        .map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
-    rates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+    rates.into_iter().map(|(process, rate)| (&job.processes[process as usize], rate))
 }
 
 /// What became of one leak.

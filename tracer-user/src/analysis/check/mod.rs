@@ -20,6 +20,17 @@ pub struct GrowthLimit {
     per_second: bool,
 }
 
+impl GrowthLimit {
+    /// How fast `sites` grow together, in the limit's unit. `None` if the recording has no such clock.
+    fn measure(self, job: &Job, sites: &[&Site]) -> Option<f64> {
+        if !self.per_second {
+            return diff::fastest_per_iteration(job, sites);
+        }
+        let (rate, is_per_second) = diff::fastest(job, sites);
+        is_per_second.then_some(rate)
+    }
+}
+
 impl FromStr for GrowthLimit {
     type Err = String;
 
@@ -100,14 +111,14 @@ pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Che
     if let Some(limit) = rules.max_growth {
         let is_measured = |change: &Change<'_>| {
             change.name.kind.has_size()
-                && change.after.as_ref().is_some_and(|leak| leak.rate.per_second == limit.per_second)
+                && change.after.as_ref().is_some_and(|leak| limit.measure(job, &leak.sites).is_some())
         };
         let sites: Vec<&Site> = failing
             .iter()
             .filter(|change| is_measured(change))
             .flat_map(|change| change.after.iter().flat_map(|leak| leak.sites.clone()))
             .collect();
-        if diff::fastest(job, &sites).0 <= limit.bytes {
+        if limit.measure(job, &sites).is_some_and(|rate| rate <= limit.bytes) {
             passing.extend(failing.extract_if(.., |change| is_measured(change)));
         }
         if failing.iter().any(|change| change.name.kind.has_size() && !is_measured(change)) {

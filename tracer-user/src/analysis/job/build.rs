@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::backlog::{self, Stopped};
 use super::bodies::bodies;
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::verdicts::Verdicts;
-use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Settings, Site, roles, warnings};
+use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, roles, warnings};
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
 use crate::analysis::{Shape, Verdict};
@@ -30,6 +31,7 @@ pub struct Builder {
     /// By the stack's id.
     known: HashMap<u64, KnownSite>,
     outside_loops: HashSet<Call>,
+    stopped: Vec<Stopped>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +47,7 @@ impl Builder {
             job: Job { settings: settings.clone(), ..Job::default() },
             known: HashMap::default(),
             outside_loops: HashSet::default(),
+            stopped: Vec::new(),
         }
     }
 
@@ -165,8 +168,14 @@ impl Builder {
             if log.stack.kind == Kind::Heap {
                 heap.add(&in_main_phase.series);
             }
-            let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
             let (site, totals) = (&mut self.job.sites[known[index].index as usize], log.totals);
+            if (site.origin.owner == Owner::Mpi || site.origin.mpi_call.is_some())
+                && let Some((judged, course)) = verdicts.while_growing(log, &in_main_phase)
+            {
+                let entry = entry(process, log, &judged, course, &phases.main().axis, true);
+                self.stopped.push(Stopped { site: known[index].index, tick: log.last_allocation, entry });
+            }
+            let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
             for FailedRequests { size, count } in log.failures() {
                 self.job.failures.push(Failure {
                     process,
@@ -208,6 +217,7 @@ impl Builder {
         let mut job = self.job;
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
         agree_on_pacers(&mut job.processes);
+        backlog::confirm(&mut job, self.stopped);
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
         numbered.sort_by(|(_, a), (_, b)| {
             let order = |member: &Member| {

@@ -37,7 +37,7 @@ impl LastGrowth {
     }
 
     pub fn add(&mut self, site: SiteLog<'_>) {
-        self.heap.add(&self.window.series_of(site.readings(), |reading| reading.bytes));
+        self.heap.add(&self.window.series_of(site.readings().copied(), |reading| reading.bytes));
     }
 
     /// By how many bytes the heap had lately passed all its earlier readings.

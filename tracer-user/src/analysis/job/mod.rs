@@ -1,5 +1,6 @@
 //! A whole job, judged.
 
+mod backlog;
 pub mod bodies;
 pub mod build;
 pub mod evidence;

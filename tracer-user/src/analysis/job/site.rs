@@ -65,6 +65,8 @@ pub(crate) struct Course {
     pub has_twins: bool,
     /// It grew in this phase, and not in the one that followed.
     pub has_ended: bool,
+    /// It is a backlog, which grew until another rank's work ended.
+    pub ended_with_sender: bool,
     /// An earlier phase in which it did grow, where it does not in this one.
     pub earlier: Option<Box<Self>>,
 }
@@ -72,7 +74,7 @@ pub(crate) struct Course {
 impl Course {
     pub(super) fn new(judged: &Judged, phase: usize, axis: &Axis) -> Self {
         let trend = if axis.steps == Steps::Repetitions { judged.trend } else { judged.trend.in_ticks(axis) };
-        Self { trend, phase, has_twins: judged.has_twins, has_ended: false, earlier: None }
+        Self { trend, phase, has_twins: judged.has_twins, ..Self::default() }
     }
 }
 

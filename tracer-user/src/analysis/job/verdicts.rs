@@ -53,6 +53,14 @@ impl<'a> Verdicts<'a> {
         }
     }
 
+    /// The leak that a site would be, had the main phase ended with its growth.
+    pub fn while_growing(&self, site: SiteLog<'_>, in_main: &Judged) -> Option<(Judged, Course)> {
+        let judge = &self.judges[self.main];
+        let judged = judge.judge_while_growing(site, &in_main.series).filter(|_| !in_main.trend.is_leak())?;
+        let course = Course { ended_with_sender: true, ..Course::new(&judged, self.main, judge.axis) };
+        Some((judged, course))
+    }
+
     /// Takes the other phases into account. Returns the verdict that counts, and which phase gave it.
     pub fn over_all_phases(&self, site: SiteLog<'_>, in_main: Judged) -> (Judged, Course) {
         let course = |judged: &Judged, phase: usize| Course::new(judged, phase, self.judges[phase].axis);

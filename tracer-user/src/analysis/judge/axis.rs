@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Series, Steps, Window};
+use super::{Series, Steps, Window, without_copies};
 use crate::recording::{Boundaries, Reading, SiteLog};
 
 /// An idle stretch is the program's own pause between steps if it has at least this many...
@@ -58,12 +58,22 @@ impl Axis {
     }
 
     pub fn first_step(&self) -> u64 {
-        self.cuts[0].step
+        if self.steps == Steps::Repetitions { self.read_after(0) } else { self.cuts[0].step }
     }
 
     /// The last repetition runs on into teardown, so it has no reading of its own.
     pub fn last_step(&self) -> u64 {
-        self.cuts[self.cuts.len() - if self.steps == Steps::Repetitions { 2 } else { 1 }].step
+        self.cuts[self.cuts.len() - 1].step - u64::from(self.steps == Steps::Repetitions)
+    }
+
+    /// The repetition that is under way when a cut's stretch ends.
+    fn read_after(&self, cut: usize) -> u64 {
+        self.cuts[cut + 1].step - 1
+    }
+
+    /// How many times sites were read from one repetition to another. A fast loop goes round often between two readings.
+    pub(super) fn readings_between(&self, from: u64, to: u64) -> usize {
+        self.cuts.partition_point(|cut| cut.step <= to) - self.cuts.partition_point(|cut| cut.step <= from)
     }
 
     pub fn length(&self) -> u64 {
@@ -79,7 +89,7 @@ impl Axis {
         if self.steps != Steps::Repetitions {
             return 1.0;
         }
-        (self.cuts[self.cuts.len() - 1].step - self.first_step()) as f64 / (self.window.end - self.window.start) as f64
+        (self.cuts[self.cuts.len() - 1].step - self.cuts[0].step) as f64 / (self.window.end - self.window.start) as f64
     }
 
     /// The step that a point of the file's clock lies in.
@@ -117,12 +127,12 @@ impl Axis {
     }
 
     fn read(&self, site: SiteLog<'_>, field: fn(&Reading) -> u64) -> Series {
-        self.in_steps(self.window.series_of(site.readings(), field))
+        self.in_steps(self.window.series_of(without_copies(site), field))
     }
 
     /// The fewest bytes between boundaries.
     pub(super) fn floors(&self, site: SiteLog<'_>) -> Series {
-        let points = site.readings().flat_map(|reading| {
+        let points = without_copies(site).flat_map(|reading| {
             let at = self.window.position(reading.at).min(self.window.end + 1);
             [(at, reading.floor as f64), (self.boundaries.after(at), reading.bytes as f64)]
         });
@@ -145,7 +155,7 @@ impl Axis {
         // Both stretches in which a repetition begins are taken in, so that the whole of one is surely between them.
         let least = |index: usize| {
             let [from, to] = [index, index + 1].map(|index| self.boundaries.after(self.cuts[index].tick));
-            (self.cuts[index].step, in_ticks.extremes(from, to).least)
+            (self.read_after(index), in_ticks.extremes(from, to).least)
         };
         Series::new(first, last, changed.into_iter().map(least))
     }

@@ -135,10 +135,14 @@ fn rising_floor(lows: &[Slice], since: u64) -> Trend {
     }
 }
 
-pub fn leak(series: &Series) -> Option<Trend> {
+pub fn is_a_rising_saw(series: &Series) -> bool {
     let troughs = troughs(series);
-    if troughs.len() >= FEWEST_TEETH && climb(&troughs) >= EVEN_TEETH {
-        return Some(rising_floor(&troughs, series.start));
+    troughs.len() >= FEWEST_TEETH && climb(&troughs) >= EVEN_TEETH
+}
+
+pub fn leak(series: &Series) -> Option<Trend> {
+    if is_a_rising_saw(series) {
+        return Some(rising_floor(&troughs(series), series.start));
     }
     TRIALS.iter().find_map(|trial| trial.run(series))
 }
@@ -187,13 +191,18 @@ impl Trial {
     }
 }
 
-/// What a series that rises and falls is, if it is not a leak.
-pub fn level(series: &Series) -> Trend {
+/// What a series that rises and falls is, if its floor goes nowhere.
+pub fn resting(series: &Series) -> Trend {
     let middle = series.part_way(0.5);
     let least = series.extremes(middle, series.end).least;
     let range = Extremes { least, ..series.extremes(series.start, series.end) };
     let pattern = if range.least * 2.0 >= range.most { Pattern::Level(range) } else { Pattern::GivesBack(range) };
-    let resting = Trend { from: middle, to: series.end, ..Trend::of(pattern) };
+    Trend { from: middle, to: series.end, ..Trend::of(pattern) }
+}
+
+/// What a series that rises and falls is, if it is not a leak.
+pub fn level(series: &Series) -> Trend {
+    let resting = resting(series);
     let Some(all) = [16, 8, 4].into_iter().find_map(|count| slices(series, series.start, count)) else {
         return resting;
     };

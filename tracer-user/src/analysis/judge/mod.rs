@@ -1,6 +1,7 @@
 //! From readings to verdicts. `docs/verdicts.md` explains the method.
 
 mod axis;
+mod copies;
 mod floor;
 mod measure;
 mod rising;
@@ -14,6 +15,7 @@ mod verdict;
 mod window;
 
 pub(crate) use axis::{Axis, Cut};
+pub(crate) use copies::without_copies;
 pub use measure::Measure;
 pub(crate) use measure::{Ruler, Steps};
 pub use series::Series;

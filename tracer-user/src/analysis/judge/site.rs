@@ -1,7 +1,7 @@
 //! Judges one site of one process: by its bytes, then by their floor, then by its count of blocks.
 
 use super::shape::trend;
-use super::{Axis, Pattern, Ruler, Series, Steps, Trend};
+use super::{Axis, Pattern, Ruler, Series, Steps, Trend, Verdict, floor};
 use crate::recording::{Moment, SiteLog};
 
 /// Floors that only rise are a leak if they do so in more steps than this. A few can be a saw's long teeth.
@@ -21,6 +21,12 @@ pub struct Judged {
     pub block_rate: f64,
     /// Bytes, or blocks for a kind with no size.
     pub series: Series,
+}
+
+impl Judged {
+    fn of(trend: Trend, series: Series) -> Self {
+        Self { trend, is_counted: false, has_twins: false, byte_rate: 0.0, block_rate: 0.0, series }
+    }
 }
 
 /// What all the sites of one process are judged against, in one phase.
@@ -46,18 +52,47 @@ impl<'a> SiteJudge<'a> {
         Series::sum(self.axis.first_step(), self.axis.last_step(), all)
     }
 
+    /// The trend of what several sites hold together.
+    pub(super) fn trend_of_sum<'s>(&self, all: impl Iterator<Item = (SiteLog<'s>, &'s Series)> + Clone) -> Trend {
+        let bytes = self.sum(all.clone().map(|(_, series)| series));
+        let together = trend(&bytes, self.ruler);
+        let blocks = || self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
+        let is_wobble = together.verdict() >= Verdict::Undecided && self.only_wobbles(&bytes, &blocks());
+        if is_wobble { floor::resting(&bytes) } else { together }
+    }
+
     pub fn judge(&self, site: SiteLog<'_>) -> Judged {
+        self.judge_series(site, if site.stack.kind.has_size() { self.axis.bytes(site) } else { self.axis.blocks(site) })
+    }
+
+    /// A site's verdict if the window had ended with its last rise, should that make it a leak.
+    pub fn judge_while_growing(&self, site: SiteLog<'_>, whole: &Series) -> Option<Judged> {
+        let (last_rise, _) = whole.changes().rfind(|&(_, change)| change > 0.0)?;
+        let trend = trend(&whole.until(last_rise), self.ruler);
+        let mut found = Judged::of(trend, whole.clone());
+        found.byte_rate = trend.rate;
+        found.block_rate = self.block_rate(&trend, &self.axis.blocks(site));
+        trend.is_leak().then_some(found)
+    }
+
+    fn judge_series(&self, site: SiteLog<'_>, series: Series) -> Judged {
         let has_size = site.stack.kind.has_size();
-        let series = if has_size { self.axis.bytes(site) } else { self.axis.blocks(site) };
         let mut trend = trend(&series, self.ruler);
         if let Some(pattern) = self.without_evidence(site, &series, trend.pattern) {
             trend = Trend::of(pattern);
         }
-        let mut found =
-            Judged { trend, is_counted: !has_size, has_twins: false, byte_rate: 0.0, block_rate: trend.rate, series };
+        let mut found = Judged { is_counted: !has_size, block_rate: trend.rate, ..Judged::of(trend, series) };
         let is_idle = found.series.is_constant() && site.readings().count() <= 2;
         if has_size && !is_idle {
             self.look_beneath_churn(site, &mut found);
+        }
+        let Trend { pattern, from, to, steps, .. } = found.trend;
+        // These are stairs only because the loop is faster than the readings.
+        if pattern == Pattern::Stairs
+            && self.axis.steps == Steps::Repetitions
+            && 2 * steps as usize > self.axis.readings_between(from, to)
+        {
+            found.trend.pattern = Pattern::Steady;
         }
         found
     }
@@ -103,19 +138,41 @@ impl<'a> SiteJudge<'a> {
         let blocks = self.axis.blocks(site);
         let by_blocks = trend(&blocks, self.ruler);
         // Sampled counts of blocks are too coarse to stand alone.
-        if !by_blocks.is_leak() || self.ruler.quantum != 0.0 {
-            let Trend { from, to, .. } = found.trend;
-            let rise = if found.byte_rate > 0.0 { blocks.rise(from, to).max(0.0) } else { 0.0 };
-            found.block_rate = rise / (to - from).max(1) as f64;
-            return;
-        }
-        found.block_rate = by_blocks.rate;
+        let count_leaks = by_blocks.is_leak() && self.ruler.quantum == 0.0;
+        found.block_rate = if count_leaks { by_blocks.rate } else { self.block_rate(&found.trend, &blocks) };
         // Small blocks that pile up beneath large ones of changing size show in the count alone.
-        if !found.trend.is_leak() && (falls || found.series.is_constant()) {
+        if count_leaks && !found.trend.is_leak() && (falls || found.series.is_constant()) {
             found.trend = by_blocks;
             found.is_counted = true;
             found.byte_rate = by_blocks.rate * site.totals.smallest as f64;
         }
+        if found.trend.verdict() >= Verdict::Undecided && self.only_wobbles(&found.series, &blocks) {
+            *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
+        }
+    }
+
+    fn block_rate(&self, trend: &Trend, blocks: &Series) -> f64 {
+        let rise = if trend.rate > 0.0 { blocks.rise(trend.from, trend.to).max(0.0) } else { 0.0 };
+        rise / (trend.to - trend.from).max(1) as f64
+    }
+
+    /// Whether all that it keeps is a few small blocks, among as many that come and go. A garbage collector that gets to
+    /// some objects only now and then looks like that, and so does a queue.
+    fn only_wobbles(&self, bytes: &Series, blocks: &Series) -> bool {
+        /// Together they take no job's memory, and a longer run will show more if it is a leak.
+        const FEW_BLOCKS: f64 = 64.0;
+        const FEW_BYTES: f64 = 64.0 * 1024.0;
+        /// A floor has left the wobble behind once it has risen this many times as far.
+        const CLEAR: f64 = 3.0;
+        // The last quarter has a trough in it, where the very end may be on a crest.
+        let gained =
+            |series: &Series| series.extremes(series.part_way(0.75), series.end).least - series.at(series.start);
+        let kept = blocks.kept();
+        let wobble = blocks.points().iter().map(|&(at, count)| count - kept.at(at)).fold(0.0, f64::max);
+        // Read exactly at each iteration, a saw that keeps the same amount of each tooth is not wobbling.
+        let is_exact = self.axis.steps == Steps::Iterations && floor::is_a_rising_saw(bytes);
+        let is_few = gained(blocks) < FEW_BLOCKS.min(CLEAR * wobble) && gained(bytes) < FEW_BYTES;
+        wobble > 0.0 && is_few && !is_exact
     }
 }
 

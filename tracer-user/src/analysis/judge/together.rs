@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 
-use super::shape::trend;
 use super::{Judged, Pattern, Series, SiteJudge, Trend, Verdict};
 use crate::recording::{Kind, SiteLog, Sites};
 
@@ -68,7 +67,7 @@ impl<'a> Group<'a> {
 
     /// A leak can be charged to a different path each time, so that no one site shows it.
     fn join_paths(&mut self, paths: &[usize]) {
-        let together = trend(&self.sum(paths), self.judge.ruler);
+        let together = self.judge.trend_of_sum(paths.iter().map(|&path| (self.log(path), self.series(path))));
         // Paths that are each taken once make a noisy floor in any program with phases.
         let repeats = paths.iter().filter(|&&path| self.series(path).changes().count() > 1).count() * 2 >= paths.len();
         let is_phases = matches!(together.pattern, Pattern::RisingFloor(_)) && !repeats;

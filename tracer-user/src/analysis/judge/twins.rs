@@ -51,7 +51,8 @@ pub fn judge_twins(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSite],
     let holding = places.iter().copied().filter(|&place| all[place].judged.trend.pattern != Pattern::Empty);
     let places: Vec<usize> = holding.collect();
     let judged = |place: &usize| &all[*place].judged;
-    let together = trend(&judge.sum(places.iter().map(|place| &judged(place).series)), judge.ruler);
+    let together =
+        judge.trend_of_sum(places.iter().map(|place| (sites.get(all[*place].index as usize), &judged(place).series)));
     // A sum of bytes would hide again what a floor or a count of blocks has shown.
     let is_hidden = |twin: &Judged| twin.trend.is_leak() && !trend(&twin.series, judge.ruler).is_leak();
     if places.len() < 2 || (!together.is_leak() && places.iter().map(judged).any(is_hidden)) {

@@ -38,14 +38,10 @@ impl Window {
 
     /// One field of a site's readings, over this window.
     pub fn series(&self, site: &History, field: fn(&Reading) -> u64) -> Series {
-        self.series_of(site.readings.iter(), field)
+        self.series_of(site.readings.iter().copied(), field)
     }
 
-    pub(crate) fn series_of<'a>(
-        &self,
-        readings: impl Iterator<Item = &'a Reading>,
-        field: fn(&Reading) -> u64,
-    ) -> Series {
-        Series::new(self.start, self.end, readings.map(|reading| (self.position(reading.at), field(reading) as f64)))
+    pub(crate) fn series_of(&self, readings: impl Iterator<Item = Reading>, field: fn(&Reading) -> u64) -> Series {
+        Series::new(self.start, self.end, readings.map(|reading| (self.position(reading.at), field(&reading) as f64)))
     }
 }

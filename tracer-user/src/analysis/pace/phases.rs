@@ -1,11 +1,13 @@
 //! Cuts a process's run into the phases that are judged, and chooses the main one. All else is start-up, teardown or a stall.
 
+use std::collections::BTreeSet;
+
 use super::cohorts::SHORTEST_TICKS;
 use super::loops::{self, Hint, Loop, weight};
 use super::span::Span;
 use super::startup::Births;
 use crate::analysis::Window;
-use crate::analysis::judge::Axis;
+use crate::analysis::judge::{Axis, without_copies};
 use crate::recording::{Ending, MILLIS_PER_TICK, Moment, ProcessFile};
 
 /// What comes last is what the job is for, unless a loop before it weighs this many times as much.
@@ -135,21 +137,28 @@ fn is_teardown(file: &ProcessFile, phase: &Phase) -> bool {
 fn start_of_teardown(file: &ProcessFile) -> Option<u64> {
     /// A site that allocates more often than this is at work, and not writing a last line.
     const ONCE_OR_TWICE: u64 = 2;
-    /// Frees that end before this share of the run is over are no part of shutdown.
-    const NEAR_THE_END: f64 = 0.85;
+    /// With no free for this share of the run, the program is computing, and not shutting down.
+    const LONGEST_PAUSE: f64 = 0.1;
     let at_work = file.sites.iter().filter(|site| site.totals.allocations > ONCE_OR_TWICE);
     let last_work = at_work.map(|site| site.last_allocation).max().filter(|&tick| tick != 0)?;
-    let mut frees = Span { start: u64::MAX, end: 0 };
+    let mut frees: BTreeSet<u64> = BTreeSet::new();
     for site in file.sites.iter() {
-        for (before, reading) in site.readings().zip(site.readings().skip(1)) {
+        for (before, reading) in without_copies(site).zip(without_copies(site).skip(1)) {
             if let Moment::Tick(tick) = reading.at
                 && tick >= last_work
                 && reading.blocks < before.blocks
             {
-                frees = Span { start: frees.start.min(tick), end: frees.end.max(tick) };
+                frees.insert(tick);
             }
         }
     }
-    let goes_on = frees.end as f64 >= NEAR_THE_END * file.progress.ticks as f64;
-    goes_on.then(|| frees.start.saturating_sub(1))
+    let pause = (LONGEST_PAUSE * file.progress.ticks as f64) as u64;
+    let mut start = None;
+    for &tick in frees.iter().rev() {
+        if start.unwrap_or(file.progress.ticks).saturating_sub(tick) > pause {
+            break;
+        }
+        start = Some(tick);
+    }
+    start.map(|tick| tick.saturating_sub(1))
 }

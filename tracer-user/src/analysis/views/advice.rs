@@ -1,6 +1,6 @@
 //! What to do about a site, where its owner alone would mislead.
 
-use crate::analysis::{Job, Owner, Site, Verdict};
+use crate::analysis::{Entry, Job, Owner, Site, Verdict};
 use crate::recording::{Kind, Track};
 
 /// MPI functions whose names hold these make a handle, which the caller has to free or complete.
@@ -31,7 +31,12 @@ pub enum Advice {
     InsideMpi {
         cause: MpiCause,
         handles_were_tracked: bool,
-        may_be_a_backlog: bool,
+    },
+    /// It grows, or grew, inside MPI on a rank that was receiving, and no handle is seen to leak there.
+    Backlog {
+        /// It went on until another rank's work ended.
+        ended_with_sender: bool,
+        handles_were_tracked: bool,
     },
     /// It grows inside another library.
     InsideLibrary,
@@ -54,6 +59,9 @@ pub enum MpiCause {
 
 pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
     let is_in_mpi = site.origin.owner == Owner::Mpi || site.mpi_call().is_some();
+    if let Some(backlog) = backlog(job, site).filter(|_| is_in_mpi) {
+        return Some(backlog);
+    }
     if site.verdict == Verdict::Pool && site.stack.kind.has_size() && is_in_mpi {
         return Some(Advice::MpiPool);
     }
@@ -78,6 +86,28 @@ pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
     }
 }
 
+fn backlog(job: &Job, site: &Site) -> Option<Advice> {
+    /// MPI's own pools grow by less than this once the loop is under way.
+    const PILED_UP: u64 = 1 << 20;
+    let entry = site.worst();
+    let call = site.mpi_call().unwrap_or_default().to_lowercase();
+    let ended_with_sender = entry.course().is_some_and(|course| course.ended_with_sender);
+    // The request that it makes is the likelier cause.
+    let receives =
+        RECEIVES.iter().any(|part| call.contains(part)) && !call.contains("irecv") && !call.contains("_init");
+    let has_grown = site.verdict == Verdict::Leak || entry.detail().growth >= PILED_UP;
+    let leaks_a_handle = || {
+        let mut leaks = job.sites.iter().take_while(|other| other.verdict == Verdict::Leak);
+        leaks.any(|other| {
+            let is_here = |own: &Entry| own.process == entry.process && own.verdict() == Verdict::Leak;
+            Track::needed_for(other.stack.kind) == Some(Track::MpiHandles) && other.entries.iter().any(is_here)
+        })
+    };
+    let is_likely = site.stack.kind.has_size() && (ended_with_sender || (receives && has_grown)) && !leaks_a_handle();
+    let handles_were_tracked = job.member(entry).identity.tracks(Track::MpiHandles);
+    is_likely.then_some(Advice::Backlog { ended_with_sender, handles_were_tracked })
+}
+
 fn inside_mpi(job: &Job, site: &Site) -> Advice {
     let call = site.mpi_call().unwrap_or_default().to_lowercase();
     let holds_any = |parts: &[&str]| parts.iter().any(|part| call.contains(part));
@@ -89,5 +119,5 @@ fn inside_mpi(job: &Job, site: &Site) -> Advice {
         MpiCause::Unknown
     };
     let handles_were_tracked = job.member(site.worst()).identity.tracks(Track::MpiHandles);
-    Advice::InsideMpi { cause, handles_were_tracked, may_be_a_backlog: holds_any(&RECEIVES) }
+    Advice::InsideMpi { cause, handles_were_tracked }
 }

@@ -7,6 +7,7 @@ use super::memory;
 use super::page::{Ink, Page};
 use crate::analysis::job::bodies::Body;
 use crate::analysis::job::evidence::Scale;
+use crate::analysis::views::advice::{self, Advice};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::hints;
 use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
@@ -205,6 +206,7 @@ fn undecided(page: &mut Page, job: &Job) {
     );
     for finding in findings.iter().take(page.most(1)) {
         page.say(2, format!("{}. {}", page.names().site(finding.lead()), wording::reason(job, finding.lead())));
+        advice(job, finding.lead()).into_iter().for_each(|advice| page.say(2, advice));
     }
     page.more(2, findings.len(), page.most(1));
 }
@@ -254,7 +256,11 @@ fn pools(page: &mut Page, job: &Job) {
         [units::size(*bytes), owner.name().to_owned(), who, name.clone()]
     };
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
-    if by_owner.contains_key(&Owner::Mpi) {
+    let is_backlog = |site: &&Site| matches!(advice::advice(job, site), Some(Advice::Backlog { .. }));
+    if let Some(site) = groups.iter().take(page.most(3)).map(|(_, (_, site))| *site).find(is_backlog) {
+        let (name, grown) = (page.names().site(site), units::size(site.worst().detail().growth));
+        page.say(2, format!("{name} grew by {grown} after start-up. {}", advice(job, site).unwrap_or_default()));
+    } else if by_owner.contains_key(&Owner::Mpi) {
         page.say(2, "The MPI library keeps its pools for reuse. They are not yours to free.");
     }
 }

@@ -7,9 +7,17 @@ use crate::units;
 pub fn advice(job: &Job, site: &Site) -> Option<String> {
     Some(match advice::advice(job, site)? {
         Advice::MpiPool => "The MPI library keeps this for reuse. It is not yours to free.".to_owned(),
-        Advice::InsideMpi { cause, handles_were_tracked, may_be_a_backlog } => {
-            inside_mpi(cause, handles_were_tracked, may_be_a_backlog)
-        }
+        Advice::InsideMpi { cause, handles_were_tracked } => inside_mpi(cause, handles_were_tracked),
+        Advice::Backlog { ended_with_sender, handles_were_tracked } => format!(
+            "{}This is likely a backlog: another rank sends faster than this one receives, and MPI queues the messages. \
+             This call is not at fault; make the sender wait, with MPI_Ssend now and then, say. {}",
+            if ended_with_sender { "It grew for as long as another rank was at work. " } else { "" },
+            if handles_were_tracked {
+                "No handle leaks here."
+            } else {
+                "To rule out a leaked handle, add --track mpi-handles."
+            }
+        ),
         Advice::InsideLibrary => {
             "A library allocated this, perhaps for an object that your code must close or free.".to_owned()
         }
@@ -27,13 +35,13 @@ pub fn advice(job: &Job, site: &Site) -> Option<String> {
     })
 }
 
-fn inside_mpi(cause: MpiCause, handles_were_tracked: bool, may_be_a_backlog: bool) -> String {
+fn inside_mpi(cause: MpiCause, handles_were_tracked: bool) -> String {
     let handles = if handles_were_tracked {
         "Handles were tracked, so any that leak are listed too."
     } else {
         "Record again with --track mpi-handles to find out."
     };
-    let mut sentences = match cause {
+    let sentences = match cause {
         MpiCause::AllocMem => vec!["Memory from MPI_Alloc_mem is yours to give back, with MPI_Free_mem."],
         MpiCause::Handle => vec![
             "This call makes a handle, and the likely cause is that your code never frees it or waits for it.",
@@ -44,8 +52,5 @@ fn inside_mpi(cause: MpiCause, handles_were_tracked: bool, may_be_a_backlog: boo
             handles,
         ],
     };
-    if may_be_a_backlog {
-        sentences.push("If another rank sends faster than this one receives, the cause is on that rank.");
-    }
     sentences.join(" ")
 }
