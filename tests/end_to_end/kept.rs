@@ -1,7 +1,5 @@
 //! Recordings of released formats give what their own release gave. None of this needs root.
 
-use std::path::Path;
-
 use leakrank_tests::synthetic::{Version, rank_file};
 
 use crate::support::*;
@@ -28,25 +26,40 @@ fn assert_keeps(then: &Value, now: &Value, path: &str) {
     }
 }
 
-fn assert_reads_as_it_did(lab: &Lab, recording: &Path) {
-    let then = json_of(lab, &format!("zcat '{}.json.gz'", recording.display()));
-    assert!(!list(&then["sites"]).is_empty());
-    let now = Report::of(lab, &format!("'{}'", recording.display()));
-    assert_keeps(&then, &now.0, &recording.display().to_string());
+/// Keys the sites by their ids, and returns those in the order that they had.
+fn key_sites(report: &mut Value) -> Vec<String> {
+    let sites: Vec<_> =
+        list(&report["sites"]).iter().map(|site| (site["id"].as_str().unwrap().to_owned(), site.clone())).collect();
+    report["sites"] = Value::Object(sites.iter().cloned().collect());
+    sites.into_iter().map(|(id, _)| id).collect()
+}
+
+/// `corrections.json` has each value that a release got wrong, by its JSON pointer, with the right one.
+fn assert_reads_as_it_did(lab: &Lab, name: &str) {
+    let recording = repository("tests/recordings").join(name);
+    let mut then = json_of(lab, &format!("zcat '{}.json.gz'", recording.display()));
+    let mut now = Report::of(lab, &format!("'{}'", recording.display())).0;
+    let mut orders = [&mut then, &mut now].map(key_sites);
+    let corrections: Value = serde_json::from_str(include_str!("../recordings/corrections.json")).unwrap();
+    for (pointer, right) in corrections[name].as_object().into_iter().flatten() {
+        *then.pointer_mut(pointer).unwrap() = right.clone();
+        orders.iter_mut().for_each(|ids| ids.retain(|id| !pointer.contains(id)));
+    }
+    assert!(!orders[0].is_empty() && orders[0] == orders[1], "{name}: {orders:?}");
+    assert_keeps(&then, &now, name);
 }
 
 #[test]
 fn version_1_gives_every_field_and_value_that_its_release_gave() {
     let lab = Lab::default();
-    let directory = repository("tests/recordings/v1");
-    assert_reads_as_it_did(&lab, &directory);
-    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &directory.join(name)));
+    assert_reads_as_it_did(&lab, "v1");
+    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &format!("v1/{name}")));
 }
 
 #[test]
 fn so_does_version_2() {
     let lab = Lab::default();
-    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &repository("tests/recordings/v2").join(name)));
+    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &format!("v2/{name}")));
 }
 
 #[test]

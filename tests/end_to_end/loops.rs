@@ -107,7 +107,8 @@ fn where_nothing_paces_the_job_time_is_used_without_its_idle_stretches() {
     let _alone = lab.alone();
     let report = trace(&lab, "-- ./loops idle");
     assert_eq!((report.leaking(""), found_loop(&report)), (vec!["forget"], &Value::Null));
-    assert_rate(&report.site("forget")["per_process"][0]["bytes_per_second"], 20_000.0, 0.25);
+    let at_work = report.main()[0]["seconds"].as_f64().unwrap() - 4.0;
+    assert_rate(&report.0["findings"][0]["bytes_per_second"], 20_000.0 / at_work, 0.1);
     expect(&lab, "leakrank report rec", 0, &["Nothing paces the job", "idle stretches cut out"]);
     assert_eq!(trace(&lab, "-- ./loops fills-and-computes").site("fill_table")["verdict"], "pool");
 }

@@ -151,7 +151,10 @@ fn no_leak(shape: &str, rng: &mut Rng, length: usize, size: f64) -> (Vec<Held>, 
             let step = |_, held: &mut Held| {
                 (0..lookups as u32).for_each(|_| add(held, size, f64::from(rng.f64() * entries >= held.1)))
             };
-            (simulate(length, step), decay >= 2.0)
+            let held = simulate(length, step);
+            // Until it is nearly full, a cache is a leak to anyone who sees only its curve.
+            let is_nearly_full = held[length - 1].1 >= 0.85 * entries;
+            (held, is_nearly_full)
         }
         "largest message yet" => {
             let has_tail = rng.bool();

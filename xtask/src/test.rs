@@ -42,6 +42,7 @@ pub fn run() -> Result<()> {
     setup::rust_component("rustfmt", "cargo fmt --version")?;
     setup::rust_component("clippy", "cargo clippy --version")?;
     LINTS.iter().try_for_each(|lint| run_command(&mut command(lint)))?;
+    run_command(command("sh -c").arg("shellcheck tests/apps/*.sh"))?;
     run_command(probes::cargo("clippy")?.args(["--", "-D", "warnings"]))?;
     ["npx eslint .", "npx tsc"]
         .iter()

@@ -1,4 +1,4 @@
-//! Small jobs for the unit tests. Each runs for 100 iterations, in one second.
+//! Small jobs for the unit tests. Each runs for 100 iterations in one second, unless it is [`Timed`].
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::job::build::Builder;
 use super::{Job, Series, Settings, Site};
 use crate::recording::{
-    Ending, Frame, History, Identity, Moment, Process, ProcessFile, Progress, RankClaim, Reading, Stack, StackEnd,
-    Totals,
+    Beat, Ending, Frame, History, Identity, Moment, Process, ProcessFile, Progress, RankClaim, Reading, Stack,
+    StackEnd, Totals,
 };
 
 const ITERATIONS: u64 = 100;
@@ -56,9 +56,72 @@ pub fn rank(rank: u32, size: u32, sites: impl IntoIterator<Item = History>) -> P
 }
 
 pub fn job(processes: impl IntoIterator<Item = Process>) -> Job {
+    job_of_files(processes.into_iter().map(ProcessFile::from_released))
+}
+
+pub fn job_of_files(files: impl IntoIterator<Item = ProcessFile>) -> Job {
     let mut builder = Builder::new(&Settings::default());
-    processes.into_iter().for_each(|process| builder.add(ProcessFile::from_released(process)));
+    files.into_iter().for_each(|file| builder.add(file));
     builder.finish()
+}
+
+/// A site on the time clock.
+pub struct Timed {
+    pub history: History,
+    pub last_allocation: u64,
+    pub beats: Vec<Beat>,
+}
+
+impl Timed {
+    /// One that allocates 10,000 bytes in each of `ticks`, and frees them at once.
+    pub fn scratch(name: &str, ticks: impl IntoIterator<Item = u64>) -> Self {
+        let mut beats: Vec<Beat> =
+            ticks.into_iter().zip(0..).map(|(tick, allocations)| Beat { tick, allocations }).collect();
+        let (allocations, last_allocation) = (beats.len() as u64, beats[beats.len() - 1].tick + 1);
+        beats.dedup_by_key(|beat| beat.tick);
+        let live = Reading { at: Moment::Tick(last_allocation), ..Reading::default() };
+        let totals = Totals {
+            live,
+            allocations,
+            allocated_bytes: 10_000 * allocations,
+            peak_bytes: 10_000,
+            ..Totals::default()
+        };
+        let history = History {
+            stack: Arc::new(stack(&[name])),
+            born: Moment::Tick(beats[0].tick),
+            totals,
+            ..History::default()
+        };
+        Self { history, last_allocation, beats }
+    }
+
+    /// One that keeps them.
+    pub fn keeps(name: &str, ticks: impl IntoIterator<Item = u64> + Clone) -> Self {
+        let reading = |(tick, blocks): (u64, u64)| Reading {
+            at: Moment::Tick(tick + 1),
+            bytes: 10_000 * blocks,
+            blocks,
+            floor: 10_000 * (blocks - 1),
+        };
+        let mut history = Self::scratch(name, ticks.clone()).history;
+        history.readings = ticks.clone().into_iter().zip(1..).map(reading).collect();
+        history.totals.live = history.readings[history.readings.len() - 1];
+        history.totals.peak_bytes = history.totals.live.bytes;
+        Self { history, beats: Vec::new(), ..Self::scratch(name, ticks) }
+    }
+}
+
+/// Rank `number` of two, with no named function, which reaches `MPI_Finalize` after so many `ticks`.
+pub fn timed_rank(number: u32, ticks: u64, sites: Vec<Timed>) -> ProcessFile {
+    let mut process = rank(number, 2, sites.iter().map(|site| site.history.clone()));
+    process.identity.iteration_function = None;
+    process.progress = Progress { ticks, iterations: 0, finalized: true, ..process.progress };
+    let mut file = ProcessFile::from_released(process);
+    file.sites = file.sites.with_last_allocations(sites.iter().map(|site| site.last_allocation).collect());
+    file.rhythm.beats =
+        (0..).zip(sites).map(|(index, site)| (index, site.beats)).filter(|(_, beats)| !beats.is_empty()).collect();
+    file
 }
 
 /// The site whose innermost function is `name`.

@@ -177,7 +177,7 @@ impl Sites {
     }
 
     /// `ticks` has one for each site.
-    pub(super) fn with_last_allocations(mut self, ticks: Vec<u64>) -> Self {
+    pub fn with_last_allocations(mut self, ticks: Vec<u64>) -> Self {
         self.sites.iter_mut().zip(ticks).for_each(|(site, tick)| site.last_allocation = tick);
         self
     }

@@ -30,3 +30,21 @@ pub fn confirm(job: &mut Job, all: Vec<Stopped>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::Verdict;
+    use crate::analysis::fixtures::{Timed, job_of_files, timed_rank};
+
+    fn verdict(module: &str, senders_end: u64) -> Verdict {
+        let queue = Timed::keeps(&format!("grow@{module}"), 0..200);
+        job_of_files([timed_rank(0, 600, vec![queue]), timed_rank(1, senders_end, Vec::new())]).sites[0].verdict
+    }
+
+    #[test]
+    fn growth_inside_mpi_that_ends_with_another_ranks_work_is_a_leak() {
+        assert_eq!(verdict("/usr/lib/libmpi.so.40", 205), Verdict::Leak);
+        assert_eq!(verdict("/usr/lib/libmpi.so.40", 600), Verdict::Pool);
+        assert_eq!(verdict("/work/app", 205), Verdict::Pool);
+    }
+}

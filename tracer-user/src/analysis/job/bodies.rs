@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::owners::{Origin, Owner, is_wrapper, owner_of};
+use crate::analysis::Window;
+use crate::analysis::judge::Steps;
 use crate::analysis::pace::is_on_main_thread;
 use crate::recording::{Call, Frame, SiteLog, StackEnd};
 
@@ -56,10 +58,23 @@ struct Candidate<'a> {
     is_named: bool,
 }
 
-/// The best first. `pacers` all ran through one stretch of time, and `are_in_step` says that they took turns.
-pub fn bodies(pacers: &[SiteLog<'_>], are_in_step: bool, outside_loops: &HashSet<Call>) -> Vec<Body> {
+/// Where no loop was found: the most sites that allocated equally often, all through the middle of the window. They may
+/// all be leaks, so nothing is judged against them, but they can point at a function to name.
+pub fn likely_pacers<'a>(sites: impl Iterator<Item = SiteLog<'a>>, window: Window) -> Vec<SiteLog<'a>> {
+    let middle = window.start.midpoint(window.end);
+    let recurs = |site: &SiteLog<'_>| {
+        let life = window.position(site.born)..window.position(site.totals.live.at);
+        life.contains(&middle) && site.totals.allocations > Steps::Iterations.min_length()
+    };
+    let mut by_count: BTreeMap<u64, Vec<SiteLog<'a>>> = BTreeMap::new();
+    sites.filter(recurs).for_each(|site| by_count.entry(site.totals.allocations).or_default().push(site));
+    by_count.into_values().max_by_key(Vec::len).unwrap_or_default()
+}
+
+/// The best first. `pacers` took turns, each allocating once in a repetition.
+pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body> {
     let whole: Vec<SiteLog<'_>> = pacers.iter().copied().filter(|site| site.stack.end == StackEnd::Complete).collect();
-    let parting = if are_in_step { depth_of_parting(&whole) } else { None };
+    let parting = depth_of_parting(&whole);
     let mut candidates: HashMap<String, Candidate<'_>> = HashMap::default();
     for site in &whole {
         let frames = &site.stack.frames;
@@ -131,7 +146,7 @@ mod tests {
         };
         let file = ProcessFile::from_released(rank(0, 1, stacks.iter().map(history)));
         let calls = outside_loops.iter().map(|&offset| Call { module_path: "/work/app".into(), offset }).collect();
-        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), true, &calls);
+        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), &calls);
         all.into_iter().map(|body| (body.function, body.is_sure)).collect()
     }
 

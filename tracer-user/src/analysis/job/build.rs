@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::backlog::{self, Stopped};
-use super::bodies::bodies;
+use super::bodies::{bodies, likely_pacers};
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::phases::{JudgedPhase, agree_on_pacers};
@@ -89,7 +89,7 @@ impl Builder {
             self.known.entry(file.sites.get(pacer as usize).stack.id).and_modify(|site| site.hint.paces = true);
         }
         let window = phases.main().axis.window;
-        let last_growth = LastGrowth::of(&file, window).filter(|_| self.job.settings.until.is_none());
+        let last_growth = LastGrowth::of(&file, phases.last_work()).filter(|_| self.job.settings.until.is_none());
         let mut member = Member {
             footprint: Footprint::of(&mut file, window),
             phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &known)).collect(),
@@ -129,22 +129,15 @@ impl Builder {
     }
 
     fn summary(&self, phase: &Phase, sites: &Sites, known: &[KnownSite]) -> JudgedPhase {
-        let window = phase.axis.window;
-        // With no loop, a site that ran again and again through the window can still point at a function to name.
-        let recurs = |(site, known): &(SiteLog<'_>, &KnownSite)| {
-            let is_busy = window.position(site.totals.live.at) > window.start.midpoint(window.end);
-            is_busy && site.totals.allocations > Steps::Iterations.min_length() && !known.hint.in_mpi_init
-        };
         let bodies = match phase.axis.steps {
             Steps::Iterations => Vec::new(),
             Steps::Repetitions => {
                 let pacers: Vec<SiteLog<'_>> = phase.pacers.iter().map(|&index| sites.get(index as usize)).collect();
-                bodies(&pacers, true, &self.outside_loops)
+                bodies(&pacers, &self.outside_loops)
             }
             Steps::Ticks => {
-                let recurring: Vec<SiteLog<'_>> =
-                    sites.iter().zip(known).filter(recurs).map(|(site, _)| site).collect();
-                bodies(&recurring, false, &self.outside_loops)
+                let after_init = sites.iter().zip(known).filter(|(_, known)| !known.hint.in_mpi_init);
+                bodies(&likely_pacers(after_init.map(|(site, _)| site), phase.axis.window), &self.outside_loops)
             }
         };
         JudgedPhase::of(phase, bodies)

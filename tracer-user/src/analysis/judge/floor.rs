@@ -135,14 +135,10 @@ fn rising_floor(lows: &[Slice], since: u64) -> Trend {
     }
 }
 
-pub fn is_a_rising_saw(series: &Series) -> bool {
-    let troughs = troughs(series);
-    troughs.len() >= FEWEST_TEETH && climb(&troughs) >= EVEN_TEETH
-}
-
 pub fn leak(series: &Series) -> Option<Trend> {
-    if is_a_rising_saw(series) {
-        return Some(rising_floor(&troughs(series), series.start));
+    let troughs = troughs(series);
+    if troughs.len() >= FEWEST_TEETH && climb(&troughs) >= EVEN_TEETH {
+        return Some(rising_floor(&troughs, series.start));
     }
     TRIALS.iter().find_map(|trial| trial.run(series))
 }

@@ -57,7 +57,7 @@ impl<'a> SiteJudge<'a> {
         let bytes = self.sum(all.clone().map(|(_, series)| series));
         let together = trend(&bytes, self.ruler);
         let blocks = || self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
-        let is_wobble = together.verdict() >= Verdict::Undecided && self.only_wobbles(&bytes, &blocks());
+        let is_wobble = together.verdict() >= Verdict::Undecided && self.only_wobbles(&together, &bytes, &blocks());
         if is_wobble { floor::resting(&bytes) } else { together }
     }
 
@@ -146,7 +146,9 @@ impl<'a> SiteJudge<'a> {
             found.is_counted = true;
             found.byte_rate = by_blocks.rate * site.totals.smallest as f64;
         }
-        if found.trend.verdict() >= Verdict::Undecided && self.only_wobbles(&found.series, &blocks) {
+        if found.trend.verdict() >= Verdict::Undecided
+            && self.only_wobbles(&found.trend, &self.axis.floors(site), &blocks)
+        {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }
     }
@@ -158,21 +160,23 @@ impl<'a> SiteJudge<'a> {
 
     /// Whether all that it keeps is a few small blocks, among as many that come and go. A garbage collector that gets to
     /// some objects only now and then looks like that, and so does a queue.
-    fn only_wobbles(&self, bytes: &Series, blocks: &Series) -> bool {
+    fn only_wobbles(&self, trend: &Trend, bytes: &Series, blocks: &Series) -> bool {
         /// Together they take no job's memory, and a longer run will show more if it is a leak.
         const FEW_BLOCKS: f64 = 64.0;
         const FEW_BYTES: f64 = 64.0 * 1024.0;
         /// A floor has left the wobble behind once it has risen this many times as far.
         const CLEAR: f64 = 3.0;
+        let (bytes, blocks) = (bytes.until(trend.to), blocks.until(trend.to));
         // The last quarter has a trough in it, where the very end may be on a crest.
         let gained =
             |series: &Series| series.extremes(series.part_way(0.75), series.end).least - series.at(series.start);
         let kept = blocks.kept();
         let wobble = blocks.points().iter().map(|&(at, count)| count - kept.at(at)).fold(0.0, f64::max);
-        // Read exactly at each iteration, a saw that keeps the same amount of each tooth is not wobbling.
-        let is_exact = self.axis.steps == Steps::Iterations && floor::is_a_rising_saw(bytes);
-        let is_few = gained(blocks) < FEW_BLOCKS.min(CLEAR * wobble) && gained(bytes) < FEW_BYTES;
-        wobble > 0.0 && is_few && !is_exact
+        // Read exactly at each iteration, a saw that never gives back what it has once kept is not wobbling.
+        let floor = bytes.kept();
+        let is_a_saw = self.axis.steps == Steps::Iterations
+            && bytes.changes().all(|(at, change)| change > 0.0 || bytes.at(at) == floor.at(at));
+        wobble > 0.0 && !is_a_saw && gained(&blocks) < FEW_BLOCKS.min(CLEAR * wobble) && gained(&bytes) < FEW_BYTES
     }
 }
 

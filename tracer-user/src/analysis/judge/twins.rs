@@ -55,7 +55,10 @@ pub fn judge_twins(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSite],
         judge.trend_of_sum(places.iter().map(|place| (sites.get(all[*place].index as usize), &judged(place).series)));
     // A sum of bytes would hide again what a floor or a count of blocks has shown.
     let is_hidden = |twin: &Judged| twin.trend.is_leak() && !trend(&twin.series, judge.ruler).is_leak();
-    if places.len() < 2 || (!together.is_leak() && places.iter().map(judged).any(is_hidden)) {
+    if places.len() < 2
+        || together.pattern == Pattern::Short
+        || (!together.is_leak() && places.iter().map(judged).any(is_hidden))
+    {
         return;
     }
     let Trend { from, to, rate, .. } = together;

@@ -104,6 +104,11 @@ impl Phases {
     pub fn main(&self) -> &Phase {
         &self.all[self.main]
     }
+
+    /// The main phase's window or, if that has no loop and so may be a stall, that of the loop before it.
+    pub fn last_work(&self) -> Window {
+        self.all[..=self.main].iter().rfind(|phase| phase.repetitions != 0).unwrap_or(self.main()).axis.window
+    }
 }
 
 /// `None` if the limits leave too little of the loop.

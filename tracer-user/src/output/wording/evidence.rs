@@ -17,9 +17,9 @@ pub(super) fn sentence(evidence: &Evidence) -> String {
         None => "It".to_owned(),
     };
     let estimate = if evidence.is_sampled { " (estimated from samples)" } else { "" };
-    let twins = if evidence.has_twins { ", with the other copies that the compiler made of its call," } else { "" };
+    let twins = if evidence.has_twins { " That is with the other calls from the same lines." } else { "" };
     let ended = evidence.ended.as_ref().map(|ended| format!(" {}", ended_growth(ended, evidence.scale.counted)));
-    format!("{subject}{twins} {}{estimate}.{}", what_it_did(evidence), ended.unwrap_or_default())
+    format!("{subject} {}{estimate}.{twins}{}", what_it_did(evidence), ended.unwrap_or_default())
 }
 
 /// Says that a site grew only in a phase that is over.
@@ -124,9 +124,9 @@ fn what_it_did(evidence: &Evidence) -> String {
         Pattern::Afterwards => format!(
             "took its {held} after the last reading of {whole}, so nothing shows whether that would repeat; {more}"
         ),
-        Pattern::Once { is_held: true } => format!("ran once, at the end of {whole} or after, and holds {held}"),
+        Pattern::Once { is_held: true } => format!("ran once, late in {whole} or after, and holds {held}"),
         Pattern::Once { is_held: false } => {
-            format!("ran once, at the end of {whole}, and gave back the {} that it took", amount(peak))
+            format!("ran once, late in {whole}, and gave back the {} that it took", amount(peak))
         }
         Pattern::Sparse(_) | Pattern::FewSamples { .. } => {
             format!("grew in only {steps} since {since}, to {held}, too few and too recently to tell; {more}")
