@@ -35,7 +35,7 @@ pub const APPS: [App; 12] = [
     App { steps_allocate: false, ..app("GROMACS", "gromacs", "fftwf_execute_dft_r2c", 2000) },
     app("dolfinx", "dolfinx", "KSPSolve", 2000),
     app("petsc4py", "petsc", "KSPSolve", 500),
-    app("scikit-learn", "sklearn", "sem_post", 200),
+    app("scikit-learn", "sklearn", "cblas_dgemv", 200),
     app("FreeFEM", "freefem", "umfpack_di_numeric", 300),
     app("CalculiX", "calculix", "fflush", 300),
     app("Meep", "meep", "_ZN4meep6fields4stepEv", 3000),

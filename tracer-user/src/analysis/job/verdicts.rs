@@ -8,6 +8,8 @@ use crate::recording::{SiteLog, Sites};
 
 /// Growth in a phase after the main one is a leak if the phase lasts as long as a run must. A shorter one is writing output.
 const LATER_TICKS: u64 = 50;
+/// A later loop that takes one part in this many of the main one's time is output too, and does not show that growth has ended.
+const OUTPUT_PARTS: u64 = 10;
 
 pub struct Verdicts<'a> {
     /// One for each phase.
@@ -70,7 +72,11 @@ impl<'a> Verdicts<'a> {
             others.map(|(phase, judge)| (phase, judge.judge(site))).filter(|(_, judged)| judged.trend.is_leak());
         let mut found = course(&in_main, self.main);
         if in_main.trend.is_leak() {
-            let next_loop = self.judges[self.main + 1..].iter().find(|judge| judge.axis.steps == Steps::Repetitions);
+            let ticks = |judge: &SiteJudge<'_>| judge.axis.window.end - judge.axis.window.start;
+            let is_work = |next: &&SiteJudge<'_>| {
+                next.axis.steps == Steps::Repetitions && ticks(next) * OUTPUT_PARTS > ticks(&self.judges[self.main])
+            };
+            let next_loop = self.judges[self.main + 1..].iter().find(is_work);
             found.has_ended = next_loop.is_some_and(|next| {
                 let (first, last) = (next.axis.first_step(), next.axis.last_step());
                 next.judge(site).series.rise(first.midpoint(last), last) <= 0.0

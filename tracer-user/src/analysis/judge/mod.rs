@@ -4,6 +4,8 @@ mod axis;
 mod copies;
 mod floor;
 mod measure;
+#[cfg(test)]
+mod real_series;
 mod rising;
 mod series;
 mod shape;

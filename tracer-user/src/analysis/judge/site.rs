@@ -9,6 +9,10 @@ const FLOOR_STEPS: u32 = 16;
 /// Less than this, allocated after the last iteration has begun, is an output buffer or the like.
 const AFTERWARDS_BYTES: u64 = 1 << 20;
 
+/// So few blocks and bytes take no job's memory, and a longer run will show more of them if they are a leak.
+const FEW_BLOCKS: f64 = 64.0;
+const FEW_BYTES: f64 = 64.0 * 1024.0;
+
 /// A site's verdict in one process.
 pub struct Judged {
     pub trend: Trend,
@@ -151,6 +155,14 @@ impl<'a> SiteJudge<'a> {
         {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }
+        // A few small stragglers after a warm-up leave a site open, but are no growth that goes on.
+        if let Pattern::Unclear(halves) = found.trend.pattern
+            && halves.is_slowing()
+            && halves.second < FEW_BYTES
+            && blocks.rise(blocks.part_way(0.5), blocks.end) < FEW_BLOCKS
+        {
+            found.trend.pattern = Pattern::Sparse(halves);
+        }
     }
 
     fn block_rate(&self, trend: &Trend, blocks: &Series) -> f64 {
@@ -161,9 +173,6 @@ impl<'a> SiteJudge<'a> {
     /// Whether all that it keeps is a few small blocks, among as many that come and go. A garbage collector that gets to
     /// some objects only now and then looks like that, and so does a queue.
     fn only_wobbles(&self, trend: &Trend, bytes: &Series, blocks: &Series) -> bool {
-        /// Together they take no job's memory, and a longer run will show more if it is a leak.
-        const FEW_BLOCKS: f64 = 64.0;
-        const FEW_BYTES: f64 = 64.0 * 1024.0;
         /// A floor has left the wobble behind once it has risen this many times as far.
         const CLEAR: f64 = 3.0;
         let (bytes, blocks) = (bytes.until(trend.to), blocks.until(trend.to));

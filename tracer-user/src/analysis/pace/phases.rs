@@ -12,6 +12,9 @@ use crate::recording::{Ending, MILLIS_PER_TICK, Moment, ProcessFile};
 
 /// What comes last is what the job is for, unless a loop before it weighs this many times as much.
 const EARLIER_LOOP: f64 = 8.0;
+/// A loop before the main one is part of start-up if it has under this share of its weight, and fewer repetitions than this.
+const SLIGHT: f64 = 0.05;
+const MANY_REPETITIONS: u64 = 50;
 /// Work that no loop paces, after the last loop, takes its place if it weighs this many times as much. Reading the input
 /// can be the only loop that allocates.
 const LATER_WORK: f64 = 4.0;
@@ -82,7 +85,10 @@ impl Phases {
         while all.len() > 1 && all.pop_if(|last| is_teardown(file, last)).is_some() {}
         let outweighs = |main: usize, earlier: usize| all[earlier].weight > EARLIER_LOOP * all[main].weight;
         let main = (0..all.len()).rev().reduce(|main, earlier| if outweighs(main, earlier) { earlier } else { main });
-        Self { main: main.unwrap_or(0), all }
+        let main = main.unwrap_or(0);
+        let slight = SLIGHT * all[main].weight;
+        let start_up = all.extract_if(..main, |early| early.weight < slight && early.repetitions < MANY_REPETITIONS);
+        Self { main: main - start_up.count(), all }
     }
 
     /// Adds the work before the first loop and after the last, where that is more than start-up and teardown.

@@ -128,6 +128,12 @@ fn what_it_did(evidence: &Evidence) -> String {
         Pattern::Once { is_held: false } => {
             format!("ran once, late in {whole}, and gave back the {} that it took", amount(peak))
         }
+        Pattern::Sparse(Halves { first, second }) if live == 0.0 => {
+            format!(
+                "grew by {} in only {steps} since {since}, too few and too recently to tell; {more}",
+                amount(first + second)
+            )
+        }
         Pattern::Sparse(_) | Pattern::FewSamples { .. } => {
             format!("grew in only {steps} since {since}, to {held}, too few and too recently to tell; {more}")
         }

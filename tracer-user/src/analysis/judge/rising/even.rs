@@ -14,7 +14,7 @@ pub fn leak(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
     if (series.end - last.at) as f64 > OVERDUE * next_gap(steps) + 1.0 {
         return None;
     }
-    let mut tail = Tail { series, steps, gaps: 0, grown: 0.0, slowest: f64::MAX, fastest: 0.0 };
+    let mut tail = Tail::of(series, steps);
     let mut longest = None;
     for [earlier, later] in steps.array_windows().rev() {
         tail.extend(later.height, later.at - earlier.at);
@@ -22,6 +22,21 @@ pub fn leak(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
             break;
         }
         if tail.is_even() && tail.covers_enough(ruler) && tail.keeps_pace() {
+            longest = Some(tail);
+        }
+    }
+    longest.map(|tail| tail.trend())
+}
+
+/// The same where the moment of each step is blurred, so that two gaps can differ by much: the steps lie near one line.
+pub fn blurred_leak(series: &Series, steps: &[Step], ruler: Ruler) -> Option<Trend> {
+    /// More steps than this show their rate without being even.
+    const MOST_GAPS: usize = 64;
+    let mut tail = Tail::of(series, steps);
+    let mut longest = None;
+    for [earlier, later] in steps.array_windows().rev().take(MOST_GAPS) {
+        tail.extend(later.height, later.at - earlier.at);
+        if tail.lies_near_a_line() && tail.covers_enough(ruler) {
             longest = Some(tail);
         }
     }
@@ -43,7 +58,11 @@ struct Tail<'a> {
     fastest: f64,
 }
 
-impl Tail<'_> {
+impl<'a> Tail<'a> {
+    fn of(series: &'a Series, steps: &'a [Step]) -> Self {
+        Self { series, steps, gaps: 0, grown: 0.0, slowest: f64::MAX, fastest: 0.0 }
+    }
+
     fn extend(&mut self, height: f64, gap: u64) {
         let rate = height / gap as f64;
         self.gaps += 1;
@@ -82,6 +101,30 @@ impl Tail<'_> {
         const ROUNDING: f64 = 0.2;
         let spread = (self.fastest - self.slowest) / self.rate() + ROUNDING / self.mean_gap();
         (spread / 2.0).powi(self.gaps as i32 - 1) < if self.gaps == 2 { CHANCE_OF_THREE } else { CHANCE }
+    }
+
+    /// Whether each step came about when its mean rate has it, and the next is not overdue.
+    fn lies_near_a_line(&self) -> bool {
+        /// A step may be early or late by this share of its gap.
+        const ASTRAY: f64 = 0.4;
+        /// So many gaps at random moments are all that near their places about once in 300 runs.
+        const FEWEST_GAPS: usize = 7;
+        /// Heights that rise by a factor are evidence of their own.
+        const FEWEST_ENLARGED: usize = 3;
+        let own = &self.steps[self.steps.len() - self.gaps..];
+        let is_enlarged = own.array_windows().all(|[earlier, later]| later.height >= ENLARGED * earlier.height);
+        if self.gaps < if is_enlarged { FEWEST_ENLARGED } else { FEWEST_GAPS } {
+            return false;
+        }
+        let gap_for = |height: f64| height / self.rate();
+        let mut due = self.start() as f64;
+        let are_on_time = own.iter().all(|step| {
+            due += gap_for(step.height);
+            (step.at as f64 - due).abs() <= ASTRAY * gap_for(step.height)
+        });
+        let last = self.back(0).height;
+        let next = if is_enlarged { last * last / self.back(1).height } else { last };
+        are_on_time && (self.series.end - self.end()) as f64 <= gap_for(next + ASTRAY * last)
     }
 
     fn follows_a_warm_up(&self) -> bool {

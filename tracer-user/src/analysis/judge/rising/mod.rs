@@ -25,6 +25,7 @@ pub fn trend(series: &Series, ruler: Ruler) -> Trend {
     even::leak(&active, &steps, ruler)
         .or_else(|| even::leak(&active, &steps::bursts(&steps, widest / BURST), ruler))
         .or_else(|| uneven::leak(&active, &steps, ruler))
+        .or_else(|| even::blurred_leak(&active, &steps, ruler).filter(|_| ruler.steps != Steps::Iterations))
         .or_else(|| uneven::leak_under_changing_load(&active, &steps, ruler))
         .unwrap_or_else(|| settling::trend(series, &steps))
 }
