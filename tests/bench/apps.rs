@@ -113,8 +113,8 @@ impl Subject<'_> {
     }
 
     fn judge(&self, trial: &Trial, labels: &Labels, score: &mut Score) {
-        let is_planted = trial.is_planted && self.app.has_hook();
-        if trial.is_planted && !is_planted && trial.engine == SHORT.engine {
+        let has_plants = trial.is_planted && self.app.has_hook();
+        if trial.is_planted && !has_plants && trial.engine == SHORT.engine {
             return;
         }
         let (job, recording) = (self.job(trial), self.traced(trial).join("rec"));
@@ -126,7 +126,7 @@ impl Subject<'_> {
         let missed: Vec<&str> = PLANTED.into_iter().filter(|name| !real.iter().any(|site| is_in(site, name))).collect();
 
         let mut found = String::new();
-        if is_planted {
+        if has_plants {
             score.planted += PLANTED.len() as u32;
             score.found += (PLANTED.len() - missed.len()) as u32;
             found = if missed.is_empty() { "all".to_owned() } else { format!("not {}", missed.join(", ")) };
@@ -138,7 +138,7 @@ impl Subject<'_> {
         if self.app.steps_allocate {
             score.worst_count = score.worst_count.max(repetitions.abs_diff(steps) as f64 / steps as f64);
         }
-        let own = real.iter().filter(|site| !PLANTED.iter().any(|name| is_in(site, name))).count();
+        let own = real.iter().filter(|site| !is_planted(site)).count();
         let (app, run) = (self.app.name, trial.name);
         println!("| {app} | {run} | {steps} | {repetitions} | {status} | {found} | {own} | {} |", wrong.len());
         for site in wrong {
@@ -150,6 +150,10 @@ impl Subject<'_> {
 /// Whether `function` itself called the allocator.
 fn is_in(site: &Site, function: &str) -> bool {
     site.caller().is_some_and(|frame| frame.function.as_deref() == Some(function) && frame.line.is_some())
+}
+
+fn is_planted(site: &Site) -> bool {
+    PLANTED.iter().any(|function| is_in(site, function))
 }
 
 /// What the report says that it counted, or zero if it found no loop.
@@ -175,7 +179,7 @@ fn beside_busy_loops(is_busy: bool, work: impl FnOnce() + Send) {
 /// The most that each site held in a long run. No verdict goes into it.
 struct Labels {
     by_site: HashMap<Vec<Address>, u64>,
-    /// For a leak that takes a new path each time.
+    /// For a leak that takes several paths, as the hook is reached by several.
     by_caller: HashMap<Address, u64>,
 }
 
@@ -190,7 +194,7 @@ impl Labels {
     fn confirm(&self, job: &Job, site: &Site, times: u64) -> bool {
         let (entry, window) = (site.worst(), job.member(site.worst()).window);
         let predicted = entry.detail().byte_rate * (window.end - window.start) as f64 * (times - 1) as f64;
-        let (here, there) = if entry.shape == Shape::Spread {
+        let (here, there) = if entry.shape == Shape::Spread || is_planted(site) {
             let paths = job.sites.iter().filter(|other| caller(other) == caller(site));
             (paths.map(peak).sum(), self.by_caller.get(&caller(site)))
         } else {

@@ -40,12 +40,13 @@ fn assert_reads_as_it_did(lab: &Lab, name: &str) {
     let mut then = json_of(lab, &format!("zcat '{}.json.gz'", recording.display()));
     let mut now = Report::of(lab, &format!("'{}'", recording.display())).0;
     let mut orders = [&mut then, &mut now].map(key_sites);
+    assert!(!orders[0].is_empty());
     let corrections: Value = serde_json::from_str(include_str!("../recordings/corrections.json")).unwrap();
     for (pointer, right) in corrections[name].as_object().into_iter().flatten() {
         *then.pointer_mut(pointer).unwrap() = right.clone();
         orders.iter_mut().for_each(|ids| ids.retain(|id| !pointer.contains(id)));
     }
-    assert!(!orders[0].is_empty() && orders[0] == orders[1], "{name}: {orders:?}");
+    assert_eq!(orders[0], orders[1], "{name}");
     assert_keeps(&then, &now, name);
 }
 

@@ -19,8 +19,9 @@ pub fn assert_tile_leak(report: &Report, ranks: u64, rounds: u64) {
     );
     let [entry] = list(&site["per_process"]) else { panic!("{site}") };
     assert_eq!(json!([entry["rank"], entry["live_blocks"], entry["live_bytes"]]), json!([0, blocks, 48 * blocks]));
-    let rate = (report.main()[0]["clock"] == "function").then_some(48.0 * (ranks - 1) as f64);
-    assert_eq!(entry["bytes_per_iteration"].as_f64(), rate);
+    // A loop that was found is read at ticks, and one that was named is read exactly.
+    let error = if report.main()[0]["loop"]["found"] == true { 0.02 } else { 0.0 };
+    assert_rate(&entry["bytes_per_iteration"], 48.0 * (ranks - 1) as f64, error);
 }
 
 #[test]

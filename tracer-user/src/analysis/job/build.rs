@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::backlog::{self, Stopped};
+use super::backlog::{self, Stopped, Timetable};
 use super::bodies::{bodies, likely_pacers};
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
@@ -32,6 +32,7 @@ pub struct Builder {
     known: HashMap<u64, KnownSite>,
     outside_loops: HashSet<Call>,
     stopped: Vec<Stopped>,
+    timetables: Vec<Timetable>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +49,7 @@ impl Builder {
             known: HashMap::default(),
             outside_loops: HashSet::default(),
             stopped: Vec::new(),
+            timetables: Vec::new(),
         }
     }
 
@@ -84,6 +86,7 @@ impl Builder {
     pub fn add(&mut self, mut file: ProcessFile) {
         let known: Vec<KnownSite> = file.sites.iter().map(|site| self.site_for(site.stack)).collect();
         self.outside_loops.extend(file.rhythm.outside_loops.drain(..));
+        self.timetables.push(Timetable::of(&file));
         let phases = self.phases(&mut file, &known);
         for &pacer in &phases.main().pacers {
             self.known.entry(file.sites.get(pacer as usize).stack.id).and_modify(|site| site.hint.paces = true);
@@ -166,7 +169,7 @@ impl Builder {
                 && let Some((judged, course)) = verdicts.while_growing(log, &in_main_phase)
             {
                 let entry = entry(process, log, &judged, course, &phases.main().axis, true);
-                self.stopped.push(Stopped { site: known[index].index, tick: log.last_allocation, entry });
+                self.stopped.push(Stopped { site: known[index].index, entry });
             }
             let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
             for FailedRequests { size, count } in log.failures() {
@@ -210,7 +213,7 @@ impl Builder {
         let mut job = self.job;
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
         agree_on_pacers(&mut job.processes);
-        backlog::confirm(&mut job, self.stopped);
+        backlog::confirm(&mut job, self.stopped, &self.timetables);
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
         numbered.sort_by(|(_, a), (_, b)| {
             let order = |member: &Member| {

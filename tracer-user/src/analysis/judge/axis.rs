@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Series, Steps, Window, without_copies};
+use super::{Series, SeriesSum, Steps, Window, without_copies};
 use crate::recording::{Boundaries, Reading, SiteLog};
 
 /// An idle stretch is the program's own pause between steps if it has at least this many...
@@ -120,6 +120,13 @@ impl Axis {
     /// A site's bytes at each step. A found loop's readings fall in mid-step, so there it is the fewest in each.
     pub(super) fn bytes(&self, site: SiteLog<'_>) -> Series {
         if self.steps == Steps::Repetitions { self.floors(site) } else { self.read(site, |reading| reading.bytes) }
+    }
+
+    /// What several sites hold together. Summed by ticks, a buffer that passes from one to another leaves no dip.
+    pub(super) fn joint_bytes<'s>(&self, sites: impl Iterator<Item = SiteLog<'s>>) -> Series {
+        let mut sum = SeriesSum::default();
+        sites.for_each(|site| sum.add(&self.window.series_of(without_copies(site), |reading| reading.bytes)));
+        self.in_steps(sum.finish(self.window.start, self.window.end))
     }
 
     pub(super) fn blocks(&self, site: SiteLog<'_>) -> Series {

@@ -60,6 +60,12 @@ impl<'a> SiteJudge<'a> {
     pub(super) fn trend_of_sum<'s>(&self, all: impl Iterator<Item = (SiteLog<'s>, &'s Series)> + Clone) -> Trend {
         let bytes = self.sum(all.clone().map(|(_, series)| series));
         let together = trend(&bytes, self.ruler);
+        if self.axis.steps == Steps::Repetitions && !together.is_leak() {
+            let joint = trend(&self.axis.joint_bytes(all.clone().map(|(site, _)| site)), self.ruler);
+            if joint.pattern == Pattern::Doubling {
+                return joint;
+            }
+        }
         let blocks = || self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
         let is_wobble = together.verdict() >= Verdict::Undecided && self.only_wobbles(&together, &bytes, &blocks());
         if is_wobble { floor::resting(&bytes) } else { together }

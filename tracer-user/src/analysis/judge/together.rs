@@ -79,10 +79,13 @@ impl<'a> Group<'a> {
         let growing: Vec<usize> =
             paths.iter().copied().filter(|&path| self.series(path).rise(from, to) > 0.0).collect();
         let pattern = Pattern::Spread { joint_rate: together.rate };
+        // A doubling buffer's size rises faster than what is in it.
+        let gained: f64 = growing.iter().map(|&path| self.series(path).rise(from, to)).sum();
+        let filled = if together.pattern == Pattern::Doubling { together.rate * span / gained } else { 1.0 };
         for &path in &growing {
             let log = self.log(path);
             let found = &mut self.all[path].judged;
-            let rate = found.series.rise(from, to) / span;
+            let rate = filled * found.series.rise(from, to) / span;
             found.trend = Trend { pattern, rate, steps: growing.len() as u32, ..together };
             found.byte_rate = if log.stack.kind.has_size() { rate } else { 0.0 };
             found.block_rate = self.judge.axis.blocks(log).rise(from, to).max(0.0) / span;
@@ -146,6 +149,18 @@ mod tests {
             |number: u64| site(&["grow", &format!("path{number}")], move |at| if at > 4 * number { 4096 } else { 0 });
         let job = job([rank(0, 1, (1..25).map(path))]);
         assert_eq!(job.sites.iter().filter(|site| site.worst().shape == Shape::Spread).count(), 23);
+    }
+
+    #[test]
+    fn a_buffer_that_two_paths_enlarge_in_turn_leaks_at_its_true_rate() {
+        let path = |parity: u32| {
+            let capacity = |at: u64| at.next_power_of_two();
+            site(&["grow", &format!("path{parity}")], move |at| {
+                1024 * capacity(at) * u64::from(capacity(at).ilog2() % 2 == parity)
+            })
+        };
+        let job = job([rank(0, 1, [path(0), path(1)])]);
+        assert_eq!((job.sites[0].worst().shape, job.sites[0].worst().detail().byte_rate), (Shape::Spread, 1024.0));
     }
 
     #[test]
