@@ -168,7 +168,11 @@ fn beside_busy_loops(is_busy: bool, work: impl FnOnce() + Send) {
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         for _ in 0..cores {
-            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let result = scope.spawn(work).join();
         is_done.store(true, Ordering::Relaxed);
