@@ -1,6 +1,7 @@
 //! Which loop is found in small runs of known structure.
 
-use crate::analysis::fixtures::{Timed, job_of_files, named, timed_rank};
+use crate::analysis::fixtures::{Timed, job_of_files, named, stack, timed_rank};
+use crate::analysis::views::hints::iteration_functions;
 use crate::analysis::{Job, Verdict};
 use crate::recording::Ending;
 
@@ -85,4 +86,20 @@ fn a_rank_takes_the_pacer_that_another_has() {
     let job = job_of_files([timed_rank(0, 300, vec![step()]), timed_rank(1, 300, halos.chain([step()]).collect())]);
     let loops: Vec<_> = job.processes.iter().map(|rank| (rank.phase().repetitions, rank.phase().pacer())).collect();
     assert_eq!(loops, [(100, Some("step")); 2]);
+}
+
+#[test]
+fn a_function_of_the_workers_is_suggested_only_if_the_master_has_no_loop() {
+    let suggested = |master: Vec<Timed>| {
+        let in_step = |frames: [&str; 3]| {
+            let mut site = Timed::scratch(frames[0], 10..110);
+            site.history.stack = stack(&frames).into();
+            site
+        };
+        let worker = [["fit", "train", "main"], ["score", "validate", "main"]].map(in_step);
+        let job = job_of_files([timed_rank(0, 120, master), timed_rank(1, 120, worker.into())]);
+        iteration_functions(&job).iter().map(|body| body.function.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(suggested(Vec::new()), ["fit", "score"]);
+    assert!(suggested(vec![Timed::scratch("deal", 10..110)]).is_empty());
 }

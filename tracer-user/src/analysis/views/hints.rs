@@ -52,8 +52,12 @@ pub fn iteration_functions(job: &Job) -> Vec<&Body> {
     if job.main_processes().any(|member| !member.window.is_time) {
         return Vec::new();
     }
-    let of = |member: &'_ Member| member.phase().bodies.iter().any(|body| body.is_sure);
-    let bodies = job.main_processes().find(|member| of(member)).map_or(&[][..], |member| &member.phase().bodies);
+    // If the master has a loop, a function of the workers' is no help: the master may call it only while it starts.
+    let phases = || job.main_processes().map(Member::phase);
+    let phase = phases()
+        .find(|phase| phase.is_found_loop())
+        .or_else(|| phases().find(|phase| phase.bodies.iter().any(|body| body.is_sure)));
+    let bodies = phase.map_or(&[][..], |phase| &phase.bodies);
     bodies.iter().filter(|body| body.is_sure).take(SUGGESTED).collect()
 }
 
