@@ -31,6 +31,16 @@ impl Judged {
     fn of(trend: Trend, series: Series) -> Self {
         Self { trend, is_counted: false, has_twins: false, byte_rate: 0.0, block_rate: 0.0, series }
     }
+
+    /// After a warm-up, a few small blocks leave a site open, but are no growth that goes on.
+    pub(super) fn set_aside_stragglers(&mut self, blocks: &Series) {
+        if let Pattern::Unclear(halves) = self.trend.pattern
+            && halves.second < FEW_BYTES
+            && blocks.rise(blocks.part_way(0.5), blocks.end) < FEW_BLOCKS
+        {
+            self.trend.pattern = Pattern::Sparse(halves);
+        }
+    }
 }
 
 /// What all the sites of one process are judged against, in one phase.
@@ -161,13 +171,8 @@ impl<'a> SiteJudge<'a> {
         {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }
-        // A few small stragglers after a warm-up leave a site open, but are no growth that goes on.
-        if let Pattern::Unclear(halves) = found.trend.pattern
-            && halves.is_slowing()
-            && halves.second < FEW_BYTES
-            && blocks.rise(blocks.part_way(0.5), blocks.end) < FEW_BLOCKS
-        {
-            found.trend.pattern = Pattern::Sparse(halves);
+        if matches!(found.trend.pattern, Pattern::Unclear(halves) if halves.is_slowing()) {
+            found.set_aside_stragglers(&blocks);
         }
     }
 
