@@ -11,7 +11,7 @@ pub fn run() -> Result<()> {
     let directory = fresh_directory("target/demo")?;
     let steps = [
         "mpicc.openmpi -O2 -g ../../tests/programs/tiles.c -o tiles",
-        "leakrank run --quiet -o rec --iteration send_round -- mpirun.openmpi --oversubscribe -np 4 ./tiles 200 leak",
+        "leakrank run --quiet -o rec -- mpirun.openmpi --oversubscribe -np 4 ./tiles 20000 leak",
         "leakrank report rec",
         "leakrank flamegraph rec -o growth.svg --metric growth",
         "leakrank report rec --format html -o report.html",

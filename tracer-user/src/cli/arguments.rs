@@ -49,7 +49,8 @@ pub enum Command {
     /// Run a command and record its allocations
     #[command(after_help = examples!(
         "leakrank run -o rec -- mpirun -np 4 ./app",
-        "srun leakrank run -o rec --iteration step -- ./app",
+        "srun leakrank run -o rec -- ./app",
+        "leakrank run -o rec --iteration step -- ./app",
         "leakrank run --track mpi-handles,threads -- mpirun -np 2 ./app"
     ))]
     Run(Run),
