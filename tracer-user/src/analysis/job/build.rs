@@ -11,7 +11,7 @@ use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::verdicts::Verdicts;
-use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, roles, warnings};
+use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, warnings};
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
 use crate::analysis::{Shape, Verdict};
@@ -214,6 +214,7 @@ impl Builder {
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
         agree_on_pacers(&mut job.processes);
         backlog::confirm(&mut job, self.stopped, &self.timetables);
+        helpers::excuse_brief_ones(&mut job);
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
         numbered.sort_by(|(_, a), (_, b)| {
             let order = |member: &Member| {

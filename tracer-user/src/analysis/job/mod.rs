@@ -5,6 +5,7 @@ pub mod bodies;
 pub mod build;
 pub mod evidence;
 pub mod footprint;
+mod helpers;
 mod killed;
 mod member;
 pub mod owners;

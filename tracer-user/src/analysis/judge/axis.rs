@@ -118,7 +118,7 @@ impl Axis {
     }
 
     /// A site's bytes at each step. A found loop's readings fall in mid-step, so there it is the fewest in each.
-    pub(super) fn bytes(&self, site: SiteLog<'_>) -> Series {
+    pub fn bytes(&self, site: SiteLog<'_>) -> Series {
         if self.steps == Steps::Repetitions { self.floors(site) } else { self.read(site, |reading| reading.bytes) }
     }
 

@@ -100,7 +100,8 @@ impl<'a> Group<'a> {
         }
         let sum = self.sum(paths);
         let middle = sum.part_way(0.5);
-        if (Halves { first: sum.rise(sum.start, middle), second: sum.rise(middle, sum.end) }).is_slowing() {
+        // The first repetitions may lie before the window, and the cache fills fastest in them.
+        if (Halves { first: sum.at(middle), second: sum.rise(middle, sum.end) }).is_slowing() {
             for &path in paths {
                 let blocks = self.judge.axis.blocks(self.log(path));
                 self.all[path].judged.set_aside_stragglers(&blocks);

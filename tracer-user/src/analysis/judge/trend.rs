@@ -43,6 +43,10 @@ pub enum Pattern {
     },
     Settled(Halves),
     Slowed(Halves),
+    /// It gained this much in a helper, which soon ended.
+    InHelper {
+        gained: f64,
+    },
     Level(Extremes),
     Short,
     Afterwards,
@@ -74,7 +78,7 @@ impl Pattern {
             Self::GivesBack(_) => Shape::GivesBack,
             Self::Replaced { .. } => Shape::Replaced,
             Self::Flat { .. } | Self::Once { is_held: true } => Shape::Flat,
-            Self::Settled(_) => Shape::Settled,
+            Self::Settled(_) | Self::InHelper { .. } => Shape::Settled,
             Self::Slowed(_) => Shape::Slowed,
             Self::Level(_) => Shape::Level,
             Self::Short => Shape::Short,
@@ -101,6 +105,7 @@ impl Pattern {
             | Self::FewSamples { floor: Some(range) } => (range.least, range.most),
             Self::Replaced { gained, given_up } => (gained, given_up),
             Self::Flat { held } => (held, 0.0),
+            Self::InHelper { gained } => (gained, 0.0),
             Self::Spread { joint_rate } => (joint_rate, 0.0),
             Self::Empty
             | Self::Short

@@ -82,11 +82,15 @@ impl Phases {
     }
 
     fn of_loops(file: &ProcessFile, mut all: Vec<Phase>) -> Self {
-        while all.len() > 1 && all.pop_if(|last| is_teardown(file, last)).is_some() {}
+        let last_work = (1..all.len()).rfind(|&phase| !is_teardown(file, &all[phase])).unwrap_or(0);
+        let teardown = all.split_off(last_work + 1);
         let outweighs = |main: usize, earlier: usize| all[earlier].weight > EARLIER_LOOP * all[main].weight;
         let main = (0..all.len()).rev().reduce(|main, earlier| if outweighs(main, earlier) { earlier } else { main });
         let main = main.unwrap_or(0);
-        let slight = SLIGHT * all[main].weight;
+        let main_weight = all[main].weight;
+        // What looks like a long teardown may be the job's work, which uses up its input. So it is judged too.
+        all.extend(teardown.into_iter().filter(|late| late.weight > main_weight));
+        let slight = SLIGHT * main_weight;
         let start_up = all.extract_if(..main, |early| early.weight < slight && early.repetitions < MANY_REPETITIONS);
         Self { main: main - start_up.count(), all }
     }
@@ -134,14 +138,12 @@ fn unpaced(file: &ProcessFile, span: Span) -> Phase {
 }
 
 fn is_teardown(file: &ProcessFile, phase: &Phase) -> bool {
-    let heap_at = |tick: u64| {
-        let held = file
-            .sites
-            .iter()
-            .filter_map(|site| site.readings().take_while(|each| each.at <= Moment::Tick(tick)).last());
-        held.map(|reading| reading.bytes as f64).sum::<f64>()
-    };
-    heap_at(phase.axis.window.end) < TORN_DOWN * heap_at(phase.axis.window.start)
+    let (mut first, mut last) = (0.0, 0.0);
+    for series in file.sites.iter().map(|site| phase.axis.bytes(site)) {
+        first += series.at(series.start);
+        last += series.at(series.end);
+    }
+    last < TORN_DOWN * first
 }
 
 /// The last tick before a run's teardown: frees, and no repeated allocation, that go on until its end.

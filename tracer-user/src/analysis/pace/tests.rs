@@ -3,7 +3,7 @@
 use crate::analysis::fixtures::{Timed, job_of_files, named, stack, timed_rank};
 use crate::analysis::views::hints::iteration_functions;
 use crate::analysis::{Job, Verdict};
-use crate::recording::Ending;
+use crate::recording::{Ending, Moment, Reading};
 
 fn serial(ticks: u64, sites: Vec<Timed>) -> Job {
     job_of_files([timed_rank(0, ticks, sites)])
@@ -34,6 +34,30 @@ fn a_site_that_only_gains_is_not_its_own_witness() {
     // Nor is the scratch memory of its misses.
     let job = serial(1000, vec![Timed::scratch("compute", misses.clone()), Timed::keeps("cache", misses)]);
     assert_eq!((repetitions(&job), named(&job, "cache").verdict), (vec![], Verdict::Pool));
+}
+
+/// A site that holds these bytes from these ticks on.
+fn holds(name: &str, changes: &[(u64, u64)]) -> Timed {
+    let mut site = Timed::keeps(name, [0]);
+    let reading = |&(tick, bytes)| Reading { at: Moment::Tick(tick), bytes, blocks: bytes.min(1), floor: 0 };
+    site.history.readings = changes.iter().map(reading).collect();
+    site.history.totals.live = reading(&changes[changes.len() - 1]);
+    site
+}
+
+#[test]
+fn a_loop_is_no_teardown_because_its_first_reading_fell_in_mid_step() {
+    let steps = Timed::scratch("step", (0..100).map(|step| 100 + 9 * step));
+    let job = serial(1000, vec![Timed::scratch("warm_up", 0..90), steps, holds("work", &[(99, 1 << 20), (103, 0)])]);
+    assert_eq!(job.processes[0].phase().repetitions, 100);
+}
+
+#[test]
+fn a_long_loop_that_uses_up_its_input_is_still_judged() {
+    let input = holds("input", &[(1, 90 << 20), (400, 50 << 20), (800, 0)]);
+    let sites =
+        vec![Timed::scratch("read", 0..90), Timed::scratch("step", 100..990), Timed::keeps("leak", 100..990), input];
+    assert_eq!(named(&serial(1000, sites), "leak").verdict, Verdict::Leak);
 }
 
 /// A second of leaking steps, and then nothing until it is killed.

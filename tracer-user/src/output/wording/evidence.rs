@@ -111,6 +111,9 @@ fn what_it_did(evidence: &Evidence) -> String {
             scale.moment(to - 1),
             scale.length(end.saturating_sub(to) + 1)
         ),
+        Pattern::InHelper { gained } => {
+            format!("grew by {}, but that process was a helper, which soon ended and gave it back", amount(gained))
+        }
         Pattern::Slowed(halves) => format!("{}: it is levelling off", by_halves(halves)),
         Pattern::Level(Extremes { least, most }) => format!(
             "stayed between {} and {} in the second half of {whole}, with no rising floor",

@@ -109,11 +109,18 @@ impl<'a> Tail<'a> {
         const ASTRAY: f64 = 0.4;
         /// So many gaps at random moments are all that near their places about once in 300 runs.
         const FEWEST_GAPS: usize = 7;
+        /// The last steps of each cache that is nearly full come at random moments, and a job has many caches.
+        const FEWEST_AFTER_WARM_UP: usize = 2 * FEWEST_GAPS;
         /// Heights that rise by a factor are evidence of their own.
         const FEWEST_ENLARGED: usize = 3;
         let own = &self.steps[self.steps.len() - self.gaps..];
         let is_enlarged = own.array_windows().all(|[earlier, later]| later.height >= ENLARGED * earlier.height);
-        if self.gaps < if is_enlarged { FEWEST_ENLARGED } else { FEWEST_GAPS } {
+        let fewest = match (is_enlarged, self.follows_a_warm_up()) {
+            (true, _) => FEWEST_ENLARGED,
+            (false, true) => FEWEST_AFTER_WARM_UP,
+            (false, false) => FEWEST_GAPS,
+        };
+        if self.gaps < fewest {
             return false;
         }
         let gap_for = |height: f64| height / self.rate();

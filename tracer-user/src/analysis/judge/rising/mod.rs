@@ -61,6 +61,17 @@ mod tests {
     }
 
     #[test]
+    fn a_few_blurred_stairs_are_a_leak_but_not_as_the_tail_of_a_cache() {
+        let is_leak = |warm_up: u64| {
+            let stairs =
+                |at: u64| [110, 135, 188, 222, 258, 272, 314, 350].partition_point(|&stair| stair <= at) as u64;
+            let held = series(393, |at| 128 * (stairs(at) + (at / 5).min(warm_up)));
+            trend(&held, Ruler { steps: Steps::Repetitions, ..Ruler::default() }).is_leak()
+        };
+        assert_eq!([0, 19].map(is_leak), [true, false]);
+    }
+
+    #[test]
     fn growth_that_has_stopped_is_a_pool_and_a_recent_step_is_open() {
         assert_eq!(shape(100, |at| at.min(30)), Shape::Settled);
         assert_eq!(shape(100, |at| u64::from(at > 95)), Shape::Sparse);
