@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Halves, Judged, Pattern, Series, SiteJudge, Trend, Verdict};
+use super::{Judged, Pattern, Series, SiteJudge, Trend, Verdict};
 use crate::recording::{Kind, SiteLog, Sites};
 
 /// A program in phases takes new paths to one allocator, so their sum must rise at least this often.
@@ -95,13 +95,15 @@ impl<'a> Group<'a> {
 
     /// A cache fills through whichever path asks. One path can have too few steps to show the slowing that their sum does.
     fn find_warm_up(&mut self, paths: &[usize]) {
+        /// The second half's growth as a share of the first's. A leak has 1, and a cache of a few dozen blocks 0.1 to 0.4.
+        const SLOWED: f64 = 0.6;
         if !paths.iter().any(|&path| matches!(self.all[path].judged.trend.pattern, Pattern::Unclear(_))) {
             return;
         }
         let sum = self.sum(paths);
+        // All that it held by the middle counts, since the first repetitions may lie before the window.
         let middle = sum.part_way(0.5);
-        // The first repetitions may lie before the window, and the cache fills fastest in them.
-        if (Halves { first: sum.at(middle), second: sum.rise(middle, sum.end) }).is_slowing() {
+        if sum.rise(middle, sum.end) <= SLOWED * sum.at(middle) {
             for &path in paths {
                 let blocks = self.judge.axis.blocks(self.log(path));
                 self.all[path].judged.set_aside_stragglers(&blocks);
