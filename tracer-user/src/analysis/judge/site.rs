@@ -1,7 +1,7 @@
 //! Judges one site of one process: by its bytes, then by their floor, then by its count of blocks.
 
 use super::shape::trend;
-use super::{Axis, Pattern, Ruler, Series, Steps, Trend, Verdict, floor};
+use super::{Axis, Halves, Pattern, Ruler, Series, Steps, Trend, Verdict, floor};
 use crate::recording::{Moment, SiteLog};
 
 /// Floors that only rise are a leak if they do so in more steps than this. A few can be a saw's long teeth.
@@ -30,16 +30,6 @@ pub struct Judged {
 impl Judged {
     fn of(trend: Trend, series: Series) -> Self {
         Self { trend, is_counted: false, has_twins: false, byte_rate: 0.0, block_rate: 0.0, series }
-    }
-
-    /// After a warm-up, a few small blocks leave a site open, but are no growth that goes on.
-    pub(super) fn set_aside_stragglers(&mut self, blocks: &Series) {
-        if let Pattern::Unclear(halves) = self.trend.pattern
-            && halves.second < FEW_BYTES
-            && blocks.rise(blocks.part_way(0.5), blocks.end) < FEW_BLOCKS
-        {
-            self.trend.pattern = Pattern::Sparse(halves);
-        }
     }
 }
 
@@ -171,9 +161,25 @@ impl<'a> SiteJudge<'a> {
         {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }
-        if matches!(found.trend.pattern, Pattern::Unclear(halves) if halves.is_slowing()) {
-            found.set_aside_stragglers(&blocks);
+        if let Pattern::Unclear(halves) = found.trend.pattern
+            && self.are_stragglers(halves, &blocks)
+        {
+            found.trend.pattern = Pattern::Sparse(halves);
         }
+    }
+
+    /// Whether all that it gained in the second half is a few small blocks, after a warm-up or at rare moments of a found
+    /// loop. Those leave a site open, but are no growth that goes on. A library's free list fills so.
+    fn are_stragglers(&self, halves: Halves, blocks: &Series) -> bool {
+        /// So few blocks at chance moments show no slowing, even where there is one...
+        const RARE_BLOCKS: f64 = 16.0;
+        /// ...and come in fewer than this share of the repetitions.
+        const RARE_SHARE: f64 = 0.2;
+        let middle = blocks.part_way(0.5);
+        let late = blocks.rise(middle, blocks.end);
+        let are_rare =
+            self.axis.steps == Steps::Repetitions && late < RARE_BLOCKS.min(RARE_SHARE * (blocks.end - middle) as f64);
+        halves.second < FEW_BYTES && (are_rare || (halves.is_slowing() && late < FEW_BLOCKS))
     }
 
     fn block_rate(&self, trend: &Trend, blocks: &Series) -> f64 {
@@ -202,7 +208,7 @@ impl<'a> SiteJudge<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::analysis::fixtures::{job, rank, site};
+    use crate::analysis::fixtures::{Timed, job, job_of_files, named, rank, site, timed_rank};
     use crate::analysis::{Shape, Verdict};
     use crate::recording::History;
 
@@ -216,6 +222,20 @@ mod tests {
         let detail = job.sites[0].worst().detail();
         assert_eq!((job.sites[0].verdict, detail.is_counted), (Verdict::Leak, true));
         assert_eq!((detail.block_rate, detail.byte_rate), (1.0, 8.0));
+    }
+
+    #[test]
+    fn a_few_small_blocks_at_rare_moments_of_a_found_loop_are_no_growth_that_goes_on() {
+        let shape = |ticks_in_a_step: usize, times_as_large: u64| {
+            let mut cache = Timed::keeps("cache", [12, 19, 58, 83, 121, 127, 160, 181]);
+            for reading in cache.history.readings.iter_mut().chain([&mut cache.history.totals.live]) {
+                reading.bytes *= times_as_large;
+                reading.floor *= times_as_large;
+            }
+            let sites = vec![Timed::scratch("step", (0..200).step_by(ticks_in_a_step)), cache];
+            named(&job_of_files([timed_rank(0, 200, sites)]), "cache").worst().shape
+        };
+        assert_eq!([shape(1, 1), shape(1, 10), shape(5, 1)], [Shape::Sparse, Shape::Unclear, Shape::Unclear]);
     }
 
     #[test]

@@ -32,7 +32,6 @@ pub fn judge_together(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSit
     let mut group = Group { judge, sites, all };
     for paths in group.paths_to_one_allocation() {
         group.join_paths(&paths);
-        group.find_warm_up(&paths);
     }
     // Sites are compared first with those of the same block size, so that a true leak beside them is not excused.
     for by_size in [true, false] {
@@ -90,24 +89,6 @@ impl<'a> Group<'a> {
             found.trend = Trend { pattern, rate, steps: growing.len() as u32, ..together };
             found.byte_rate = if log.stack.kind.has_size() { rate } else { 0.0 };
             found.block_rate = self.judge.axis.blocks(log).rise(from, to).max(0.0) / span;
-        }
-    }
-
-    /// A cache fills through whichever path asks. One path can have too few steps to show the slowing that their sum does.
-    fn find_warm_up(&mut self, paths: &[usize]) {
-        /// The second half's growth as a share of the first's. A leak has 1, and a cache of a few dozen blocks 0.1 to 0.4.
-        const SLOWED: f64 = 0.6;
-        if !paths.iter().any(|&path| matches!(self.all[path].judged.trend.pattern, Pattern::Unclear(_))) {
-            return;
-        }
-        let sum = self.sum(paths);
-        // All that it held by the middle counts, since the first repetitions may lie before the window.
-        let middle = sum.part_way(0.5);
-        if sum.rise(middle, sum.end) <= SLOWED * sum.at(middle) {
-            for &path in paths {
-                let blocks = self.judge.axis.blocks(self.log(path));
-                self.all[path].judged.set_aside_stragglers(&blocks);
-            }
         }
     }
 
@@ -180,19 +161,6 @@ mod tests {
         };
         let job = job([rank(0, 1, [path(0), path(1)])]);
         assert_eq!((job.sites[0].worst().shape, job.sites[0].worst().detail().byte_rate), (Shape::Spread, 1024.0));
-    }
-
-    #[test]
-    fn a_few_small_steps_are_stragglers_if_the_other_paths_to_their_allocation_have_filled() {
-        let shape = |step_bytes: u64, other_path: fn(u64) -> u64| {
-            let steps = |at: u64| [4, 6, 19, 23, 41, 44, 58, 63, 85, 96].partition_point(|&step| step <= at) as u64;
-            let sites = [site(&["cache", "rare"], |at| step_bytes * steps(at)), site(&["cache", "usual"], other_path)];
-            let job = job([rank(0, 1, sites)]);
-            job.sites.iter().find(|site| site.stack.frames[1].name() == "rare").unwrap().worst().shape
-        };
-        assert_eq!(shape(900, |at| 900 * at.min(20)), Shape::Sparse);
-        assert_eq!(shape(900, |_| 900), Shape::Unclear);
-        assert_eq!(shape(90_000, |at| 90_000 * at.min(20)), Shape::Unclear);
     }
 
     #[test]
