@@ -23,6 +23,7 @@ fn the_loop_is_counted_and_rates_are_for_each_repetition_and_each_second() {
         assert!(report.sites().iter().all(|site| site["verdict"] != "undecided"));
         let said = ["150 repetitions, paced by `step`", "B per repetition", "per second", "step (150 calls or more)"];
         expect(&lab, "leakrank report rec", 0, &said);
+        expect(&lab, "leakrank report rec --memory-limit 1GiB", 0, &["repetitions, about"]);
         for (limit, status) in [("1MiB/s", 0), ("1KiB/s", 1), ("120", 0), ("80", 1)] {
             expect(&lab, &format!("leakrank check rec --max-growth {limit}"), status, &[]);
         }

@@ -23,6 +23,9 @@ pub struct Forecast {
     pub limit_from: LimitSource,
     pub seconds: f64,
     pub iterations: Option<f64>,
+    /// They are the repetitions of a loop that was found.
+    #[serde(skip)]
+    pub are_repetitions: bool,
 }
 
 /// A finding's growth on one host.
@@ -49,7 +52,8 @@ impl Finding<'_> {
             let (limit_bytes, limit_from) = limit(job, member)?;
             let seconds = limit_bytes.saturating_sub(used[host]) as f64 / bytes_per_second;
             let iterations = member.phase().per_iteration(1.0 / member.pace()).map(|each| (seconds / each).round());
-            Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations })
+            let are_repetitions = member.phase().is_found_loop();
+            Some(Forecast { host: host.to_owned(), limit_bytes, limit_from, seconds, iterations, are_repetitions })
         };
         let growing = hosts.into_iter().filter(|(_, growth)| growth.bytes_per_second > 0.0);
         growing.filter_map(forecast).min_by(|a, b| a.seconds.total_cmp(&b.seconds))

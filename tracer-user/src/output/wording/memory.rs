@@ -40,8 +40,9 @@ pub fn forecast(forecast: &Forecast) -> String {
         LimitSource::Host => "the host's memory",
         LimitSource::Option => "the limit",
     };
+    let unit = if forecast.are_repetitions { "repetitions" } else { "iterations" };
     let iterations =
-        forecast.iterations.map(|count| format!("{} iterations, about ", units::number(count))).unwrap_or_default();
+        forecast.iterations.map(|count| format!("{} {unit}, about ", units::number(count))).unwrap_or_default();
     format!(
         "At this rate it reaches {whose}, {}, in {iterations}{}.",
         units::size(forecast.limit_bytes),
