@@ -33,13 +33,21 @@ impl Seats {
     #[inline(always)]
     pub fn find_or_take(&self, site: u64, pause: u64) -> Option<usize> {
         let row = site as usize % ROWS * SEATS_IN_ROW;
-        if let Some(seat) = (row..row + SEATS_IN_ROW).find(|&seat| self.seat(seat).get() == site) {
+        if let Some(seat) = self.find::<SEATS_IN_ROW>(row, site) {
             return Some(seat);
         }
         let lane = row + PAUSES.iter().filter(|&&longest| pause > longest).count() * SEATS_IN_LANE;
-        let seat = (lane..lane + SEATS_IN_LANE).find(|&seat| self.seat(seat).get() == 0)?;
-        self.seat(seat).set(site);
+        let seat = self.find::<SEATS_IN_LANE>(lane, 0)?;
+        // The compiler knows this to be in range, and would drop the mask that an older verifier needs.
+        self.seat(core::hint::black_box(seat)).set(site);
         Some(seat)
+    }
+
+    /// Which of `COUNT` seats holds `key`. The loop starts at zero, since Linux 6.1's verifier cannot bound one that
+    /// runs from `first`.
+    #[inline(always)]
+    fn find<const COUNT: usize>(&self, first: usize, key: u64) -> Option<usize> {
+        (0..COUNT).find(|offset| self.seat(first + offset).get() == key).map(|offset| first + offset)
     }
 
     /// Gives `site` the last seat of its row, whoever has it, and returns that.
