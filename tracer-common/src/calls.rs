@@ -28,6 +28,8 @@ pub enum Op {
     MpiInit,
     /// `MPI_Finalize`
     MpiFinalize,
+    /// `_exit`, in which `exit` ends too.
+    Exit,
     /// What the loader calls to tell a debugger of new libraries.
     LoaderNotice,
     /// `f(hint, size)`
@@ -82,6 +84,8 @@ pub enum Effect {
     StartMpi,
     /// Ends the observed window.
     CloseWindow,
+    /// Ends the process.
+    EndProcess,
     /// Tells that the list of libraries has changed.
     ChangeLibraries,
     /// Takes or gives back something that is not a heap block.
@@ -196,6 +200,7 @@ impl Op {
             Self::Iteration => tells(Effect::StartIteration, Unwatched),
             Self::MpiInit => tells(Effect::StartMpi, Unwatched),
             Self::MpiFinalize => tells(Effect::CloseWindow, Unwatched),
+            Self::Exit => tells(Effect::EndProcess, Unwatched),
             Self::LoaderNotice => tells(Effect::ChangeLibraries, Unwatched),
 
             Self::Mmap => takes(Track(Mapping(MappingOp::Mmap)), ReturnProbe),

@@ -15,6 +15,44 @@ pub struct Block {
     pub site: u64,
 }
 
+/// A block and its address in 16 bytes: the address and the size in the low 48 bits of each word, and half of a 32-bit
+/// site in the rest. All zeroes is no block.
+#[repr(C)]
+#[derive(Clone, Copy, Default, zerocopy::FromBytes, zerocopy::IntoBytes)]
+pub struct Slot {
+    address_word: u64,
+    size_word: u64,
+}
+
+impl Slot {
+    /// The highest address, and the largest size.
+    pub const MOST: u64 = (1 << 48) - 1;
+
+    /// Both the address and the size must fit.
+    #[inline(always)]
+    pub fn new(address: u64, block: Block) -> Self {
+        Self { address_word: address | block.site << 48, size_word: block.size | block.site >> 16 << 48 }
+    }
+
+    /// Whether it holds no block.
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.address_word == 0
+    }
+
+    /// Where its block starts.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.address_word & Self::MOST
+    }
+
+    /// Its block.
+    #[inline(always)]
+    pub fn block(self) -> Block {
+        Block { size: self.size_word & Self::MOST, site: self.address_word >> 48 | self.size_word >> 48 << 16 }
+    }
+}
+
 /// An engine's tables.
 pub trait Store: Context + Sized {
     /// Removes and returns the block at `address`, or a block of site zero.
@@ -96,13 +134,26 @@ impl Request {
     #[inline(always)]
     pub fn begin(&mut self, store: &impl Store) {
         if self.address != 0 {
+            // Counted first, so that the block is never out of the table unannounced.
+            store.process().resizing.add(1);
             self.old = store.take(self.address);
+            if self.old.site == 0 {
+                store.process().resizing.add(u64::MAX);
+            }
         }
     }
 
     /// Takes the allocator's answer: the new block's address, or zero. `site` is zero if the request is not counted.
     #[inline(always)]
     pub fn finish(&self, store: &impl Store, result: u64, site: u64) {
+        self.count(store, result, site);
+        if self.old.site != 0 {
+            store.process().resizing.add(u64::MAX);
+        }
+    }
+
+    #[inline(always)]
+    fn count(&self, store: &impl Store, result: u64, site: u64) {
         // A resize to nothing frees the block and returns null without having failed.
         let failed = result == 0 && self.size != 0;
         let (address, block) = if failed {

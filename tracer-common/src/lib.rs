@@ -18,6 +18,7 @@ pub mod events;
 pub mod hash;
 pub mod kernel;
 pub mod ledger;
+pub mod pause;
 pub mod preload;
 pub mod probe;
 pub mod stack;

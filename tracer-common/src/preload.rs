@@ -1,7 +1,8 @@
 //! The memory that the preload library shares with its supervisor, and how the two talk.
 //!
 //! The library keeps no descriptor open. To be *held*, it connects to the supervisor's socket, sends a [`Request`] and
-//! waits for the answer; [`Request::Hello`] is answered with the descriptor of a new [`Shared`].
+//! waits for the answer; [`Request::Hello`] is answered with the descriptor of a new [`Shared`]. To pause for a scan
+//! it uses futexes instead, since by then the job may have forbidden itself sockets.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes, transmute};
 
@@ -36,6 +37,32 @@ pub const RING: usize = 4096;
 pub const HOOKS: usize = 256;
 /// Bytes of code for one hook.
 pub const STUB_BYTES: usize = 160;
+
+/// How many tables a process's live blocks are spread over.
+pub const SHARDS: usize = 1 << 10;
+
+/// One of those tables, in the process's private memory.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+pub struct Shard {
+    /// The address of a mapping of `capacity` [slots](crate::ledger::Slot), which is this table's alone. Both are zero
+    /// until it first grows.
+    pub memory: u64,
+    /// Zero, or a power of two.
+    pub capacity: usize,
+    /// How many slots hold a block.
+    pub used: usize,
+}
+
+/// A [`Shard`] as the supervisor reads it, within its lock.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+pub struct LockedShard {
+    lock: u64,
+    /// The table.
+    pub shard: Shard,
+    padding: [u64; 4],
+}
 
 /// The functions that the library stands in for. They come first in the tracer's list of known functions.
 #[derive(Clone, Copy)]
@@ -175,6 +202,14 @@ pub struct Shared {
     pub address: Word,
     /// The address of the code that a stub for an allocator's function jumps to.
     pub gate: Word,
+    /// The address of the code that a stub calls to [pause](crate::pause).
+    pub pause: Word,
+    /// Where a thread that has paused has its [`SavedRegisters`](crate::arch::SavedRegisters).
+    pub saved_registers: Word,
+    /// A futex. A thread that has paused keeps setting it, and a supervisor that is alive keeps clearing it.
+    pub bell: Word,
+    /// The address of the process's [`SHARDS`] times [`LockedShard`].
+    pub shards: Word,
     /// Not zero once any hook leads to the gate.
     pub is_gated: Word,
     /// Events written.

@@ -2,6 +2,7 @@
 
 use crate::clock;
 use crate::events::{Beat, Event, LargerRequest, Payload, Reading};
+use crate::pause::Pauses;
 use crate::watch::{SEATS, Seats};
 use crate::word::Word;
 
@@ -36,20 +37,26 @@ pub struct Process {
     pub salt: Word,
     /// How many entries of the module table are in use.
     pub modules: Word,
-    /// Not zero if the tracer can stop a thread that loads a library, or that is filling the ring.
+    /// Not zero if a thread can be made to wait for the tracer: for a scan, and under eBPF for a library or the ring.
     pub holds: Word,
     /// Live bytes. It starts a cache line, apart from the words above, which are mostly read.
     pub heap: Word,
     /// The most that `heap` has been.
     pub peak: Word,
-    /// Calls of `MPI_Init`.
-    pub inits: Word,
+    /// Blocks that are out of the table while `realloc` works on them. A scan would miss what they point to.
+    pub resizing: Word,
     /// Hold signals sent.
     pub held: Word,
     /// Counts by [`Loss`].
     lost: [Word; 4],
     /// The sites that send their beats.
     pub watched: Seats,
+    /// Calls of `MPI_Init`.
+    pub inits: Word,
+    /// Calls of `_exit`.
+    pub exits: Word,
+    /// Where it waits for a scan.
+    pub pauses: Pauses,
 }
 
 impl Process {
@@ -64,10 +71,27 @@ impl Process {
 
     /// Makes every word zero, for the next process that is given this place.
     pub fn clear(&self) {
-        let Self { tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held, lost, watched } =
-            self;
-        let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, inits, held];
-        words.into_iter().chain(lost).for_each(|word| word.set(0));
+        let Self {
+            tag,
+            closed,
+            calls,
+            tick,
+            every,
+            salt,
+            modules,
+            holds,
+            heap,
+            peak,
+            resizing,
+            held,
+            lost,
+            watched,
+            inits,
+            exits,
+            pauses: Pauses { at_call, at_end, reached },
+        } = self;
+        let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, held, inits, exits];
+        words.into_iter().chain([at_call, at_end, reached]).chain(lost).for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
     }
 

@@ -23,6 +23,7 @@ use tracer_common::calls::{Effect, Exit, Resource};
 use tracer_common::events::{LibrariesChanged, WindowClosed};
 use tracer_common::kernel::{Cookie, SLOTS};
 use tracer_common::ledger;
+use tracer_common::pause::Point;
 use tracer_common::probe::Phase;
 use tracer_common::tally::Process;
 
@@ -41,9 +42,10 @@ pub fn leakrank(context: ProbeContext) -> u32 {
         let registers = Registers::of(&context);
         match probe.effect() {
             Effect::Free => free(process, registers.argument(0)),
-            Effect::StartIteration => _ = process.calls.add(1),
+            Effect::StartIteration => pause_if_due(process, Point::Boundary, process.calls.add(1)),
             Effect::StartMpi => _ = process.inits.add(1),
             Effect::CloseWindow => close(&context, process),
+            Effect::EndProcess => pause_if_due(process, Point::End, 1),
             Effect::ChangeLibraries => libraries_changed(Tables::of(process)),
             Effect::Track(_) if probe.exit() == Exit::Unwatched => resources::notice(process, registers, probe),
             Effect::Track(Resource::MappingByNumber)
@@ -64,8 +66,17 @@ fn free(process: &Process, address: u64) {
 #[inline(never)]
 fn close(context: &ProbeContext, process: &Process) {
     process.closed.set(1);
+    pause_if_due(process, Point::End, 1);
     Tables::of(process).wake(WindowClosed {});
     aya_log_ebpf::debug!(context, "ledger {} closed with {} bytes live", process.tag.get(), process.heap.get());
+}
+
+#[inline(always)]
+fn pause_if_due(process: &Process, point: Point, count: u64) {
+    if process.pauses.is_due(point, count) {
+        process.pauses.arrive(point);
+        Tables::of(process).hold();
+    }
 }
 
 #[inline(never)]

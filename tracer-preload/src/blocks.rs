@@ -3,51 +3,25 @@
 //! A slot is 16 bytes and a table that has grown is at least three eighths full, so a block costs under 43 bytes.
 
 use tracer_common::hash::MIX;
-use tracer_common::ledger::Block;
+use tracer_common::ledger::{Block, Slot};
+use tracer_common::preload::{LockedShard, SHARDS, Shard};
 
 use crate::lock::Lock;
 use crate::sys;
 
-const SHARD_BITS: u32 = 10;
+const SHARD_BITS: u32 = SHARDS.ilog2();
 /// Blocks within one megabyte share a table. Threads allocate from different regions, and so take different locks.
 const REGION_BITS: u32 = 20;
 /// One page of slots.
 const FIRST_CAPACITY: usize = 256;
-const LOW: u64 = (1 << 48) - 1;
 
-/// The address and the size in the low 48 bits of each word, and half of the site in the rest.
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    address_word: u64,
-    size_word: u64,
-}
+#[repr(transparent)]
+struct Table(Shard);
 
-impl Slot {
-    fn new(address: u64, block: Block) -> Self {
-        Self { address_word: address | block.site << 48, size_word: block.size | block.site >> 16 << 48 }
-    }
+#[repr(transparent)]
+pub struct Blocks([Lock<Table>; SHARDS]);
 
-    fn is_empty(self) -> bool {
-        self.address_word == 0
-    }
-
-    fn address(self) -> u64 {
-        self.address_word & LOW
-    }
-
-    fn block(self) -> Block {
-        Block { size: self.size_word & LOW, site: self.address_word >> 48 | self.size_word >> 48 << 16 }
-    }
-}
-
-struct Table {
-    /// The address of a mapping of `capacity` slots, which is this table's alone. Both are zero until it first grows.
-    memory: u64,
-    capacity: usize,
-    used: usize,
-}
-
-pub struct Blocks([Lock<Table>; 1 << SHARD_BITS]);
+const _: () = assert!(size_of::<Lock<Table>>() == size_of::<LockedShard>());
 
 impl Blocks {
     #[inline(always)]
@@ -62,11 +36,11 @@ impl Blocks {
 
     #[inline(always)]
     pub fn put(&self, address: u64, block: Block) -> Option<Block> {
-        if (address | block.size) > LOW {
+        if (address | block.size) > Slot::MOST {
             return None;
         }
         self.shard(address).with(|table| {
-            if table.used * 4 >= table.capacity * 3 {
+            if table.0.used * 4 >= table.0.capacity * 3 {
                 table.grow()?;
             }
             Some(table.put(Slot::new(address, block)).block())
@@ -77,11 +51,11 @@ impl Blocks {
 impl Table {
     #[inline(always)]
     fn slots(&mut self) -> &mut [Slot] {
-        if self.memory == 0 {
+        if self.0.memory == 0 {
             return &mut [];
         }
         // SAFETY: only `grow` sets the two fields, and it keeps them as `memory` describes.
-        unsafe { core::slice::from_raw_parts_mut(self.memory as *mut Slot, self.capacity) }
+        unsafe { core::slice::from_raw_parts_mut(self.0.memory as *mut Slot, self.0.capacity) }
     }
 
     #[inline(always)]
@@ -92,7 +66,7 @@ impl Table {
     /// The index of `address`, or of the empty slot where it would go.
     #[inline(always)]
     fn find(&mut self, address: u64) -> usize {
-        let mask = self.capacity - 1;
+        let mask = self.0.capacity - 1;
         let slots = self.slots();
         let mut index = Self::home(address, mask);
         while slots[index].address() != address && !slots[index].is_empty() {
@@ -105,16 +79,16 @@ impl Table {
     fn put(&mut self, slot: Slot) -> Slot {
         let index = self.find(slot.address());
         let old = core::mem::replace(&mut self.slots()[index], slot);
-        self.used += usize::from(old.is_empty());
+        self.0.used += usize::from(old.is_empty());
         old
     }
 
     #[inline(always)]
     fn take(&mut self, address: u64) -> Block {
-        if self.used == 0 {
+        if self.0.used == 0 {
             return Block::default();
         }
-        let (mut hole, mask) = (self.find(address), self.capacity - 1);
+        let (mut hole, mask) = (self.find(address), self.0.capacity - 1);
         let slots = self.slots();
         let found = slots[hole];
         if found.is_empty() {
@@ -130,27 +104,29 @@ impl Table {
             index = (index + 1) & mask;
         }
         slots[hole] = Slot::default();
-        self.used -= 1;
+        self.0.used -= 1;
         found.block()
     }
 
     #[cold]
     fn grow(&mut self) -> Option<()> {
         let bytes = |capacity: usize| (capacity * size_of::<Slot>()) as u64;
-        let capacity = (self.capacity * 2).max(FIRST_CAPACITY);
+        let capacity = (self.0.capacity * 2).max(FIRST_CAPACITY);
         // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
         let memory = unsafe {
             let memory = sys::map(0, bytes(capacity), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
             sys::call(libc::SYS_madvise, [memory, bytes(capacity), libc::MADV_DONTFORK as u64]);
             memory
         };
-        let mut old = core::mem::replace(self, Self { memory, capacity, used: 0 });
-        if old.capacity != 0 {
-            for &slot in old.slots().iter().filter(|slot| !slot.is_empty()) {
-                self.put(slot);
-            }
+        // A scan may stop this thread at any point, so the new table is filled before it takes the old one's place.
+        let mut new = Self(Shard { memory, capacity, used: 0 });
+        for &slot in self.slots().iter().filter(|slot| !slot.is_empty()) {
+            new.put(slot);
+        }
+        let old = core::mem::replace(self, new);
+        if old.0.capacity != 0 {
             // SAFETY: nothing refers to the old mapping any more.
-            unsafe { sys::call(libc::SYS_munmap, [old.memory, bytes(old.capacity)]) };
+            unsafe { sys::call(libc::SYS_munmap, [old.0.memory, bytes(old.0.capacity)]) };
         }
         Some(())
     }
@@ -169,11 +145,11 @@ mod tests {
 
     #[test]
     fn the_largest_address_size_and_site_fit_and_no_larger() {
-        let (blocks, block) = (empty(), Block { size: LOW, site: u32::MAX.into() });
-        assert_eq!(blocks.put(LOW, block), Some(Block::default()));
-        assert_eq!([blocks.take(LOW), blocks.take(LOW)], [block, Block::default()]);
-        assert_eq!(blocks.put(LOW + 1, block), None);
-        assert_eq!(blocks.put(16, Block { size: LOW + 1, site: 1 }), None);
+        let (blocks, block) = (empty(), Block { size: Slot::MOST, site: u32::MAX.into() });
+        assert_eq!(blocks.put(Slot::MOST, block), Some(Block::default()));
+        assert_eq!([blocks.take(Slot::MOST), blocks.take(Slot::MOST)], [block, Block::default()]);
+        assert_eq!(blocks.put(Slot::MOST + 1, block), None);
+        assert_eq!(blocks.put(16, Block { size: Slot::MOST + 1, site: 1 }), None);
     }
 
     /// The addresses lie in one region, so one table grows, collides, wraps round and closes its holes.
@@ -189,7 +165,7 @@ mod tests {
                 assert_eq!(blocks.take(address), model.remove(&address).unwrap_or_default());
             }
         }
-        assert!(blocks.shard(5 << REGION_BITS).with(|table| table.used == model.len() && table.capacity > 2048));
+        assert!(blocks.shard(5 << REGION_BITS).with(|table| table.0.used == model.len() && table.0.capacity > 2048));
         assert!(model.into_iter().all(|(address, block)| blocks.take(address) == block));
     }
 

@@ -16,6 +16,7 @@ mod lock;
 mod mapping;
 mod next;
 mod own_code;
+mod pause;
 mod sampling;
 mod session;
 mod site;

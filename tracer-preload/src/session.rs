@@ -8,7 +8,7 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{loader, mapping, supervisor};
+use crate::{loader, mapping, pause, supervisor};
 
 /// Opens the process's ledger, unless that has been done or tried. `gate` is where hooks on an allocator lead.
 #[inline(always)]
@@ -56,6 +56,8 @@ fn connect(gate: u64) {
 fn prepare(shared: &Shared, gate: u64) -> bool {
     shared.address.set(shared as *const Shared as u64);
     shared.gate.set(gate);
+    shared.pause.set(pause::address());
+    shared.shards.set(&raw const STATE.blocks as u64);
     STATE.filter.open.store(shared.sample.get() == 0, Ordering::Relaxed);
     if !loader::take_in_libraries(shared) {
         return false;

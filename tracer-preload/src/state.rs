@@ -29,6 +29,7 @@ pub struct State {
     pub loader_changes: Lock<u64>,
     pub ring: Lock<()>,
     pub new_site: Lock<()>,
+    pub pause: Lock<()>,
     pub blocks: Blocks,
     /// For each hash of a stack, the key of the newest site that has it. Readers take no lock.
     pub buckets: [AtomicU32; 1 << BUCKET_BITS],

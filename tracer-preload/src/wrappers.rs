@@ -160,6 +160,7 @@ extern "C" fn before_gate(call: &mut Gated) {
         Effect::StartIteration
         | Effect::StartMpi
         | Effect::CloseWindow
+        | Effect::EndProcess
         | Effect::ChangeLibraries
         | Effect::Track(_) => {}
     }

@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::job::build::Builder;
 use super::{Job, Series, Settings, Site};
 use crate::recording::{
-    Beat, Ending, Frame, History, Identity, Moment, Process, ProcessFile, Progress, RankClaim, Reading, Stack,
-    StackEnd, Totals,
+    Amount, Beat, Ending, Frame, History, Holder, Identity, Moment, Occasion, Process, ProcessFile, Progress,
+    RankClaim, Reading, Root, RootKind, Scan, SiteScan, Stack, StackEnd, Totals,
 };
 
 const ITERATIONS: u64 = 100;
@@ -63,6 +63,43 @@ pub fn job_of_files(files: impl IntoIterator<Item = ProcessFile>) -> Job {
     let mut builder = Builder::new(&Settings::default());
     files.into_iter().for_each(|file| builder.add(file));
     builder.finish()
+}
+
+/// What a scan finds of a site, in blocks of ten bytes. Sites are named by their index.
+#[derive(Default)]
+pub struct Seen {
+    pub held: u64,
+    pub lost: u64,
+    /// The name of the global that holds it.
+    pub global: &'static str,
+    pub through: Vec<u32>,
+    pub lost_with: Option<u32>,
+}
+
+/// One rank, scanned on entry to each of `iterations`, or at its end for one beyond the last. `seen` takes a site's
+/// index and the iteration.
+pub fn scanned(sites: Vec<History>, iterations: &[u64], seen: impl Fn(u32, u64) -> Seen) -> ProcessFile {
+    let count = sites.len() as u32;
+    let mut file = ProcessFile::from_released(rank(0, 1, sites));
+    for &iteration in iterations {
+        for site in 0..count {
+            let Seen { held, lost, global, through, lost_with } = seen(site, iteration);
+            let [held, lost] = [held, lost].map(|blocks| Amount { blocks, bytes: 10 * blocks });
+            let root = Root {
+                kind: RootKind::Global,
+                name: global.into(),
+                module: "/work/app".into(),
+                file: String::new(),
+                line: 0,
+            };
+            let holder = Some(Holder { root: Arc::new(root), through });
+            file.scans.add_site(site, SiteScan { held, lost, holder, lost_with });
+        }
+        let occasion = if iteration > ITERATIONS { Occasion::End } else { Occasion::Boundary };
+        file.scans.add(Scan { occasion, iteration: iteration.min(ITERATIONS), ..Scan::default() });
+    }
+    file.scans.sort();
+    file
 }
 
 /// A site on the time clock.

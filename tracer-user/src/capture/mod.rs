@@ -1,7 +1,7 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
-//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `launch`, `plan`, `arch`, `objects`
-//! and `os`.
+//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `arch`,
+//! `objects` and `os`.
 
 mod arch;
 mod engine;
@@ -11,6 +11,7 @@ mod options;
 mod os;
 mod plan;
 mod process;
+mod scan;
 mod session;
 mod writer;
 
@@ -18,5 +19,5 @@ pub use launch::command::{LaunchError, program_index};
 pub use launch::launchers::is_starter;
 pub use launch::privilege::drop_capabilities;
 pub use launch::signal_dispositions::note_inherited_signals;
-pub use options::{EmptyProbes, EngineChoice, Iteration, Options};
+pub use options::{EmptyProbes, EngineChoice, Iteration, Options, ScanChoice};
 pub use session::{Outcome, attach, examine, run};

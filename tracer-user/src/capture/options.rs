@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::recording::Track;
+use crate::recording::{Skipped, Track};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EngineChoice {
@@ -13,6 +13,16 @@ pub enum EngineChoice {
     Auto,
     Ebpf,
     Preload,
+}
+
+/// When to scan the job's memory for pointers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ScanChoice {
+    /// As far as the budget allows.
+    Auto,
+    Always,
+    #[default]
+    Never,
 }
 
 /// Probes that do nothing, by which the benchmark measures what the kernel's traps alone cost.
@@ -56,6 +66,7 @@ pub struct Options {
     pub iteration: Option<Iteration>,
     pub engine: EngineChoice,
     pub track: Vec<Track>,
+    pub scan: ScanChoice,
     /// The mean bytes between samples, or zero to count every block.
     pub sample: u64,
     /// The most live blocks, over all processes of the tracer.
@@ -75,6 +86,11 @@ pub struct Options {
 impl Options {
     pub fn tracks(&self, kind: Track) -> bool {
         self.track.contains(&kind)
+    }
+
+    /// `None` if there are to be scans.
+    pub fn why_no_scans(&self) -> Option<Skipped> {
+        (self.scan == ScanChoice::Never).then_some(Skipped::Off).or((self.sample != 0).then_some(Skipped::Sampled))
     }
 
     pub fn calls_per_iteration(&self) -> u64 {

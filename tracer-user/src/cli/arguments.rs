@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::choices::{EmptyProbes, EngineChoice, Metric, Track};
+use super::choices::{EmptyProbes, EngineChoice, Metric, ScanChoice, Track};
 use crate::analysis::check::GrowthLimit;
 use crate::analysis::job::selection::RankList;
 use crate::analysis::views::growth::Span;
@@ -101,6 +101,10 @@ pub struct Recorder {
     /// What to track beside the heap (eBPF only)
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub track: Vec<Track>,
+    /// When to stop the job and scan it for pointers, which tells lost memory from held [default: auto for run, never for
+    /// attach]
+    #[arg(long, value_name = "WHEN")]
+    pub scan: Option<ScanChoice>,
     /// The most live blocks, over all of this tracer's processes; never below 131072 (eBPF only)
     #[arg(long, value_name = "N", default_value_t = 1 << 26)]
     pub max_blocks: u64,
@@ -347,6 +351,9 @@ pub struct Check {
     /// Fail if the heap of any process was ever larger than this
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_peak: Option<u64>,
+    /// Fail also on blocks that were lost once, as a leak check at exit would
+    #[arg(long)]
+    pub deny_lost: bool,
     /// Pass although a site is still growing in a way that the run cannot decide
     #[arg(long)]
     pub allow_undecided: bool,

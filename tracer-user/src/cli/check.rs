@@ -32,12 +32,12 @@ pub fn check(asked: &Check) -> Result<u8> {
         }
         (None, None) => BTreeMap::new(),
     };
-    let Check { max_growth, max_peak, deny_unused, allow_undecided, .. } = *asked;
-    let check = check::check(&job, &Rules { baseline, max_growth, max_peak, deny_unused, allow_undecided }, &uses);
+    let Check { max_growth, max_peak, deny_unused, deny_lost, allow_undecided, .. } = *asked;
+    let check =
+        check::check(&job, &Rules { baseline, max_growth, max_peak, deny_unused, deny_lost, allow_undecided }, &uses);
     if let Some(path) = &asked.gen_suppressions {
-        let text = suppressions::generate(
-            check.failing.iter().flat_map(|change| &change.after).flat_map(|leak| leak.sites.clone()),
-        );
+        let leaks = check.failing.iter().flat_map(|change| &change.after).flat_map(|leak| leak.sites.clone());
+        let text = suppressions::generate(leaks.chain(check.losses.iter().map(|loss| loss.site)));
         deliver(path.as_deref().or(asked.listing.output.as_deref()), |out| out.write_all(text.as_bytes()))?;
     }
     match asked.format {

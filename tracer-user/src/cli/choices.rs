@@ -37,6 +37,15 @@ choices!(EngineChoice for capture::EngineChoice {
     Preload,
 });
 
+choices!(ScanChoice for capture::ScanChoice {
+    /// As far as 1% of the run and 0.2 s allow
+    Auto,
+    /// However long that takes
+    Always,
+    /// The report cannot then tell lost memory from held
+    Never,
+});
+
 choices!(EmptyProbes for capture::EmptyProbes {
     /// Where leakrank puts them
     Placed,

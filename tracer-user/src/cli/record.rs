@@ -8,17 +8,19 @@ use anyhow::Result;
 use super::arguments::{Attach, Listing, Recorder, Run};
 use super::{show, terminal};
 use crate::analysis::Job;
-use crate::capture::{self, Options, Outcome};
+use crate::capture::{self, Options, Outcome, ScanChoice};
 use crate::output::text;
 use crate::recording::Ending;
 use crate::say;
 
 impl Recorder {
-    fn options(&self, verbose: bool) -> Options {
+    /// `scan` applies unless the user has chosen.
+    fn options(&self, scan: ScanChoice, verbose: bool) -> Options {
         Options {
             directory: self.output.clone(),
             iteration: self.iteration.clone(),
             track: self.track.iter().copied().map(Into::into).collect(),
+            scan: self.scan.map_or(scan, Into::into),
             max_blocks: self.max_blocks,
             max_sites: self.max_sites,
             buffer: self.buffer,
@@ -36,7 +38,7 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
         sample: asked.sample.unwrap_or(0),
         release_after: asked.release_after,
         empty_probes: asked.empty_probes.map(Into::into),
-        ..asked.recorder.options(verbose)
+        ..asked.recorder.options(ScanChoice::Auto, verbose)
     };
     let outcome = capture::run(options, &asked.command)?;
     if let Some(job) = conclude(&outcome, &asked.recorder, false) {
@@ -50,7 +52,7 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
 }
 
 pub fn attach(asked: Attach, verbose: bool) -> Result<()> {
-    let outcome = capture::attach(asked.recorder.options(verbose), &asked.pid, asked.duration)?;
+    let outcome = capture::attach(asked.recorder.options(ScanChoice::Never, verbose), &asked.pid, asked.duration)?;
     conclude(&outcome, &asked.recorder, true);
     Ok(())
 }

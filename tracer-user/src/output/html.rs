@@ -79,6 +79,7 @@ impl Data<'_> {
         let span = [phase.first_step, phase.last_step]
             .map(|at| if phase.is_found_loop() { at as f64 } else { position(member, at) });
         let notes = [
+            wording::holders::fate(job, site, self.names).map(|fate| printable(&fate).into_owned()),
             finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(wording::memory::forecast),
             advice(job, site),
         ];

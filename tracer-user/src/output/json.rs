@@ -10,14 +10,15 @@ use crate::analysis::check::diff::{Change, Rate};
 use crate::analysis::check::suppressions::Use;
 use crate::analysis::job::footprint::Climb;
 use crate::analysis::job::phases::JudgedPhase;
-use crate::analysis::judge::Steps;
+use crate::analysis::judge::{Reach, Steps};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::growth::Growth;
 use crate::analysis::views::{hints, hosts, ranks};
 use crate::analysis::{Entry, Job, Member, Site, Verdict};
 use crate::output::wording::advice;
-use crate::output::wording::{self, summary};
-use crate::recording::{Ending, Frame, Module, Stack, StackEnd, demangle};
+use crate::output::wording::names::Names;
+use crate::output::wording::{self, holders, summary};
+use crate::recording::{Ending, Frame, Holder, Module, Stack, StackEnd, demangle};
 
 const SCHEMA: u32 = 1;
 
@@ -36,7 +37,21 @@ pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
 }
 
 fn id(site: &Site) -> String {
-    format!("{:016x}", site.stack.id)
+    stack_id(&site.stack)
+}
+
+fn stack_id(stack: &Stack) -> String {
+    format!("{:016x}", stack.id)
+}
+
+fn held_by(site: &Site) -> Option<Value> {
+    let Holder { root, through } = site.fate()?.holder.as_ref()?;
+    let known = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    Some(json!({
+        "root": root.kind, "name": root.display_name(), "module": known(root.module_name()),
+        "file": known(root.file_name()), "line": (root.line != 0).then_some(root.line),
+        "through": through.iter().map(|stack| stack_id(stack)).collect::<Vec<_>>(),
+    }))
 }
 
 #[derive(Serialize)]
@@ -89,6 +104,8 @@ struct EntryJson {
     allocated_bytes: u64,
     growth_bytes: u64,
     bytes_at_heap_peak: u64,
+    lost_blocks: Option<u64>,
+    lost_bytes: Option<u64>,
     bytes_per_iteration: Option<f64>,
     bytes_per_second: Option<f64>,
     blocks_per_iteration: Option<f64>,
@@ -97,10 +114,11 @@ struct EntryJson {
     growth_ended_at_second: Option<f64>,
 }
 
-fn entry(job: &Job, entry: &Entry) -> EntryJson {
+fn entry(job: &Job, site: &Site, entry: &Entry) -> EntryJson {
     let (member, detail) = (job.member(entry), entry.detail());
     let bytes = rates(job, entry, detail.byte_rate);
     let blocks = rates(job, entry, detail.block_rate);
+    let lost = job.lost(site, entry);
     EntryJson {
         process: entry.process,
         rank: member.rank,
@@ -112,6 +130,8 @@ fn entry(job: &Job, entry: &Entry) -> EntryJson {
         allocated_bytes: entry.allocated_bytes,
         growth_bytes: detail.growth,
         bytes_at_heap_peak: entry.at_heap_peak,
+        lost_blocks: lost.map(|lost| lost.blocks),
+        lost_bytes: lost.map(|lost| lost.bytes),
         bytes_per_iteration: bytes.per_iteration,
         bytes_per_second: bytes.per_second,
         blocks_per_iteration: blocks.per_iteration,
@@ -131,6 +151,8 @@ struct SiteJson<'a> {
     mpi_call: Option<std::borrow::Cow<'a, str>>,
     user_frame: Option<usize>,
     advice: Option<String>,
+    reach: Option<Reach>,
+    held_by: Option<Value>,
     suppressed_by: Option<&'a str>,
     stack: Vec<FrameJson<'a>>,
     stack_complete: bool,
@@ -148,10 +170,12 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
         mpi_call: site.mpi_call(),
         user_frame: site.origin.user,
         advice: advice(job, site),
+        reach: site.fate().map(|fate| fate.reach),
+        held_by: held_by(site),
         suppressed_by: site.suppressed_by.as_deref(),
         stack: frames(&site.stack),
         stack_complete: site.stack.end == StackEnd::Complete,
-        per_process: site.entries.iter().map(|each| entry(job, each)).collect(),
+        per_process: site.entries.iter().map(|each| entry(job, site, each)).collect(),
     }
 }
 
@@ -188,6 +212,7 @@ fn phases(member: &Member) -> Option<Vec<Value>> {
 
 fn process(number: usize, member: &Member) -> Value {
     let (identity, footprint, most) = (&member.identity, &member.footprint, &member.footprint.most);
+    let scans = &member.scans;
     let (code, signal) = match member.ending {
         Some(Ending::Exited(code)) => (Some(code), None),
         Some(Ending::Killed(signal)) => (None, Some(signal)),
@@ -202,6 +227,10 @@ fn process(number: usize, member: &Member) -> Value {
         "seconds": member.seconds(), "loop": main_loop(member), "phases": phases(member),
         "exit": {"code": code, "signal": signal},
         "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
+        "scans": {
+            "count": scans.count, "at_end": scans.has_last, "stopped_seconds": scans.stopped.as_secs_f64(),
+            "longest_seconds": scans.longest.as_secs_f64(), "skipped": scans.skipped.map(holders::skipped),
+        },
         "memory": {
             "live_heap": member.live_heap, "peak_heap": member.progress.peak_heap, "peak_rss": most.rss, "peak_pss": most.pss,
             "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb.as_ref().map(climb),
@@ -231,6 +260,7 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
         "since_iteration": (job.phase(lead.worst()).steps != Steps::Ticks).then(|| job.evidence(lead).trend.since),
         "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
         "reaches_limit": finding.forecast(job), "advice": advice(job, lead),
+        "reach": lead.fate().map(|fate| fate.reach), "held_by": held_by(lead), "reach_reason": holders::fate(job, lead, Names::default()),
     })
 }
 
@@ -335,7 +365,7 @@ fn changes(job: &Job, changes: &[Change<'_>]) -> Vec<Value> {
 pub fn check(job: &Job, check: &Check<'_>, uses: &[Use]) -> Value {
     let fields = json!({
         "outcome": check.outcome, "exit_status": check.outcome as u8, "failing": changes(job, &check.failing),
-        "passing": changes(job, &check.passing), "breaches": wording::check::breaches(check), "doubts": wording::check::doubts(job, check), "suppressions": uses,
+        "passing": changes(job, &check.passing), "breaches": wording::check::breaches(job, check), "doubts": wording::check::doubts(job, check), "suppressions": uses,
     });
     document(job, fields)
 }

@@ -30,7 +30,7 @@ pub fn render(job: &Job, check: &Check<'_>) -> String {
     }
     cases.extend(
         (1..)
-            .zip(wording::check::breaches(check))
+            .zip(wording::check::breaches(job, check))
             .map(|(number, breach)| case(&format!("limit {number}"), Some(("failure", breach)))),
     );
     let failures = cases.len();

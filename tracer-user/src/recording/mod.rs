@@ -16,6 +16,7 @@ mod format;
 mod model;
 mod process;
 mod rhythm;
+mod scans;
 mod sites;
 
 pub(crate) use claim::Claim;
@@ -31,4 +32,5 @@ pub(crate) use format::v2::{CodeSource, Writer};
 pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Track, Unread, Update};
 pub use process::{Frame, History, Process, Stack};
 pub(crate) use rhythm::{Beat, Call, Rhythm};
+pub(crate) use scans::{Amount, Holder, Occasion, Root, RootKind, Scan, Scans, SiteScan, Skipped};
 pub(crate) use sites::{FailedRequests, SiteLog, Sites};

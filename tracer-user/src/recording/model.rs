@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{
     Beat, Clock, Ending, Identity, Kind, MILLIS_PER_TICK, MemorySample, Moment, Note, Process, Progress, Reading,
-    Rhythm, SharedMapping, Sites, StackEnd, Totals,
+    Rhythm, Scan, Scans, SharedMapping, SiteScan, Sites, Skipped, StackEnd, Totals,
 };
 
 /// One process's file, read.
@@ -23,6 +23,7 @@ pub struct ProcessFile {
     pub ending: Option<Ending>,
     pub sites: Sites,
     pub rhythm: Rhythm,
+    pub scans: Scans,
     /// Those that are in its stacks, in no order.
     pub modules: Vec<Module>,
     /// The kernel's accounts, in order.
@@ -174,6 +175,10 @@ pub enum Update {
     Memory(Box<MemorySample>),
     /// The mappings that it shares most memory through, which replace any earlier ones.
     SharedMappings(Vec<SharedMapping>),
+    /// A pointer scan. The writer takes each site that has a live block, and the reader gives those that have changed.
+    Scan { scan: Scan, sites: Vec<(u32, SiteScan)> },
+    /// A scan was due, and was not made.
+    SkippedScan(Skipped),
     /// Something that the user should be told.
     Note(Note),
     /// The last news.
@@ -194,6 +199,8 @@ impl Update {
             | Self::Progress(_)
             | Self::Memory(_)
             | Self::SharedMappings(_)
+            | Self::Scan { .. }
+            | Self::SkippedScan(_)
             | Self::Note(_)
             | Self::End(_) => None,
         }

@@ -25,7 +25,7 @@ pub struct Frame {
     pub inlined: bool,
 }
 
-fn last_part(path: &str) -> &str {
+pub(super) fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

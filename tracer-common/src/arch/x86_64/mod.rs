@@ -25,6 +25,26 @@ pub const BREAKPOINT: u8 = 0xcc;
 /// The bytes that a hook overwrites: a jump with a 32-bit distance.
 pub const PATCH_BYTES: usize = 5;
 
+/// The general registers on entry to a hooked function, as the preload engine leaves them on the stack for a scan.
+#[repr(C)]
+#[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes)]
+#[allow(missing_docs, reason = "each is the register of its name")]
+pub struct SavedRegisters {
+    /// From `r8` to `r15`.
+    pub numbered: [u64; 8],
+    pub rbp: u64,
+    pub rdi: u64,
+    pub rsi: u64,
+    pub rbx: u64,
+    pub rdx: u64,
+    /// The way back into the stub, which has pushed the next two.
+    pub into_stub: u64,
+    pub rcx: u64,
+    pub rax: u64,
+    /// The hooked function's own.
+    pub return_address: u64,
+}
+
 /// What the system call of this number does to mappings, if anything.
 #[inline(always)]
 pub fn mapping_call(number: u64) -> Option<MappingOp> {

@@ -92,3 +92,34 @@ macro_rules! define_gate {
     };
 }
 pub(crate) use define_gate;
+
+/// Defines the code that a stub calls to pause, with an argument in `rcx`. It completes the
+/// [`SavedRegisters`](tracer_common::arch::SavedRegisters), and calls `wait` with their address and that argument. It
+/// changes no register but the two that the stub has pushed.
+macro_rules! define_pause {
+    (fn $pause:ident, wait: $wait:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $pause() {
+            core::arch::naked_asm!(
+                ".irp saved, rdx, rbx, rsi, rdi, rbp, r15, r14, r13, r12, r11, r10, r9, r8",
+                "push \\saved",
+                ".endr",
+                "mov rbx, rsp",
+                "sub rsp, 512",
+                "and rsp, -16",
+                "fxsave [rsp]",
+                "mov rdi, rbx",
+                "mov rsi, rcx",
+                "call {wait}",
+                "fxrstor [rsp]",
+                "mov rsp, rbx",
+                ".irp saved, r8, r9, r10, r11, r12, r13, r14, r15, rbp, rdi, rsi, rbx, rdx",
+                "pop \\saved",
+                ".endr",
+                "ret",
+                wait = sym $wait,
+            )
+        }
+    };
+}
+pub(crate) use define_pause;

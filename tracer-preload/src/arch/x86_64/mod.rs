@@ -2,7 +2,7 @@
 
 mod entry;
 
-pub(crate) use entry::{Caller, Gated, define_gate, export_with_caller};
+pub(crate) use entry::{Caller, Gated, define_gate, define_pause, export_with_caller};
 use libc::c_long;
 
 /// A system call. A failure is the negated error number.

@@ -10,7 +10,9 @@ use std::str::FromStr;
 
 use self::diff::{Change, Name, Rate, Status};
 use super::job::who::Who;
+use super::views::losses::{Loss, lost_once};
 use super::{Job, Member, Role, Shape, Site, Verdict};
+use crate::recording::Skipped;
 use crate::units;
 
 /// `1KiB` for each iteration, or `1KiB/s`.
@@ -51,6 +53,7 @@ pub struct Rules {
     pub max_growth: Option<GrowthLimit>,
     pub max_peak: Option<u64>,
     pub deny_unused: bool,
+    pub deny_lost: bool,
     pub allow_undecided: bool,
 }
 
@@ -68,6 +71,8 @@ pub struct Check<'a> {
     pub failing: Vec<Change<'a>>,
     /// Leaks that are known or within the limit, and baseline entries that no longer leak.
     pub passing: Vec<Change<'a>>,
+    /// Blocks that were lost once, if those fail the check.
+    pub losses: Vec<Loss<'a>>,
     pub breaches: Vec<Breach>,
     pub doubts: Vec<Doubt<'a>>,
 }
@@ -99,6 +104,11 @@ pub enum Doubt<'a> {
     KilledWhileGrowing {
         who: Who,
         bytes: u64,
+    },
+    /// Lost blocks were to fail the check, and these had no scan at their end.
+    NoLastScan {
+        who: Who,
+        reason: Option<Skipped>,
     },
     /// The site is still growing, in a way that may or may not level off.
     Undecided(&'a Site),
@@ -135,13 +145,14 @@ pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Che
     breaches
         .extend(unused.map(|used| Breach::UnusedSuppression { name: used.name.clone(), place: used.place.clone() }));
 
+    let losses = if rules.deny_lost { lost_once(job) } else { Vec::new() };
     let doubts = doubts(job, rules);
-    let outcome = match (failing.is_empty() && breaches.is_empty(), doubts.is_empty()) {
+    let outcome = match (failing.is_empty() && losses.is_empty() && breaches.is_empty(), doubts.is_empty()) {
         (false, _) => Outcome::Failed,
         (true, false) => Outcome::Inconclusive,
         (true, true) => Outcome::Clean,
     };
-    Check { outcome, failing, passing, breaches, doubts }
+    Check { outcome, failing, passing, losses, breaches, doubts }
 }
 
 fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
@@ -167,6 +178,11 @@ fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
     if let Some(who) = job.who_is(|member| growth(member).is_some()) {
         doubts
             .push(Doubt::KilledWhileGrowing { who, bytes: job.processes.iter().filter_map(growth).max().unwrap_or(0) });
+    }
+    let is_unscanned = |member: &Member| rules.deny_lost && member.role != Role::Other && !member.scans.has_last;
+    if let Some(who) = job.who_is(is_unscanned) {
+        let reason = job.processes.iter().filter(|member| is_unscanned(member)).find_map(|member| member.scans.skipped);
+        doubts.push(Doubt::NoLastScan { who, reason });
     }
     if !rules.allow_undecided {
         doubts.extend(job.sites.iter().filter(is_unclear).take(MOST_SITES).map(Doubt::Undecided));

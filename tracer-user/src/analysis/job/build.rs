@@ -7,10 +7,12 @@ use foldhash::{HashMap, HashSet};
 
 use super::backlog::{self, Stopped, Timetable};
 use super::bodies::{bodies, likely_pacers};
+use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::verdicts::Verdicts;
+use super::witness::Witness;
 use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, warnings};
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
@@ -67,7 +69,9 @@ impl Builder {
                 verdict: Verdict::Transient,
                 entries: Vec::new(),
                 suppressed_by: None,
+                is_loss_suppressed: false,
                 worst: 0,
+                pool_fate: None,
             });
             let in_mpi_init = site.mpi_call().is_some_and(|call| {
                 ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
@@ -105,9 +109,11 @@ impl Builder {
             header: file.header,
             unread: file.unread,
             notes: file.notes,
+            scans: ScanSummary::of(&file.scans),
             ..Member::default()
         };
-        self.add_sites(&mut member, file.sites, &known, &phases, last_growth);
+        let witness = Witness::new(&file.scans, &file.sites);
+        self.add_sites(&mut member, (file.sites, &witness), &known, &phases, last_growth);
         self.job.modules.extend(file.modules);
         self.job.processes.push(member);
     }
@@ -149,7 +155,7 @@ impl Builder {
     fn add_sites(
         &mut self,
         member: &mut Member,
-        sites: Sites,
+        (sites, witness): (Sites, &Witness<'_>),
         known: &[KnownSite],
         phases: &Phases,
         mut last_growth: Option<LastGrowth>,
@@ -160,7 +166,8 @@ impl Builder {
         let mut verdicts = Verdicts::new(phases, &sites, member.identity.sample, caller);
         let mut heap = SeriesSum::default();
         sites.consume(|index, log| {
-            let in_main_phase = verdicts.in_main_phase(index, log);
+            let by_curve = verdicts.in_main_phase(index, log);
+            let in_main_phase = witness.rising_loss(index, log, &phases.main().axis, &by_curve).unwrap_or(by_curve);
             if log.stack.kind == Kind::Heap {
                 heap.add(&in_main_phase.series);
             }
@@ -168,7 +175,8 @@ impl Builder {
             if (site.origin.owner == Owner::Mpi || site.origin.mpi_call.is_some())
                 && let Some((judged, course)) = verdicts.while_growing(log, &in_main_phase)
             {
-                let entry = entry(process, log, &judged, course, &phases.main().axis, true);
+                let scanned = witness.of_entry(index, &phases.main().axis, &judged);
+                let entry = Entry { scanned, ..entry(process, log, &judged, course, &phases.main().axis, true) };
                 self.stopped.push(Stopped { site: known[index].index, entry });
             }
             let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
@@ -199,7 +207,11 @@ impl Builder {
                     site.entries.reserve_exact(1);
                 }
                 let axis = &phases.all[course.phase].axis;
-                site.entries.push(entry(process, log, &judged, course, axis, totals.live.bytes > large_bytes));
+                let entry = entry(process, log, &judged, course, axis, totals.live.bytes > large_bytes);
+                if entry.verdict() == Verdict::Pool {
+                    witness.offer_pool(index, axis, &mut site.pool_fate);
+                }
+                site.entries.push(Entry { scanned: witness.of_entry(index, axis, &judged), ..entry });
             }
         });
         let axis = &phases.main().axis;
@@ -310,5 +322,6 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
         allocations: totals.allocations,
         allocated_bytes: totals.allocated_bytes,
         detail: detail.map(Box::new),
+        scanned: None,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::phases::JudgedPhase;
 use crate::analysis::{Series, Window};
@@ -56,6 +57,7 @@ pub struct Member {
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
     pub(crate) footprint: Footprint,
+    pub(crate) scans: ScanSummary,
 }
 
 impl Member {

@@ -4,6 +4,7 @@ mod backlog;
 pub mod bodies;
 pub mod build;
 pub mod evidence;
+pub mod fate;
 pub mod footprint;
 mod helpers;
 mod killed;
@@ -16,6 +17,7 @@ mod site;
 mod verdicts;
 pub mod warnings;
 pub mod who;
+mod witness;
 
 use std::collections::BTreeSet;
 

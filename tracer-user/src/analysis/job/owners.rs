@@ -143,7 +143,7 @@ impl Origin {
         stack.frames.get(self.user.unwrap_or(self.caller)).map(|frame| &**frame)
     }
 
-    pub(super) fn of(stack: &Stack) -> Self {
+    pub(crate) fn of(stack: &Stack) -> Self {
         let frames = &stack.frames;
         // A wrapper's own helpers come before it, so the run-time's frames are skipped up to the last wrapper.
         let generic = frames.iter().take_while(|frame| is_wrapper(frame) || owner_of(frame) == Owner::Runtime).count();

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::fate::{Fate, Scanned};
 use super::owners::{Origin, Owner, is_program_entry, is_users, owner_of};
 use crate::analysis::judge::{Axis, Judged, Pattern, Steps, Trend};
 use crate::analysis::{Judgement, Shape, Verdict};
@@ -29,6 +30,7 @@ pub struct Entry {
     /// Bytes ever allocated.
     pub allocated_bytes: u64,
     pub(super) detail: Option<Box<Detail>>,
+    pub(super) scanned: Option<Box<Scanned>>,
 }
 
 /// What is known of a site that changed during the window.
@@ -123,7 +125,10 @@ pub struct Site {
     pub entries: Vec<Entry>,
     /// The name of the suppression that hides it.
     pub suppressed_by: Option<String>,
+    /// A suppression matches it whose `match-leak-kinds` take in lost blocks.
+    pub(crate) is_loss_suppressed: bool,
     pub(super) worst: u32,
+    pub(super) pool_fate: Option<Box<Fate>>,
 }
 
 impl Site {

@@ -7,6 +7,7 @@ mod measure;
 #[cfg(test)]
 mod real_series;
 mod rising;
+mod scans;
 mod series;
 mod shape;
 mod site;
@@ -20,6 +21,7 @@ pub(crate) use axis::{Axis, Cut};
 pub(crate) use copies::without_copies;
 pub use measure::Measure;
 pub(crate) use measure::{Ruler, Steps};
+pub(crate) use scans::{Reach, Sightings};
 pub use series::Series;
 pub(crate) use series::SeriesSum;
 pub(crate) use shape::LONGER_RUN;

@@ -69,6 +69,11 @@ pub enum Pattern {
     Spread {
         joint_rate: f64,
     },
+    /// So many blocks were lost at the first scan in the loop, and at the last.
+    Lost {
+        first: f64,
+        last: f64,
+    },
 }
 
 impl Pattern {
@@ -90,6 +95,7 @@ impl Pattern {
             Self::Doubling => Shape::Doubling,
             Self::RisingFloor(_) => Shape::RisingFloor,
             Self::Spread { .. } => Shape::Spread,
+            Self::Lost { .. } => Shape::Lost,
         }
     }
 
@@ -104,6 +110,7 @@ impl Pattern {
             | Self::RisingFloor(range)
             | Self::FewSamples { floor: Some(range) } => (range.least, range.most),
             Self::Replaced { gained, given_up } => (gained, given_up),
+            Self::Lost { first, last } => (first, last),
             Self::Flat { held } => (held, 0.0),
             Self::InHelper { gained } => (gained, 0.0),
             Self::Spread { joint_rate } => (joint_rate, 0.0),

@@ -59,6 +59,8 @@ pub enum Shape {
     RisingFloor,
     /// One of many paths to an allocation that grows.
     Spread,
+    /// Each pointer scan finds more of its blocks lost.
+    Lost,
 }
 
 impl Shape {
@@ -68,7 +70,9 @@ impl Shape {
             Self::Empty | Self::GivesBack | Self::Replaced => Verdict::Transient,
             Self::Flat | Self::Settled | Self::Slowed | Self::Level => Verdict::Pool,
             Self::Short | Self::Afterwards | Self::Sparse | Self::Unclear => Verdict::Undecided,
-            Self::Steady | Self::Stairs | Self::Doubling | Self::RisingFloor | Self::Spread => Verdict::Leak,
+            Self::Steady | Self::Stairs | Self::Doubling | Self::RisingFloor | Self::Spread | Self::Lost => {
+                Verdict::Leak
+            }
         }
     }
 }

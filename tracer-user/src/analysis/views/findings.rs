@@ -1,5 +1,6 @@
 //! One cause, one finding: leaking sites that belong together.
 
+use super::causes::{Cause, Family, families};
 use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
 use crate::recording::{Frame, without_templates};
@@ -11,7 +12,7 @@ const NEAR: usize = 3;
 /// So many findings are compared with each other. Those beyond are joined only if they have the same line.
 const COMPARED: usize = 200;
 
-/// Sites with one cause. The first is the worst.
+/// Sites with one cause. The first leads: it made the outermost objects or, where no scan says so, it is the worst.
 pub struct Finding<'a> {
     pub sites: Vec<&'a Site>,
 }
@@ -19,27 +20,40 @@ pub struct Finding<'a> {
 impl Job {
     /// The sites that have `verdict` and are not suppressed, in groups, the worst first.
     pub(crate) fn findings(&self, verdict: Verdict) -> Vec<Finding<'_>> {
+        let is_shown = |site: &&Site| site.verdict == verdict && site.suppressed_by.is_none();
         let mut findings: Vec<Finding<'_>> = Vec::new();
-        let mut by_line = foldhash::HashMap::default();
-        for site in self.sites.iter().filter(|site| site.verdict == verdict && site.suppressed_by.is_none()) {
+        let mut by_line = foldhash::HashMap::<_, Vec<usize>>::default();
+        for Family { lead, sites } in families(&self.sites.iter().filter(is_shown).collect::<Vec<_>>()) {
             let line =
-                site.place().map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
-            let index = *by_line.entry(line).or_insert_with(|| {
-                let related = findings
-                    .iter()
-                    .take(COMPARED)
-                    .position(|finding| verdict == Verdict::Leak && self.are_one_cause(finding.sites[0], site));
-                related.unwrap_or_else(|| {
+                lead.place().map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+            let at_line = by_line.entry(line).or_default();
+            let agrees = |finding: &Finding<'_>| match (Cause::of(finding.lead()), Cause::of(lead)) {
+                (Cause::Unknown, _) | (_, Cause::Unknown) => true,
+                (its, own) => its == own,
+            };
+            let is_related = |finding: &Finding<'_>| {
+                verdict == Verdict::Leak && agrees(finding) && self.are_one_cause(finding.lead(), lead)
+            };
+            let index = at_line.iter().copied().find(|&index| agrees(&findings[index])).unwrap_or_else(|| {
+                let index = findings.iter().take(COMPARED).position(is_related).unwrap_or_else(|| {
                     findings.push(Finding { sites: Vec::new() });
                     findings.len() - 1
-                })
+                });
+                at_line.push(index);
+                index
             });
-            findings[index].sites.push(site);
+            let parts = sites.into_iter().filter(|site| site.stack.id != lead.stack.id);
+            findings[index].sites.extend([lead].into_iter().chain(parts));
         }
         findings
     }
 
+    /// Whether two sites at different lines are likely to be.
     fn are_one_cause(&self, a: &Site, b: &Site) -> bool {
+        // Each line that loses an object of its own needs a fix of its own.
+        if (Cause::of(a), Cause::of(b)) == (Cause::Lost, Cause::Lost) {
+            return false;
+        }
         let leaking = |site: &Site| {
             site.entries
                 .iter()
@@ -130,7 +144,7 @@ impl<'a> Finding<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{job, rank, site};
+    use crate::analysis::fixtures::{Seen, job, job_of_files, rank, scanned, site};
 
     /// The first function of each site of each finding.
     fn grouped(job: &Job) -> Vec<Vec<String>> {
@@ -160,5 +174,34 @@ mod tests {
         assert_eq!(grouped(&job([rank(0, 1, [node(), late_key])])), [["node"], ["key"]]);
         let key = site(&["key", "insert", "main"], |at| 20 * at);
         assert_eq!(grouped(&job([rank(0, 2, [node(), key]), rank(1, 2, [node()])])), [["node"], ["key"]]);
+    }
+
+    /// Each site has its stack, and gains `blocks` in each iteration.
+    fn grouped_by_scans(sites: &[(&[&str], u64)], seen: impl Fn(u32, u64) -> Seen) -> Vec<Vec<String>> {
+        let history = |&(frames, blocks): &(&[&str], u64)| {
+            let mut history = site(frames, |at| 10 * blocks * at);
+            history.totals.live.blocks = if frames[0] == "buffer" { 1 } else { 100 * blocks };
+            history
+        };
+        let file =
+            scanned(sites.iter().map(history).collect(), &[2, 50], |site, at| seen(site, at * sites[site as usize].1));
+        grouped(&job_of_files([file]))
+    }
+
+    #[test]
+    fn what_a_lost_object_holds_is_its_finding_and_other_lost_lines_stay_apart() {
+        let sites = [(&["object", "make"][..], 1), (&["part", "far", "away"], 9), (&["other", "make"], 2)];
+        let seen = |site, lost| Seen { lost, lost_with: (site == 1).then_some(0), ..Seen::default() };
+        assert_eq!(grouped_by_scans(&sites, seen), [vec!["object", "part"], vec!["other"]]);
+    }
+
+    #[test]
+    fn a_containers_items_lead_and_one_line_with_two_holders_is_two_findings() {
+        let sites = [(&["buffer"][..], 1), (&["item", "a"], 3), (&["part"], 9), (&["item", "b"], 2)];
+        let seen = |site, held| {
+            let (global, through) = if site == 3 { ("log", Vec::new()) } else { ("history", (0..site).collect()) };
+            Seen { held, global, through, ..Seen::default() }
+        };
+        assert_eq!(grouped_by_scans(&sites, seen), [vec!["item", "part", "buffer"], vec!["item"]]);
     }
 }

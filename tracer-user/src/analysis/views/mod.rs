@@ -1,10 +1,12 @@
 //! Questions asked of a judged job. Each answer is data, which `output` puts into words.
 
 pub mod advice;
+mod causes;
 pub mod findings;
 pub mod forecast;
 pub mod growth;
 pub mod hints;
 pub mod hosts;
+pub mod losses;
 pub mod metric;
 pub mod ranks;

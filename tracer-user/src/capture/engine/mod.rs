@@ -6,10 +6,20 @@ pub mod preload;
 use std::os::fd::RawFd;
 
 use tracer_common::events::Message;
+use tracer_common::pause::Point;
 use tracer_common::tally::Tally;
 
 use super::process::{Counters, LibraryChanges};
-use crate::recording::{Ending, Topic};
+use super::scan::{self, Deadline, Memory, Paused};
+use crate::recording::{Ending, Skipped, Topic};
+
+/// A thread that waits for its process to be scanned.
+#[derive(Clone, Copy)]
+pub struct Pause {
+    pub pid: u32,
+    pub point: Point,
+    pub thread: Paused,
+}
 
 /// What the session needs of an engine.
 pub trait Engine {
@@ -25,6 +35,20 @@ pub trait Engine {
 
     /// Hands over the tallies that may have changed, and looks for what no event tells of.
     fn survey(&mut self, processes: &mut dyn Processes);
+
+    /// The same one until it is resumed.
+    fn pause(&self) -> Option<Pause>;
+
+    fn resume(&mut self, pid: u32);
+
+    /// The live blocks of a process whose threads are all stopped. `number` gives a site's number in the file by its key.
+    fn blocks(
+        &self,
+        pid: u32,
+        memory: &Memory,
+        deadline: Deadline,
+        number: &mut dyn FnMut(u64) -> u32,
+    ) -> Result<scan::Ledger, Skipped>;
 
     /// Hands over the last tallies of a process, or forgets a thread.
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending);
@@ -54,6 +78,9 @@ pub trait Processes {
 
     /// It may have called `MPI_Init` before it was traced.
     fn assume_in_mpi(&mut self, pid: u32);
+
+    /// Whether it may be asked to pause for a scan.
+    fn allow_pauses(&mut self, pid: u32, is_allowed: bool);
 
     fn deliver(&mut self, pid: u32, message: Message);
 

@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::os::fd::AsRawFd as _;
 use std::path::PathBuf;
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection as _};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindSection as _};
 use memmap2::Mmap;
-use object::elf::{PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, ProgramHeader64};
-use object::read::elf::{ElfFile64, ProgramHeader as _, Sym as _};
+use object::elf::{
+    PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, PT_TLS, ProgramHeader64, STT_FUNC, STT_OBJECT, STT_TLS,
+};
+use object::read::elf::{ElfFile64, ProgramHeader as _, Rela as _, SectionHeader as _, Sym as _};
 use object::{LittleEndian as Le, Object as _, ObjectSection as _, ObjectSymbol as _, ObjectSymbolTable as _};
 use tracer_common::arch::cfi::Bytes;
 use tracer_common::arch::{ELF_MACHINE, PAGE};
@@ -30,7 +32,7 @@ pub struct Object {
     segments: Vec<ProgramHeader64<Le>>,
 }
 
-/// A function in a symbol table.
+/// A function in a symbol table, or a variable.
 #[derive(Clone, Copy)]
 pub struct Function<'a> {
     pub name: &'a str,
@@ -38,6 +40,21 @@ pub struct Function<'a> {
     pub size: u64,
     /// Kept only for programs linked against an old release of the library.
     pub is_obsolete: bool,
+}
+
+/// A slot that the loader fills with something about the object itself.
+pub struct Relocation {
+    pub kind: u32,
+    pub slot: u64,
+    /// The symbol's value and the addend.
+    pub value: u64,
+}
+
+/// The unwind information of one function.
+pub struct UnwindEntry<'a> {
+    pub section: EhFrame<Bytes<'a>>,
+    pub bases: BaseAddresses,
+    pub entry: FrameDescriptionEntry<Bytes<'a>>,
 }
 
 impl Object {
@@ -125,26 +142,74 @@ impl Object {
 
     /// Visits the functions of both symbol tables, so most are seen twice.
     pub fn functions<'a>(&'a self, mut visit: impl FnMut(Function<'a>)) {
+        self.symbols(|kind, _| kind == STT_FUNC, |function, _| visit(function));
+    }
+
+    /// Visits the variables that can be written, and says of each whether it is thread-local.
+    pub fn variables<'a>(&'a self, mut visit: impl FnMut(Function<'a>, bool)) {
+        let writable = Self::span(self.segments(PT_LOAD).filter(|segment| segment.p_flags(Le) & PF_W != 0));
+        let is_wanted = |kind, address| kind == STT_TLS || (kind == STT_OBJECT && writable.contains(&address));
+        self.symbols(is_wanted, |variable, kind| visit(variable, kind == STT_TLS));
+    }
+
+    /// Visits the symbols whose type and address are wanted, with their type.
+    fn symbols<'a>(&'a self, is_wanted: impl Fn(u8, u64) -> bool, mut visit: impl FnMut(Function<'a>, u8)) {
         let Some(elf) = self.elf() else { return };
         let versions = elf.elf_section_table().versions(Le, elf.data()).ok().flatten();
         for (table, versions) in [(elf.elf_dynamic_symbol_table(), versions.as_ref()), (elf.elf_symbol_table(), None)] {
             for (index, symbol) in table
                 .enumerate()
-                .filter(|(_, symbol)| symbol.st_type() == object::elf::STT_FUNC && !symbol.is_undefined(Le))
+                .filter(|(_, symbol)| is_wanted(symbol.st_type(), symbol.st_value(Le)) && !symbol.is_undefined(Le))
             {
                 if let Some(name) = symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok()) {
                     let is_obsolete = versions.is_some_and(|versions| versions.version_index(Le, index).is_hidden());
-                    visit(Function { name, address: symbol.st_value(Le), size: symbol.st_size(Le), is_obsolete });
+                    visit(
+                        Function { name, address: symbol.st_value(Le), size: symbol.st_size(Le), is_obsolete },
+                        symbol.st_type(),
+                    );
                 }
             }
         }
     }
 
+    /// Empty if there is none that can be read in place.
+    pub fn section(&self, name: &str) -> &[u8] {
+        let data = || self.elf()?.section_by_name(name)?.compressed_data().ok();
+        data().filter(|found| found.format == object::CompressionFormat::None).map_or(&[], |found| found.data)
+    }
+
+    /// The room that its thread-locals take in each thread.
+    pub fn thread_local_bytes(&self) -> Option<u64> {
+        let segment = self.segments(PT_TLS).next()?;
+        segment.p_memsz(Le).checked_next_multiple_of(segment.p_align(Le).max(1))
+    }
+
+    /// The first relocation of one of these kinds that concerns no other object.
+    pub fn own_relocation(&self, kinds: &[u32]) -> Option<Relocation> {
+        let elf = self.elf()?;
+        let tables = elf.elf_section_table().iter().filter_map(|section| section.rela(Le, elf.data()).ok()?);
+        let mut all = tables.flat_map(|(relocations, _)| relocations);
+        all.find_map(|relocation| {
+            let kind = Some(relocation.r_type(Le, false)).filter(|kind| kinds.contains(kind))?;
+            let value = match relocation.symbol(Le, false) {
+                None => 0,
+                Some(index) => {
+                    let symbol = elf.elf_dynamic_symbol_table().symbol(index).ok()?;
+                    (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le))?
+                }
+            };
+            Some(Relocation {
+                kind,
+                slot: relocation.r_offset(Le),
+                value: value.wrapping_add_signed(relocation.r_addend(Le)),
+            })
+        })
+    }
+
     /// Whether the debug information has this string. `None` if there is none that can be read in place.
     pub fn debug_info_mentions(&self, name: &str) -> Option<bool> {
-        let elf = self.elf()?;
-        let strings = elf.section_by_name(".debug_str")?.uncompressed_data().ok()?;
-        Some(memchr::memmem::find(&strings, format!("\0{name}\0").as_bytes()).is_some())
+        let strings = Some(self.section(".debug_str")).filter(|strings| !strings.is_empty())?;
+        Some(memchr::memmem::find(strings, format!("\0{name}\0").as_bytes()).is_some())
     }
 
     /// The function of this object that the loader will put in the table entry at `slot`.
@@ -186,11 +251,15 @@ impl Object {
 
     /// The extent of the function around `address`, which the unwind information gives even in stripped code.
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
+        self.unwind_entry(address).map(|UnwindEntry { entry, .. }| entry.initial_address()..entry.end_address())
+    }
+
+    pub fn unwind_entry(&self, address: u64) -> Option<UnwindEntry<'_>> {
         let (section, bases) = self.unwind_section()?;
         let entry = match self.parsed_header().as_ref().and_then(|header| header.table()) {
             Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
             None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
         };
-        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
+        Some(UnwindEntry { entry: entry.ok()?, section, bases })
     }
 }

@@ -3,7 +3,9 @@
 mod elf;
 mod modules;
 mod symbols;
+mod variables;
 
 pub use elf::{Function, Object};
 pub use modules::{LoadedModule, Modules, Objects};
 pub use symbols::Symbols;
+pub use variables::{Declaration, Storage};

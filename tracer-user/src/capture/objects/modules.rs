@@ -68,20 +68,25 @@ impl LoadedModule {
         self.object.whole_range().contains(&address.wrapping_sub(self.bias))
     }
 
+    /// Where some of the object's own addresses lie in the process.
+    pub fn in_process(&self, range: Range<u64>) -> Range<u64> {
+        range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias)
+    }
+
     fn owns(&self, mapping: &CodeMap) -> bool {
         self.inode == mapping.inode && self.object.bias(mapping.start, mapping.offset) == Some(self.bias)
     }
 
     /// Fills in an engine's entry for it. The end comes last, since it makes the entry valid.
     pub fn publish(&self, entry: &Module, rules: Range<u64>) {
-        let code = self.object.code_range();
-        entry.start.set(code.start.wrapping_add(self.bias));
+        let code = self.in_process(self.object.code_range());
+        entry.start.set(code.start);
         entry.bias.set(self.bias);
         entry.object.set(self.object.number.into());
         entry.entry.set(self.object.entry.wrapping_add(self.bias));
         entry.rules_start.set(rules.start);
         entry.rules_end.set(rules.end);
-        entry.end.set(code.end.wrapping_add(self.bias));
+        entry.end.set(code.end);
     }
 }
 

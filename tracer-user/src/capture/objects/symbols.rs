@@ -1,4 +1,4 @@
-//! Names frames, once for all of a tracer's processes.
+//! Names frames and variables, once for all of a tracer's processes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
 use foldhash::HashMap;
 
 use super::elf::Object;
+use super::variables::Variables;
 use crate::recording::{Address, CodeSource, Module, Symbol};
 
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
@@ -19,7 +20,8 @@ pub struct Symbols {
     objects: HashMap<u32, Arc<Object>>,
     frames: HashMap<Address, Vec<Symbol<'static>>>,
     symbolizers: HashMap<u32, Symbolizer>,
-    /// When one of those was last used.
+    variables: HashMap<u32, Variables>,
+    /// When a symbolizer was last used.
     used: Option<Instant>,
     rests: u32,
 }
@@ -31,6 +33,11 @@ impl Symbols {
 
     pub fn object(&self, number: u32) -> Option<&Object> {
         self.objects.get(&number).map(Arc::as_ref)
+    }
+
+    pub fn variables(&mut self, number: u32) -> Option<(&Object, &Variables)> {
+        let object = self.objects.get(&number)?;
+        Some((object, self.variables.entry(number).or_insert_with(|| Variables::of(object))))
     }
 
     /// Looks up those of `frames` that are new.

@@ -31,6 +31,12 @@ impl<'a> Mapping<'a> {
         Some(Self { start, end, permissions, offset, inode, path: fields.next().unwrap_or_default().trim_start() })
     }
 
+    /// Whether it is the inaccessible gap that lies below a thread's stack.
+    pub fn is_guard_of(&self, above: &Self) -> bool {
+        const GUARD_BYTES: u64 = 64 << 10;
+        self.permissions == "---p" && self.end == above.start && self.end - self.start <= GUARD_BYTES
+    }
+
     pub fn is_code(&self) -> bool {
         self.inode != 0 && self.permissions.as_bytes().get(2) == Some(&b'x')
     }

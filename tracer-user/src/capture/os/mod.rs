@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod exits;
 pub mod maps;
 pub mod procfs;
+pub mod ptrace;
 pub mod smaps;
 
 pub use procfs::Proc;

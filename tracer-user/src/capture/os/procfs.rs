@@ -19,6 +19,7 @@ pub struct Proc(PathBuf);
 #[derive(Clone, Copy)]
 pub enum Stat {
     Parent = 4,
+    Flags = 9,
     Threads = 20,
     /// The wait status of a zombie.
     ExitCode = 52,
@@ -76,9 +77,19 @@ impl Proc {
         if self.path("exe").read_link().is_ok() {
             return self.clone();
         }
-        let threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
-        let mut threads = threads.map(|thread| Self(PathBuf::from("/proc").join(thread.file_name())));
+        let mut threads = self.threads().into_iter().map(|thread| Self(format!("/proc/{thread}").into()));
         threads.find(|thread| thread.path("exe").read_link().is_ok()).unwrap_or_else(|| self.clone())
+    }
+
+    /// The ids of its threads, as `/proc` counts them.
+    pub fn threads(&self) -> Vec<u32> {
+        let threads = fs::read_dir(self.path("task")).into_iter().flatten().flatten();
+        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// Whether it has run no program since it was forked.
+    pub fn is_forked_copy(&self) -> bool {
+        self.stat(Stat::Flags).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u64 != 0)
     }
 
     /// Whether its main thread has ended, while others go on.
@@ -94,6 +105,18 @@ impl Proc {
     /// The kernel's high-water mark of its resident memory. Zero if the process has gone.
     pub fn peak_rss(&self) -> u64 {
         field(&self.living().text("status"), "VmHWM:").map_or(0, kilobytes)
+    }
+
+    /// What it has resident that is no file's.
+    pub fn anonymous_bytes(&self) -> u64 {
+        let status = self.living().text("status");
+        ["RssAnon:", "RssShmem:"].iter().filter_map(|key| field(&status, key)).map(kilobytes).sum()
+    }
+
+    /// Whether its main thread has blocked a signal.
+    pub fn blocks(&self, signal: u32) -> bool {
+        let mask = field(&self.text("status"), "SigBlk:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
     }
 
     pub fn environment(&self) -> HashMap<String, String> {

@@ -7,9 +7,7 @@ use super::procfs::{field, kilobytes};
 use crate::recording::{MemorySample, Regions, SharedMapping};
 
 /// glibc aligns each thread's arena to this.
-const ARENA_ALIGNMENT: u64 = 64 << 20;
-/// A thread's stack lies above an inaccessible guard of at most this size.
-const GUARD_BYTES: u64 = 64 << 10;
+pub const ARENA_ALIGNMENT: u64 = 64 << 20;
 /// So many names explain most of the difference between RSS and PSS.
 const SHARED_MAPPINGS: usize = 6;
 
@@ -59,9 +57,7 @@ pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
 }
 
 fn region_of<'a>(mapping: &Mapping<'_>, below: Option<&Mapping<'_>>, regions: &'a mut Regions) -> &'a mut u64 {
-    let is_above_a_guard = below.is_some_and(|below| {
-        below.permissions == "---p" && below.end == mapping.start && below.end - below.start <= GUARD_BYTES
-    });
+    let is_above_a_guard = below.is_some_and(|below| below.is_guard_of(mapping));
     match mapping.path {
         _ if mapping.permissions.ends_with('s') => &mut regions.shared,
         _ if mapping.inode != 0 => &mut regions.files,

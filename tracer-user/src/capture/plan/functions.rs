@@ -18,6 +18,8 @@ pub enum Group {
     New,
     /// It marks the window, or tells of new libraries.
     Always,
+    /// The last scan is made there.
+    Scans,
     Mappings,
     Threads,
     Handles,
@@ -44,9 +46,10 @@ const HEAP: [(Op, &str); 7] = [
 ];
 
 /// The kind of one that has no site means nothing.
-const OTHERS: [(&str, Op, Group, Kind); 13] = [
+const OTHERS: [(&str, Op, Group, Kind); 14] = [
     ("PMPI_Init PMPI_Init_thread PMPI_Session_init", Op::MpiInit, Group::Always, Kind::Heap),
     ("PMPI_Finalize", Op::MpiFinalize, Group::Always, Kind::Heap),
+    ("_exit", Op::Exit, Group::Scans, Kind::Heap),
     ("_dl_debug_state", Op::LoaderNotice, Group::Always, Kind::Heap),
     ("mmap", Op::Mmap, Group::Mappings, Kind::Mmap),
     ("mremap", Op::Mremap, Group::Mappings, Kind::Mmap),

@@ -70,6 +70,7 @@ fn plan(object: &Object, options: &Options) -> Plan {
         }
         Group::New => has_own_new,
         Group::Always => true,
+        Group::Scans => is_libc && options.why_no_scans().is_none(),
         Group::Mappings => is_libc && options.tracks(Track::Mmap),
         Group::Threads => is_libc && options.tracks(Track::Threads),
         Group::Handles => options.tracks(Track::MpiHandles),

@@ -2,6 +2,7 @@
 
 use crate::capture::objects::{LoadedModule, Modules};
 use crate::capture::plan::{Plan, Target, iteration};
+use crate::capture::scan::Subject;
 use crate::recording::{Note, Topic};
 
 /// A module that a process has just loaded.
@@ -33,6 +34,9 @@ pub struct Coverage {
     has_allocator: bool,
     /// The numbers of the objects that are allocators and nothing else.
     allocator_libraries: Vec<u32>,
+    /// The number of the C library.
+    libc: Option<u32>,
+    has_other_allocator: bool,
 }
 
 impl Coverage {
@@ -49,6 +53,8 @@ impl Coverage {
         let number = loaded.object.number;
         let is_executable = loaded.object.path == executable;
         self.has_allocator |= plan.is_allocator;
+        self.has_other_allocator |= plan.is_allocator && !plan.is_libc;
+        self.libc = self.libc.or(plan.is_libc.then_some(number));
         if plan.is_allocator && !plan.is_libc && !is_executable {
             self.allocator_libraries.push(number);
         }
@@ -64,6 +70,18 @@ impl Coverage {
 
     pub fn is_allocator_library(&self, object: u32) -> bool {
         self.allocator_libraries.contains(&object)
+    }
+
+    pub fn subject<'a>(&'a self, executable: &'a str, has_unknown_blocks: bool) -> Subject<'a> {
+        let Self { modules, allocator_libraries, libc, has_other_allocator, .. } = self;
+        Subject {
+            modules,
+            executable,
+            libc: *libc,
+            allocator_libraries,
+            has_other_allocator: *has_other_allocator,
+            has_unknown_blocks,
+        }
     }
 
     /// `is_idle` says that the iteration function was never entered, and that no note says why.

@@ -5,13 +5,15 @@ mod coverage;
 mod early;
 mod idle;
 mod resources;
+mod scanning;
+mod schedule;
 mod sites;
 mod survey;
 mod watched;
 
 use std::ops::Deref;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tracer_common::events::{Message, SiteEvent};
 use tracer_common::tally::{self, Process, Tally};
@@ -21,6 +23,8 @@ use self::coverage::Coverage;
 pub use self::coverage::{LibraryChanges, NewModule};
 use self::idle::IdleWatch;
 use self::resources::Resources;
+pub use self::schedule::Cost;
+use self::schedule::Schedule;
 use self::sites::SiteTable;
 use self::survey::Surveys;
 use self::watched::Watched;
@@ -29,7 +33,7 @@ use super::options::Options;
 use super::os::Proc;
 use super::plan::Plans;
 use super::writer::{News, ProgramId};
-use crate::recording::{Ending, Loss, Moment, Note, Progress, Topic, Update};
+use crate::recording::{Ending, Loss, Moment, Note, Progress, Skipped, Topic, Update};
 
 /// The counters that an engine shares with the tracer.
 pub type Counters = Rc<dyn Deref<Target = Process>>;
@@ -66,6 +70,11 @@ pub struct TracedProcess {
     /// It may have called `MPI_Init` before it was traced.
     is_assumed_in_mpi: bool,
     has_last_sample: bool,
+    /// It was running before it was traced.
+    is_attached: bool,
+    pub schedule: Schedule,
+    /// What its file last said of a scan that was not made.
+    skipped_scan: Option<Skipped>,
 }
 
 impl TracedProcess {
@@ -74,14 +83,17 @@ impl TracedProcess {
         pid: u32,
         executable: String,
         counters: Option<Counters>,
+        is_attached: bool,
         options: &Options,
     ) -> Self {
         let proc = Proc::of(pid);
         let every = options.calls_per_iteration();
+        let schedule = Schedule::new(counters.is_some() && options.why_no_scans().is_none());
         if let Some(counters) = &counters {
             counters.every.set(every);
+            schedule.arm(counters);
         }
-        Self {
+        let mut process = Self {
             program,
             stamp: proc.program_stamp(),
             proc,
@@ -99,7 +111,14 @@ impl TracedProcess {
             peak_rss: 0,
             is_assumed_in_mpi: false,
             has_last_sample: false,
+            is_attached,
+            schedule,
+            skipped_scan: None,
+        };
+        if let Some(reason) = options.why_no_scans().filter(|_| process.counters.is_some()) {
+            process.skip_scan(reason);
         }
+        process
     }
 
     fn counters(&self) -> Option<&Process> {
@@ -171,6 +190,10 @@ impl TracedProcess {
         self.watched.free_silent(&counters?.watched, self.clock.ticks);
         self.idle.look(self.clock.ticks);
         Some(wait)
+    }
+
+    pub fn stop_clock_for(&mut self, time: Duration) {
+        self.clock.leave_out(time);
     }
 
     /// `None` once the last has been taken, which is the first after the window has closed.

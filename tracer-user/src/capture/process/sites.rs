@@ -12,7 +12,7 @@ use zerocopy::{IntoBytes as _, TryFromBytes as _};
 use super::early::EarlyReadings;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::writer::News;
-use crate::recording::{Address, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+use crate::recording::{Address, Amount, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
@@ -29,6 +29,8 @@ struct Site {
     /// The engine's clock at the end of the stretch of its last call, and of its last allocation.
     touched_until: u64,
     allocated_until: u64,
+    /// The most bytes and the most blocks at any reading.
+    most: Amount,
 }
 
 impl Site {
@@ -70,6 +72,8 @@ pub struct SiteTable {
     unwritten: Vec<u64>,
     large_blocks: u64,
     early: EarlyReadings,
+    /// How often a site has held more than ever before.
+    pub records: u64,
 }
 
 impl SiteTable {
@@ -107,7 +111,12 @@ impl SiteTable {
         self.sites.get(&key).map_or(0, |site| site.latest.allocations)
     }
 
-    fn number(&self, key: u64) -> Option<u32> {
+    /// Puts news in its place among that of the sites.
+    pub fn add_news(&mut self, news: News) {
+        self.news.push(news);
+    }
+
+    pub fn number(&self, key: u64) -> Option<u32> {
         self.sites.get(&key).map(|site| site.number)
     }
 
@@ -137,7 +146,9 @@ impl SiteTable {
     }
 
     fn add_reading(&mut self, key: u64, until: u64, reading: Reading) {
-        let Some(&Site { number: site, written, .. }) = self.sites.get(&key) else { return };
+        let Some(&mut Site { number: site, written, ref mut most, .. }) = self.sites.get_mut(&key) else { return };
+        self.records += u64::from(reading.bytes > most.bytes || reading.blocks > most.blocks);
+        *most = Amount { blocks: most.blocks.max(reading.blocks), bytes: most.bytes.max(reading.bytes) };
         let ready = match timed(site, until, reading) {
             Some(timed) => {
                 self.news.push(timed);

@@ -9,6 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::sampler::Sampler;
+use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
 use super::table::ProcessTable;
 use crate::capture::engine::{Engine, Processes as _};
@@ -21,6 +22,8 @@ const FLUSH_EVERY: Duration = Duration::from_secs(1);
 const FIRST_FLUSH: Duration = Duration::from_millis(125);
 /// After the command has ended, its children have this long to end too.
 const LINGER: Duration = Duration::from_secs(1);
+/// So many batches of wait statuses let go of all the threads of a process.
+const LAST_BATCHES: usize = 256;
 
 /// What ends a session.
 pub enum Until {
@@ -34,6 +37,7 @@ pub struct Session {
     pub engine: Box<dyn Engine>,
     pub processes: ProcessTable,
     pub sampler: Sampler,
+    pub scanner: Scanner,
     pub inbox: Inbox,
     pub until: Until,
 }
@@ -54,11 +58,20 @@ impl Session {
     /// Returns how the child ended, if there is one. All ptrace requests come from the calling thread.
     pub fn run(&mut self) -> io::Result<Option<Ending>> {
         let ending = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.serve())?;
+        for pid in self.processes.pids() {
+            let mut is_done = false;
+            while !is_done {
+                is_done = self.scanner.on_leaving(&mut *self.engine, &mut self.processes, pid);
+                // A job that never stops forking must not keep the tracer from leaving.
+                _ = (0..LAST_BATCHES).find(|_| !self.reap(&mut ChildState::default()));
+            }
+        }
         self.processes.pids().into_iter().for_each(|pid| self.end(pid, Ending::Left));
         Ok(ending)
     }
 
     fn end(&mut self, pid: u32, ending: Ending) {
+        self.scanner.stopper.forget(pid);
         self.engine.end(&mut self.processes, pid, ending);
         self.processes.end(pid, ending);
     }
@@ -83,6 +96,11 @@ impl Session {
             }
             let has_more = self.reap(&mut child);
             self.engine.service(&mut self.processes);
+            let is_scanning = !has_more && self.scanner.step(&mut *self.engine, &mut self.processes);
+            if is_scanning {
+                // Its threads stay stopped until their wait statuses are taken.
+                self.reap(&mut child);
+            }
 
             let now = Instant::now();
             if child.ending.is_some() {
@@ -106,7 +124,7 @@ impl Session {
                 Until::Exit { child: pid, relay } if child.ending.is_none() => relay.pass_on(*pid, child.is_stopped),
                 _ => None,
             };
-            if !has_more {
+            if !has_more && !is_scanning {
                 let wake = [next_signal, deadline].into_iter().flatten().fold(next_tick.min(next_flush), Instant::min);
                 tokio::select! {
                     () = readable(&signals) => {}
@@ -139,7 +157,9 @@ impl Session {
                 self.end(pid, exits::ending(status));
                 state.ending = state.ending.or((pid == child).then(|| exits::ending(status)));
             } else {
-                let is_stopped = libc::WIFSTOPPED(status) && self.engine.stopped(&mut self.processes, pid, status);
+                let is_stopped = libc::WIFSTOPPED(status)
+                    && !self.scanner.stopper.release(pid, status)
+                    && self.engine.stopped(&mut self.processes, pid, status);
                 state.is_stopped = if pid == child { is_stopped } else { state.is_stopped };
             }
         }

@@ -1,9 +1,11 @@
 //! One tracer's session, from choosing an engine to the last record.
 
+mod budget;
 mod doctor;
 mod event_loop;
 mod identity;
 mod sampler;
+mod scanner;
 mod signals;
 mod start;
 mod table;

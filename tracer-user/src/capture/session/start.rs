@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::event_loop::{Session, Until};
 use super::identity::Identifier;
 use super::sampler::Sampler;
+use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
 use super::table::ProcessTable;
 use crate::capture::engine::ebpf::{self, Ebpf};
@@ -48,6 +49,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
 
     let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, command));
+    let scanner = Scanner::new(&options);
     let (processes, writer) = open_recording(options, &name, &directory, &caller, chosen.kind, chosen.probe_nanos)?;
     if name.rank.is_none() {
         crate::say(format_args!("tracing with {}", chosen.described));
@@ -55,7 +57,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let sampler = Sampler::start(writer.outbox.clone())?;
     let until = Until::Exit { child: child.pid, relay };
     child.release(&chosen.variables).context("the command's process has gone")?;
-    let session = Session { engine: chosen.engine, processes, sampler, inbox, until };
+    let session = Session { engine: chosen.engine, processes, sampler, scanner, inbox, until };
     conclude(session, writer, &caller, directory, name.rank.map(|rank| rank.rank), chosen.described)
 }
 
@@ -137,6 +139,7 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
     let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, &[program.into()]));
+    let scanner = Scanner::new(&options);
     let (mut processes, writer) =
         open_recording(options, &name, &directory, &caller, recording::Engine::Ebpf, engine.probe_nanos)?;
     let sampler = Sampler::start(writer.outbox.clone())?;
@@ -144,7 +147,7 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     let count = crate::units::counted(processes.pids().len() as u64, "processes");
     crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
-    let session = Session { engine: Box::new(engine), processes, sampler, inbox, until };
+    let session = Session { engine: Box::new(engine), processes, sampler, scanner, inbox, until };
     conclude(session, writer, &caller, directory, None, "the ebpf engine".to_owned())
 }
 

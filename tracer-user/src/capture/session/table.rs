@@ -17,11 +17,19 @@ use crate::capture::os::Proc;
 use crate::capture::os::exits::ExitWatch;
 use crate::capture::plan::Plans;
 use crate::capture::process::{Counters, LibraryChanges, TracedProcess};
+use crate::capture::scan::Snapshot;
 use crate::capture::writer::{Outbox, ProgramId};
-use crate::recording::{Ending, Topic};
+use crate::recording::{Ending, Occasion, Topic};
 
 /// With every process on the function clock, events and memory are still looked at this often.
 const IDLE_TICKS: u64 = 10;
+
+/// How many processes there are.
+pub struct Company {
+    pub all: usize,
+    /// Those that have scans to come.
+    pub scanned: u32,
+}
 
 pub struct ProcessTable {
     processes: HashMap<u32, TracedProcess>,
@@ -95,6 +103,30 @@ impl ProcessTable {
         }
     }
 
+    pub fn get_mut(&mut self, pid: u32) -> Option<&mut TracedProcess> {
+        self.processes.get_mut(&pid)
+    }
+
+    pub fn company(&self) -> Company {
+        let scanned = self.processes.values().filter(|process| !process.schedule.is_over()).count() as u32;
+        Company { all: self.processes.len(), scanned }
+    }
+
+    pub fn due_for_a_scan(&self) -> Option<u32> {
+        self.processes.iter().find(|(_, process)| process.is_due_for_a_scan()).map(|(&pid, _)| pid)
+    }
+
+    /// No clock ticks during a scan, and most processes wait for the one that is stopped.
+    pub fn stop_clocks_for(&mut self, time: Duration) {
+        self.processes.values_mut().for_each(|process| process.stop_clock_for(time));
+    }
+
+    pub fn write_scan(&mut self, pid: u32, occasion: Occasion, snapshot: Snapshot, stopped: Duration) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            self.outbox.write(process.program, process.news_with_scan(occasion, snapshot, stopped));
+        }
+    }
+
     fn with(&mut self, pid: u32, work: impl FnOnce(&mut TracedProcess)) {
         if let Some(process) = self.processes.get_mut(&pid) {
             work(process);
@@ -120,7 +152,8 @@ impl Processes for ProcessTable {
         self.programs += 1;
         self.has_newcomer = true;
         let program = ProgramId(self.programs);
-        let mut process = TracedProcess::new(program, pid, identity.executable.clone(), counters, &self.options);
+        let mut process =
+            TracedProcess::new(program, pid, identity.executable.clone(), counters, attached, &self.options);
         if let Err(reason) = ledger {
             process.note(Topic::Gap, format!("{} was not traced: {reason}", identity.executable));
         }
@@ -154,6 +187,10 @@ impl Processes for ProcessTable {
 
     fn assume_in_mpi(&mut self, pid: u32) {
         self.with(pid, TracedProcess::assume_in_mpi);
+    }
+
+    fn allow_pauses(&mut self, pid: u32, is_allowed: bool) {
+        self.with(pid, |process| process.allow_pauses(is_allowed));
     }
 
     fn deliver(&mut self, pid: u32, message: Message) {

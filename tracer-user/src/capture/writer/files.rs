@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Write as _};
+use std::time::Instant;
 
 use foldhash::HashMap;
 
 use crate::capture::arch::Code;
 use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
-use crate::recording::{Address, Claim, Header, Identity, NewSite, Note, Topic, Update, Writer};
+use crate::capture::scan::Snapshot;
+use crate::recording::{Address, Claim, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
 
 /// While the disk is full, this much is kept for each process in case room is made.
 const BACKLOG_BYTES: usize = 16 << 20;
@@ -23,6 +25,8 @@ pub struct ProgramId(pub u64);
 /// Something to be added to a process's file.
 pub enum News {
     Site(NewSite),
+    /// Its pointers have yet to be followed.
+    Scan(Scan, Box<Snapshot>),
     Update(Update),
 }
 
@@ -63,12 +67,18 @@ impl Files {
         let is_last = matches!(news.last(), Some(News::Update(Update::End(_))));
         let frames = news.iter().flat_map(|news| match news {
             News::Site(site) => site.frames.as_slice(),
-            News::Update(_) => &[],
+            News::Scan(..) | News::Update(_) => &[],
         });
         self.symbols.prepare(frames.copied());
         for news in news {
             match news {
                 News::Site(site) => open.writer.add_site(&site, &self.symbols),
+                News::Scan(scan, snapshot) => {
+                    let started = Instant::now();
+                    let sites = snapshot.search(&mut self.symbols);
+                    let scan = Scan { search_micros: started.elapsed().as_micros() as u64, ..scan };
+                    open.writer.update(Update::Scan { scan, sites });
+                }
                 News::Update(update) => {
                     if let Update::Beat { site, beat } = update
                         && beat.allocations >= RECURS

@@ -25,7 +25,8 @@ fn change(page: &mut Page, job: &Job, change: &Change<'_>, label: &str, explains
             2,
             format!("{}, owner {}. {}", page.names().site(site), site.origin.owner.name(), wording::reason(job, site)),
         );
-        advice(job, site).into_iter().for_each(|advice| page.say(2, advice));
+        let fate = wording::holders::fate(job, site, page.names());
+        fate.into_iter().chain(advice(job, site)).for_each(|advice| page.say(2, advice));
     }
 }
 
@@ -43,7 +44,7 @@ pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
     page.say(0, summary::subject(job));
     page.gap();
     check.failing.iter().for_each(|each| change(page, job, each, wording::check::status(each.status), true));
-    wording::check::breaches(check).iter().for_each(|breach| page.paint(0, Ink::Red, breach));
+    wording::check::breaches(job, check).iter().for_each(|breach| page.paint(0, Ink::Red, breach));
     wording::check::doubts(job, check).iter().for_each(|doubt| page.paint(0, Ink::Yellow, doubt));
     page.gap();
     // A failure names only what has to be mended.

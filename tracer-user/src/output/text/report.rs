@@ -10,10 +10,11 @@ use crate::analysis::job::evidence::Scale;
 use crate::analysis::views::advice::{self, Advice};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::hints;
+use crate::analysis::views::losses::{Loss, lost_once};
 use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
 use crate::output::wording::advice;
-use crate::output::wording::names;
 use crate::output::wording::{self, summary};
+use crate::output::wording::{holders, names};
 use crate::recording::{Kind, StackEnd};
 use crate::units;
 
@@ -44,9 +45,14 @@ pub fn report(page: &mut Page, job: &Job) {
     ended_growth(page, job);
     undecided(page, job);
     pools(page, job);
+    losses(page, job);
     memory::peak(page, job);
     super::ranks::summary(page, job);
     memory::sums_if_misleading(page, job);
+    if let Some(sentence) = holders::unscanned(job).filter(|_| leaks.is_empty()) {
+        page.gap();
+        page.say(0, sentence);
+    }
     let suggestion = |body: &&Body| format!("{} ({} or more)", body.function, units::counted(body.calls, "calls"));
     let functions: Vec<String> = hints::iteration_functions(job).iter().map(suggestion).collect();
     if !functions.is_empty() {
@@ -119,6 +125,8 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         .collect::<Vec<_>>()
         .join(" "),
     );
+
+    holders::fate(job, site, names).into_iter().for_each(|fate| page.say(2, fate));
 
     let other = |other: &&Site| {
         // Of two paths to one line, the frame in which they differ says which this is.
@@ -256,6 +264,11 @@ fn pools(page: &mut Page, job: &Job) {
         [units::size(*bytes), owner.name().to_owned(), who, name.clone()]
     };
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
+    for ((_, name), (_, site)) in groups.iter().take(page.most(1)) {
+        if let Some(holder) = site.fate().and_then(|fate| fate.holder.as_ref()) {
+            page.say(2, format!("{name} is held by {}.", holders::root(&holder.root, page.names())));
+        }
+    }
     let is_backlog = |site: &&Site| matches!(advice::advice(job, site), Some(Advice::Backlog { .. }));
     if let Some(site) = groups.iter().take(page.most(3)).map(|(_, (_, site))| *site).find(is_backlog) {
         let (name, grown) = (page.names().site(site), units::size(site.worst().detail().growth));
@@ -263,4 +276,18 @@ fn pools(page: &mut Page, job: &Job) {
     } else if by_owner.contains_key(&Owner::Mpi) {
         page.say(2, "The MPI library keeps its pools for reuse. They are not yours to free.");
     }
+}
+
+/// Most jobs lose a little as they start, so only `--all` lists it.
+fn losses(page: &mut Page, job: &Job) {
+    let losses = if page.most(0) == 0 { Vec::new() } else { lost_once(job) };
+    if losses.is_empty() {
+        return;
+    }
+    page.gap();
+    page.paint(0, Ink::Bold, format!("Lost once, which is no leak: {}", units::counted(losses.len() as u64, "sites")));
+    let row = |loss: &Loss<'_>| {
+        [holders::amount(loss), job.describe(loss.processes.iter().copied()), page.names().site(loss.site)]
+    };
+    page.table(2, 1, &losses.iter().map(row).collect::<Vec<_>>());
 }

@@ -1,6 +1,7 @@
 //! Why a check fails or is in doubt.
 
-use super::reason;
+use super::names::Names;
+use super::{holders, reason};
 use crate::analysis::Job;
 use crate::analysis::check::diff::Status;
 use crate::analysis::check::{Breach, Check, Doubt};
@@ -17,7 +18,7 @@ pub fn status(status: Status) -> &'static str {
     }
 }
 
-pub fn breaches(check: &Check<'_>) -> Vec<String> {
+pub fn breaches(job: &Job, check: &Check<'_>) -> Vec<String> {
     let sentence = |breach: &Breach| match breach {
         Breach::LimitOnOtherClock { limit_is_per_second } => {
             let (clock, example) = if *limit_is_per_second { ("iterations", "1KiB") } else { ("time", "1KiB/s") };
@@ -30,7 +31,11 @@ pub fn breaches(check: &Check<'_>) -> Vec<String> {
             format!("the suppression `{name}` ({place}) matched nothing. Remove it")
         }
     };
-    check.breaches.iter().map(sentence).collect()
+    let lost = check.losses.iter().map(|loss| {
+        let (who, place) = (job.describe(loss.processes.iter().copied()), Names::default().site(loss.site));
+        format!("lost once: {} on {who}, from {place}", holders::amount(loss))
+    });
+    lost.chain(check.breaches.iter().map(sentence)).collect()
 }
 
 pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
@@ -44,6 +49,10 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
             "{who} did not run to the end, and had lately grown by {} that no leak accounts for. \
              `leakrank report --all` shows where; pass --until to judge only what came before",
             units::size(*bytes)
+        ),
+        Doubt::NoLastScan { who, reason } => format!(
+            "--deny-lost needs a pointer scan at the end, and {who} had none: {}",
+            reason.map_or("the end was not reached, or the recording is an older leakrank's", holders::skipped)
         ),
         Doubt::Undecided(site) => {
             let name = site.place().map(|frame| frame.name()).unwrap_or_default();

@@ -156,6 +156,14 @@ fn what_it_did(evidence: &Evidence) -> String {
             amount(most),
             scale.moment(to)
         ),
+        Pattern::Lost { first, last } => format!(
+            "had lost {} at {} and {} at {}, and went on losing over {}: {rate}",
+            amount(first),
+            scale.moment(from),
+            amount(last),
+            scale.moment(to),
+            units::counted(evidence.trend.steps.into(), "scans")
+        ),
         Pattern::Spread { joint_rate } => format!(
             "is one of {} paths to one allocation, which together grew by {} from {since} on",
             evidence.trend.steps,

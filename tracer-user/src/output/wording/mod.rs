@@ -3,6 +3,7 @@
 mod advice;
 pub mod check;
 mod evidence;
+pub mod holders;
 pub mod memory;
 pub mod names;
 pub mod processes;

@@ -2,7 +2,7 @@
 
 use super::numbered::Numbered;
 use crate::recording::sites::{SitesBuilder, StoredSite};
-use crate::recording::{FailedRequests, Moment, Note, ProcessFile, Reading, Topic, Update};
+use crate::recording::{FailedRequests, Moment, Note, ProcessFile, Reading, Scans, SiteScan, Topic, Update};
 
 /// No counter of an honest file comes near this, so a larger one is damage, and sums of them cannot overflow.
 pub const MAX_COUNT: u64 = 1 << 47;
@@ -86,8 +86,25 @@ impl Assembler {
             Update::Progress(progress) => self.file.progress = progress,
             Update::Memory(sample) => self.file.memory.push(*sample),
             Update::SharedMappings(mappings) => self.file.shared = mappings,
+            Update::Scan { scan, sites } => {
+                sites.into_iter().for_each(|(site, found)| self.add_scanned(site, found));
+                self.file.scans.add(scan);
+            }
+            Update::SkippedScan(reason) => self.file.scans.skipped = Some(reason),
             Update::Note(note) => self.file.notes.push(note),
             Update::End(ending) => self.file.ending = Some(ending),
+        }
+    }
+
+    /// Sites that the file has not described are left out.
+    fn add_scanned(&mut self, site: u32, mut found: SiteScan) {
+        let index = |number: u32| self.indexes.get(number).copied();
+        found.lost_with = found.lost_with.and_then(index);
+        if let Some(holder) = &mut found.holder {
+            holder.through = holder.through.iter().copied().filter_map(index).collect();
+        }
+        if let Some(site) = index(site) {
+            self.file.scans.add_site(site, found);
         }
     }
 
@@ -101,7 +118,10 @@ impl Assembler {
             let text =
                 format!("{name} is damaged or cut short: {bytes} of its bytes were skipped. Copy it again if you can");
             self.note(Topic::Gap, text);
+            // Each scan builds on those before it.
+            self.file.scans = Scans::default();
         }
+        self.file.scans.sort();
         ProcessFile { sites: self.sites.finish(), ..self.file }
     }
 }
@@ -124,6 +144,11 @@ fn largest_count(update: &Update) -> u64 {
         Update::FailedRequests { count, .. } => *count,
         Update::Memory(sample) => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
         Update::SharedMappings(mappings) => mappings.iter().map(|each| each.rss.max(each.pss)).max().unwrap_or(0),
-        Update::LargerRequest { .. } | Update::Note(_) | Update::End(_) => 0,
+        Update::Scan { scan, sites } => {
+            let amounts = sites.iter().flat_map(|(_, found)| [found.held, found.lost]);
+            let times = [scan.tick, scan.iteration, scan.stopped_micros, scan.search_micros];
+            amounts.flat_map(|amount| [amount.blocks, amount.bytes]).chain(times).fold(0, u64::max)
+        }
+        Update::LargerRequest { .. } | Update::SkippedScan(_) | Update::Note(_) | Update::End(_) => 0,
     }
 }

@@ -44,6 +44,7 @@ pub fn apply(job: &mut Job, suppressions: &[Suppression]) -> Vec<Use> {
             used.sites += 1;
             used.live_bytes = used.live_bytes.saturating_add(site.total(|entry| entry.live_bytes));
             used.leaks += usize::from(site.verdict == Verdict::Leak);
+            site.is_loss_suppressed |= suppression.takes_lost;
             site.suppressed_by.get_or_insert_with(|| suppression.name.clone());
         }
     }

@@ -10,7 +10,6 @@ const OTHER_KINDS: &str = "race race_top mutex thread signal deadlock called_fro
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Suppression>, Mistake> {
     let (mut lines, mut found) = (lines(bytes).into_iter(), Vec::new());
     while let Some((number, line)) = lines.next() {
-        let place = format!("{file}:{number}");
         match line.split_once(':').map(|(kind, rest)| (kind.trim(), rest.trim())) {
             _ if line == "{" => {
                 let mut body = Vec::new();
@@ -23,11 +22,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Suppression>, Mistake> {
                         }
                     }
                 }
-                found.extend(entry(file, number, &body)?.map(|(name, steps)| Suppression {
-                    name,
-                    place,
-                    pattern: Pattern::Stack(steps),
-                }));
+                found.extend(entry(file, number, &body)?);
             }
             Some(("leak", "")) => {
                 return Err(Mistake::new(file, number, "`leak:` has no pattern. Name a function, a file or a library"));
@@ -35,7 +30,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Suppression>, Mistake> {
             Some(("leak", text)) => {
                 let start = text.strip_prefix('^').map_or_else(|| format!("*{text}"), str::to_owned);
                 let pattern = start.strip_suffix('$').map_or_else(|| format!("{start}*"), str::to_owned);
-                found.push(Suppression { name: format!("leak:{text}"), place, pattern: Pattern::Anywhere(pattern) });
+                let (name, place) = (format!("leak:{text}"), format!("{file}:{number}"));
+                found.push(Suppression { name, place, pattern: Pattern::Anywhere(pattern), takes_lost: true });
             }
             Some((kind, _)) if OTHER_KINDS.split(' ').any(|other| other == kind) => {}
             _ => {
@@ -50,8 +46,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Suppression>, Mistake> {
     Ok(found)
 }
 
-/// The name and the frames of a valgrind entry. `None` if it is about something else than leaks.
-fn entry(file: &str, start: usize, body: &[(usize, String)]) -> Result<Option<(String, Vec<Step>)>, Mistake> {
+/// An entry of valgrind's. `None` if it is about something else than leaks.
+fn entry(file: &str, start: usize, body: &[(usize, String)]) -> Result<Option<Suppression>, Mistake> {
     let [(_, name), (number, kind), frames @ ..] = body else {
         return Err(Mistake::new(file, start, "this entry needs a name, a line such as `Memcheck:Leak`, and frames"));
     };
@@ -65,13 +61,13 @@ fn entry(file: &str, start: usize, body: &[(usize, String)]) -> Result<Option<(S
     {
         return Ok(None);
     }
-    let mut steps = Vec::new();
+    let (mut steps, mut takes_lost) = (Vec::new(), true);
     for (number, line) in frames {
         match line.split_once(':').map(|(kind, rest)| (kind.trim(), rest.trim())) {
             _ if line == "..." => steps.push(Step::AnyFrames),
-            // The kinds say what points to a block at exit, which leakrank does not ask.
             Some(("match-leak-kinds", "none")) => return Ok(None),
-            Some(("match-leak-kinds", _)) => {}
+            // The kinds are those at exit. Growth is of another kind while the loop runs, so it matches whichever they are.
+            Some(("match-leak-kinds", kinds)) => takes_lost = kinds.split(',').any(|kind| kind.trim() != "reachable"),
             Some(("fun", pattern)) => steps.push(Step::Function(pattern.to_owned())),
             Some(("obj", pattern)) => steps.push(Step::Object(pattern.to_owned())),
             Some(("src", place)) => {
@@ -97,7 +93,12 @@ fn entry(file: &str, start: usize, body: &[(usize, String)]) -> Result<Option<(S
         ));
     }
     steps.push(Step::AnyFrames);
-    Ok(Some((name.clone(), steps)))
+    Ok(Some(Suppression {
+        name: name.clone(),
+        place: format!("{file}:{start}"),
+        pattern: Pattern::Stack(steps),
+        takes_lost,
+    }))
 }
 
 #[cfg(test)]

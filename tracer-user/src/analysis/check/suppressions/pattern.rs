@@ -31,6 +31,8 @@ pub struct Suppression {
     /// `file:line`.
     pub place: String,
     pub pattern: Pattern,
+    /// It also lets pass blocks that were lost once.
+    pub takes_lost: bool,
 }
 
 impl Step {

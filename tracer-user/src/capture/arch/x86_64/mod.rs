@@ -1,8 +1,11 @@
-//! All that the tracer knows of the instruction set: where a probe may go, and how a function is hooked.
+//! All that the tracer knows of the instruction set: where a probe may go, how a function is hooked, and what a
+//! stopped thread holds.
 
 pub mod loops;
 pub mod placement;
+pub mod registers;
 pub mod stub;
+pub mod thread_locals;
 
 use std::ops::Range;
 

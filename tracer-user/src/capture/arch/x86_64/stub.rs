@@ -1,7 +1,7 @@
 //! The code by which the preload engine hooks a function: a jump over its first instructions, to a stub that does
 //! its work, runs those instructions and jumps back.
 //!
-//! No return address is ever inside a stub, so exceptions and debuggers unwind as they always did.
+//! Except during a pause, no return address is inside a stub, so exceptions and debuggers unwind as they always did.
 
 use iced_x86::{BlockEncoder, BlockEncoderOptions, FlowControl, Instruction, InstructionBlock, Mnemonic};
 use tracer_common::arch::{BREAKPOINT, PATCH_BYTES};
@@ -15,6 +15,8 @@ pub enum Action {
     /// Adds one to the word at this address. It changes no register, since a compiler that can see a function's
     /// body lets its callers keep values in any register that the body leaves alone.
     Count(u64),
+    /// The same, and then calls the library's code at `pause` if the count has reached the word at `due`.
+    CountAndPause { counter: u64, due: u64, pause: u64 },
     /// Goes to the library's gate, at this address.
     Gate(u64, Probe),
 }
@@ -31,6 +33,26 @@ impl Action {
         match *self {
             // push rax; mov rax, counter; lock inc qword [rax]; pop rax
             Self::Count(counter) => [&b"\x50\x48\xb8"[..], &counter.to_le_bytes(), b"\xf0\x48\xff\x00\x58"].concat(),
+            Self::CountAndPause { counter, due, pause } => {
+                // mov rcx, due; mov rax, pause; call rax
+                let call =
+                    [&b"\x48\xb9"[..], &due.to_le_bytes(), b"\x48\xb8", &pause.to_le_bytes(), b"\xff\xd0"].concat();
+                [
+                    // push rax; push rcx; mov rax, counter; lock inc qword [rax]
+                    &b"\x50\x51\x48\xb8"[..],
+                    &counter.to_le_bytes(),
+                    b"\xf0\x48\xff\x00",
+                    // mov rcx, due; mov rcx, [rcx]; dec rcx; cmp rcx, [rax]; jae past the call
+                    b"\x48\xb9",
+                    &due.to_le_bytes(),
+                    b"\x48\x8b\x09\x48\xff\xc9\x48\x3b\x08\x73",
+                    &[call.len() as u8],
+                    &call,
+                    // pop rcx; pop rax
+                    b"\x59\x58",
+                ]
+                .concat()
+            }
             // mov r10d, probe; lea r11, [past the address]; jmp [address]; address
             Self::Gate(gate, probe) => [
                 &b"\x41\xba"[..],

@@ -1,9 +1,12 @@
 //! How the engine learns of new processes, programs and libraries: by holding them, or by looking.
 
-use super::Ebpf;
+use tracer_common::kernel::HOLD_SIGNAL;
+
 use super::ptrace::{self, Follower, Stop};
-use crate::capture::engine::Processes;
+use super::{Ebpf, Probed};
+use crate::capture::engine::{Pause, Processes};
 use crate::capture::os::procfs::{self, Proc};
+use crate::capture::scan::Paused;
 
 impl Ebpf {
     /// Follows our child `pid`, and all that it starts, from its next `exec`.
@@ -42,6 +45,9 @@ impl Ebpf {
                     // Urgent data on a socket, and so the job's own.
                     None => stop = Stop::Signalled(libc::WSTOPSIG(status)),
                 }
+                if stop == Stop::Held && self.keeps_for_a_scan(thread) {
+                    return false;
+                }
             }
             Stop::Exiting => {
                 processes.read_peak_rss(thread);
@@ -51,6 +57,33 @@ impl Ebpf {
         }
         self.follower.iter_mut().for_each(|follower| follower.resume(thread, stop));
         stop == Stop::Suspended
+    }
+
+    /// Whether a thread that has been held is to stay so until its process has been scanned.
+    fn keeps_for_a_scan(&mut self, thread: u32) -> bool {
+        let has_thread = |probed: &Probed| probed.proc.path(&format!("task/{thread}")).exists();
+        let pause = self.probed.iter().find_map(|(&pid, probed)| {
+            let point = probed.counters.pauses.waiting().filter(|_| has_thread(probed))?;
+            probed.counters.pauses.reached.set(0);
+            Some(Pause { pid, point, thread: Paused::AtProbe(thread) })
+        });
+        self.pauses.extend(pause);
+        pause.is_some()
+    }
+
+    /// Lets go of the first thread that waits for a scan of `pid`.
+    pub(super) fn end_pause(&mut self, pid: u32) {
+        let pause = self.pauses.extract_if(.., |pause| pause.pid == pid).next();
+        if let (Some(Pause { thread: Paused::AtProbe(thread), .. }), Some(follower)) = (pause, &mut self.follower) {
+            follower.resume(thread, Stop::Held);
+        }
+    }
+
+    /// The signal by which a thread pauses would wait for a job that has blocked it, and the job could come upon it.
+    pub(super) fn review_pauses(&self, processes: &mut dyn Processes) {
+        for (&pid, probed) in &self.probed {
+            processes.allow_pauses(pid, !probed.proc.blocks(HOLD_SIGNAL));
+        }
     }
 
     pub(super) fn libraries_changed(&mut self, processes: &mut dyn Processes, pid: u32) {
@@ -75,6 +108,7 @@ impl Ebpf {
             return;
         }
         self.probed.values().for_each(|probed| probed.counters.holds.set(0));
+        self.roots.iter().for_each(|&pid| processes.allow_pauses(pid, false));
         follower.release();
         self.roots.iter().for_each(|&pid| processes.watch(pid));
     }

@@ -32,10 +32,11 @@ use self::mapped::Mapped;
 use self::ptrace::Follower;
 use self::sites::EVENTS_BETWEEN_CHECKS;
 use self::tables::Tables;
-use super::{Engine, Processes};
+use super::{Engine, Pause, Processes};
 use crate::capture::options::{EmptyProbes, Options};
 use crate::capture::os::Proc;
-use crate::recording::{Ending, Topic};
+use crate::capture::scan::{self, Deadline, Memory};
+use crate::recording::{Ending, Skipped, Topic};
 
 /// What to do when probes are not allowed.
 pub const REMEDY: &str =
@@ -97,6 +98,8 @@ pub struct Ebpf {
     empty_probes: Option<EmptyProbes>,
     probed: HashMap<u32, Probed>,
     pid_of_tag: HashMap<u64, u32>,
+    /// Threads that wait for a scan, in the order in which they came.
+    pauses: Vec<Pause>,
     closer: Closer,
     /// What one probe costs here.
     pub probe_nanos: u32,
@@ -130,6 +133,7 @@ impl Ebpf {
             empty_probes: options.empty_probes,
             probed: HashMap::default(),
             pid_of_tag: HashMap::default(),
+            pauses: Vec::new(),
             closer,
             probe_nanos,
         })
@@ -235,6 +239,26 @@ impl Engine for Ebpf {
         self.tables.sites.survey(&self.tables.control.touched, |pid, key, tally| processes.take_tally(pid, key, tally));
         self.look_for_headless(processes);
         self.look_for_newcomers(processes);
+        self.review_pauses(processes);
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        self.pauses.first().copied()
+    }
+
+    fn resume(&mut self, pid: u32) {
+        self.end_pause(pid);
+    }
+
+    fn blocks(
+        &self,
+        pid: u32,
+        _: &Memory,
+        deadline: Deadline,
+        number: &mut dyn FnMut(u64) -> u32,
+    ) -> Result<scan::Ledger, Skipped> {
+        let tag = self.probed.get(&pid).ok_or(Skipped::Busy)?.tag;
+        Ok(scan::Ledger { blocks: self.tables.blocks_of(tag, deadline, number)?, ..scan::Ledger::default() })
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending) {

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use tracer_common::kernel::HOLD_SIGNAL;
 
 use crate::capture::os::Proc;
+use crate::capture::os::ptrace::{Restart, restart};
 
 fn pid(thread: u32) -> Pid {
     Pid::from_raw(thread as i32)
@@ -26,22 +27,6 @@ pub fn seize(process: u32) -> anyhow::Result<()> {
     ptrace::seize(pid(process), events)
         .map_err(io::Error::from)
         .context("ptrace, by which eBPF probes follow a job, is not allowed")
-}
-
-/// The ways to let a stopped thread go.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-enum Restart {
-    Continue = libc::PTRACE_CONT,
-    /// It stays stopped, as job control wants.
-    Listen = libc::PTRACE_LISTEN,
-    Detach = libc::PTRACE_DETACH,
-}
-
-/// nix has no real-time signals, and no `PTRACE_LISTEN`. This fails only if the thread has been killed meanwhile.
-fn restart(how: Restart, thread: u32, signal: c_int) {
-    // SAFETY: each of these requests takes a signal's number, and no address.
-    unsafe { libc::ptrace(how as u32, thread, 0usize, signal as usize) };
 }
 
 /// Why a thread has stopped.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use foldhash::HashSet;
 use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, SLOTS, is_in_crowd, module_key};
-use tracer_common::ledger::Block;
+use tracer_common::ledger::{Block, Slot};
 use tracer_common::tally::Process;
 use tracer_common::unwind::Module;
 
@@ -16,6 +16,8 @@ use super::sites::Sites;
 use super::syscall::Table;
 use super::tiers::Tiers;
 use crate::capture::options::Options;
+use crate::capture::scan::Deadline;
+use crate::recording::Skipped;
 
 /// Each process can add this many blocks before the tracer has made more room.
 const HEADROOM: u64 = 24 << 10;
@@ -78,6 +80,27 @@ impl Tables {
         let blocks = blocks(&self.control);
         self.blocks.reserve((blocks * 2 + CROWD_SAMPLE).max(blocks + headroom));
         self.control.crowd_limit.set(self.blocks.capacity / 2 / CROWD_SAMPLE);
+    }
+
+    /// The blocks of one ledger, with `number` for each site's key.
+    pub fn blocks_of(
+        &self,
+        tag: u64,
+        deadline: Deadline,
+        mut number: impl FnMut(u64) -> u32,
+    ) -> Result<Vec<Slot>, Skipped> {
+        let mut found = Vec::new();
+        for map in &self.blocks.maps {
+            map.for_each_while(
+                || deadline.check().is_ok(),
+                |key, block| {
+                    if u64::from(key.ledger) == tag && (key.address() | block.size) <= Slot::MOST {
+                        found.push(Slot::new(key.address(), Block { site: number(block.site).into(), ..*block }));
+                    }
+                },
+            );
+        }
+        deadline.check().map(|()| found)
     }
 
     /// Removes the blocks of closed ledgers.

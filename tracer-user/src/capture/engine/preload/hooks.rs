@@ -1,10 +1,11 @@
 //! Prepares hooks for the functions that the library cannot stand in for by name: the iteration function, MPI's start
-//! and end, and allocators other than the C library's.
+//! and end, `_exit`, and allocators other than the C library's.
 
 use std::ops::Range;
 
 use tracer_common::arch::PAGE;
 use tracer_common::calls::Effect;
+use tracer_common::pause::Point;
 use tracer_common::preload::{HOOKS, HookState, Shared};
 use tracer_common::word::Word;
 
@@ -30,7 +31,7 @@ impl Hooks {
     /// A note for each of the last hooks that could not be placed.
     pub fn failures(&self, shared: &Shared) -> Vec<Note> {
         let failed = self.pending.iter().zip(&shared.hooks).filter(|(_, hook)| hook.is(HookState::Failed));
-        failed.map(|(target, _)| refusal(target, "its code could not be changed")).collect()
+        failed.filter_map(|(target, _)| refusal(target, "its code could not be changed")).collect()
     }
 
     /// Makes room for the next hooks. The process must be waiting for an answer, and so have dealt with the last.
@@ -44,7 +45,7 @@ impl Hooks {
         let taken = maps::ranges(process);
         let refused = module.targets.iter().filter_map(|target| {
             let reason = self.add_one(shared, &taken, module, target).err()?;
-            Some(refusal(target, reason))
+            refusal(target, reason)
         });
         refused.collect()
     }
@@ -58,14 +59,21 @@ impl Hooks {
     ) -> Result<(), &'static str> {
         let in_file = Code::of(&module.loaded.object, target.address, target.size);
         let code = Code { address: target.address.wrapping_add(module.loaded.bias), ..in_file };
-        let count = |word: &Word| {
+        let address = |word: &Word| {
             let offset = word as *const Word as u64 - shared as *const Shared as u64;
-            Action::Count(shared.address.get().wrapping_add(offset))
+            shared.address.get().wrapping_add(offset)
+        };
+        let process = &shared.process;
+        let count_and_pause = |counter: &Word, point: Point| Action::CountAndPause {
+            counter: address(counter),
+            due: address(process.pauses.due(point)),
+            pause: shared.pause.get(),
         };
         let action = match target.probe.effect() {
-            Effect::StartIteration => count(&shared.process.calls),
-            Effect::StartMpi => count(&shared.process.inits),
-            Effect::CloseWindow => count(&shared.process.closed),
+            Effect::StartIteration => count_and_pause(&process.calls, Point::Boundary),
+            Effect::StartMpi => Action::Count(address(&process.inits)),
+            Effect::CloseWindow => count_and_pause(&process.closed, Point::End),
+            Effect::EndProcess => count_and_pause(&process.exits, Point::End),
             // The library notices the loader by its allocations, and this engine tracks nothing but the heap.
             Effect::ChangeLibraries | Effect::Track(_) => return Ok(()),
             // The library stands in for these by name.
@@ -105,12 +113,15 @@ impl Hooks {
     }
 }
 
-fn refusal(target: &Target, reason: &str) -> Note {
+fn refusal(target: &Target, reason: &str) -> Option<Note> {
     let start = format!("`{}` cannot be hooked safely: {reason}", demangle(&target.name, false));
-    if target.probe.effect() == Effect::StartIteration {
-        let text = format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf");
-        Note { topic: Topic::Iteration, text }
-    } else {
-        Note { topic: Topic::Gap, text: format!("{start}. Use --engine ebpf") }
+    match target.probe.effect() {
+        Effect::StartIteration => {
+            let text = format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf");
+            Some(Note { topic: Topic::Iteration, text })
+        }
+        // The ledger is whole without it, and the report says that the last scan is missing.
+        Effect::EndProcess => None,
+        _ => Some(Note { topic: Topic::Gap, text: format!("{start}. Use --engine ebpf") }),
     }
 }

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
-use memmap2::MmapRaw;
+use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use tracer_common::events::Message;
@@ -40,8 +40,19 @@ impl Ledger {
         Ok((ledger, file))
     }
 
+    /// A second view of the ledger in `file`.
+    pub fn without_sites(file: &File) -> io::Result<Self> {
+        Ok(Self { memory: MmapOptions::new().len(preload::bytes(0)).map_raw(file)?, capacity: 0 })
+    }
+
+    /// Where the process has mapped it.
+    pub fn in_process(&self) -> Range<u64> {
+        let start = self.shared().address.get();
+        start..start.saturating_add(self.memory.len() as u64)
+    }
+
     fn view(&self) -> View<'_> {
-        // SAFETY: `new` mapped the size for this capacity, and the mapping lives as long as `self`.
+        // SAFETY: the size for this capacity was mapped, and the mapping lives as long as `self`.
         unsafe { View::new(self.memory.as_ptr().cast(), self.capacity) }
     }
 

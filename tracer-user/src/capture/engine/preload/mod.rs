@@ -1,5 +1,7 @@
 //! The supervisor of the preload engine: gives each process its ledger, its list of objects and its hooks.
 
+mod bell;
+mod blocks;
 mod hooks;
 mod ledger;
 mod library;
@@ -13,22 +15,26 @@ use std::os::fd::{AsRawFd as _, RawFd};
 use std::os::linux::net::SocketAddrExt as _;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use nix::unistd::getuid;
 use tracer_common::preload::{Request, SOCKET_VARIABLE};
 use zerocopy::TryFromBytes as _;
 
+use self::bell::Listener;
 use self::hooks::Hooks;
 use self::ledger::Ledger;
 use self::library::Library;
 pub use self::requirements::check;
-use super::{Engine, Processes};
+use super::{Engine, Pause, Processes};
 use crate::capture::options::Options;
 use crate::capture::os::Proc;
-use crate::recording::{Ending, Note, Topic};
+use crate::capture::scan::{self, Deadline, Memory, Paused};
+use crate::recording::{Ending, Note, Skipped, Topic};
 
 /// A process that has been given a ledger.
 struct Served {
@@ -37,6 +43,8 @@ struct Served {
     hooks: Hooks,
     /// It is a forked child that has yet to be given its first list of objects, which are hooked already.
     inherits_hooks: bool,
+    /// `None` if it is not to pause for scans.
+    _listener: Option<Listener>,
 }
 
 pub struct Preload {
@@ -44,6 +52,8 @@ pub struct Preload {
     /// Connections whose request has yet to arrive.
     waiting: Vec<UnixStream>,
     ready: Epoll,
+    /// Readable once a process has paused. `None` if there are no scans.
+    rung: Option<Arc<EventFd>>,
     served: HashMap<u32, Served>,
     max_sites: Option<u64>,
     sample: u64,
@@ -61,6 +71,8 @@ impl Preload {
         listener.set_nonblocking(true)?;
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        let rung = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        ready.add(&*rung, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         let variables =
             [format!("LD_PRELOAD={}", library.0.display()), format!("{}={name}", SOCKET_VARIABLE.to_string_lossy())];
         Ok((
@@ -68,6 +80,7 @@ impl Preload {
                 listener,
                 waiting: Vec::new(),
                 ready,
+                rung: options.why_no_scans().is_none().then_some(rung),
                 served: HashMap::new(),
                 max_sites: options.max_sites,
                 sample: options.sample,
@@ -113,8 +126,11 @@ impl Preload {
             let (ledger, file) = Ledger::new(self.max_sites, self.sample)
                 .map_err(|error| format!("its ledger could not be made: {error}"))?;
             let ledger = Rc::new(ledger);
+            let listener = self.rung.clone().and_then(|rung| Listener::start(&file, rung).ok());
+            ledger.holds.set(listener.is_some().into());
+            let hooks = Hooks::default();
             let served =
-                Served { proc: Proc::of(pid), ledger: ledger.clone(), hooks: Hooks::default(), inherits_hooks };
+                Served { proc: Proc::of(pid), ledger: ledger.clone(), hooks, inherits_hooks, _listener: listener };
             self.served.insert(pid, served);
             made = Some(file);
             Ok(ledger)
@@ -137,8 +153,7 @@ impl Served {
         changes.removed.iter().for_each(|&index| shared.modules[index].end.set(0));
         for module in &changes.added {
             let loaded = &module.loaded;
-            let header = loaded.object.unwind_header();
-            let header = header.map(|range| range.start.wrapping_add(loaded.bias)..range.end.wrapping_add(loaded.bias));
+            let header = loaded.object.unwind_header().map(|range| loaded.in_process(range));
             loaded.publish(&shared.modules[module.index], header.unwrap_or_default());
             if !self.inherits_hooks && !module.targets.is_empty() {
                 write_down(processes, pid, self.hooks.add(shared, &self.proc, module));
@@ -166,6 +181,9 @@ impl Engine for Preload {
     fn service(&mut self, processes: &mut dyn Processes) {
         // An `accept` that finds nobody has made a socket all the same, which costs far more than asking first.
         let is_called = self.ready.wait(&mut [EpollEvent::empty()], 0u8) != Ok(0);
+        if let Some(rung) = self.rung.as_ref().filter(|_| is_called) {
+            _ = rung.read();
+        }
         while is_called && let Ok((stream, _)) = self.listener.accept() {
             if stream.set_nonblocking(true).is_ok()
                 && self.ready.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok()
@@ -206,6 +224,29 @@ impl Engine for Preload {
                 processes.begin(pid, false, &mut || Err(reason.to_owned()));
             }
         }
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        self.served.iter().find_map(|(&pid, Served { ledger, .. })| {
+            let point = ledger.pauses.waiting()?;
+            Some(Pause { pid, point, thread: Paused::InHook(ledger.shared().saved_registers.get()) })
+        })
+    }
+
+    fn resume(&mut self, pid: u32) {
+        if let Some(served) = self.served.get(&pid) {
+            bell::announce(&served.ledger.pauses.reached, 0);
+        }
+    }
+
+    fn blocks(
+        &self,
+        pid: u32,
+        memory: &Memory,
+        deadline: Deadline,
+        number: &mut dyn FnMut(u64) -> u32,
+    ) -> Result<scan::Ledger, Skipped> {
+        blocks::read(&self.served.get(&pid).ok_or(Skipped::Busy)?.ledger, memory, deadline, number)
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, _: Ending) {

@@ -2,8 +2,8 @@
 
 use super::wire;
 use crate::recording::{
-    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Moment, Note, Progress, RankClaim,
-    Regions, SharedMapping, StackEnd, Symbol, Topic, Tracer,
+    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Moment, Note, Occasion, Progress,
+    RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic, Tracer,
 };
 
 /// Converts both ways between two enums whose variants have the same names.
@@ -28,6 +28,9 @@ same_variants!(Engine, Engine: Ebpf Preload);
 same_variants!(StackEnd, StackEnd: Complete TooDeep Broken);
 same_variants!(Topic, Topic: Advice Iteration Gap);
 same_variants!(Loss, LossCause: RingFull BlocksFull SitesFull UnpairedCalls);
+same_variants!(RootKind, RootKind: Global ThreadLocal Stack Mapping);
+same_variants!(Occasion, Occasion: Time Boundary End);
+same_variants!(Skipped, Skipped: Off Sampled NotAllowed TooSlow CutShort Busy LostEvents);
 
 /// Converts between two structs whose fields have the same names and types.
 macro_rules! same_fields {
@@ -190,6 +193,18 @@ impl wire::Memory {
         let regions = regions.map(wire::Regions::into_model);
         let cgroup = cgroup.map(wire::Cgroup::into_model);
         MemorySample { uptime, at: join_moment(tick, iteration), heap, rss, pss, uss, swap, huge, regions, cgroup }
+    }
+}
+
+impl wire::Scan {
+    pub fn of(Scan { occasion, tick, iteration, stopped_micros, search_micros }: Scan) -> Self {
+        let occasion = wire::Occasion::from(occasion).into();
+        Self { occasion, tick, iteration, stopped_micros, search_micros }
+    }
+
+    pub fn into_model(self) -> Scan {
+        let Self { tick, iteration, stopped_micros, search_micros, .. } = self;
+        Scan { occasion: self.occasion().into(), tick, iteration, stopped_micros, search_micros }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod messages;
 mod reader;
+mod scans;
 mod site_id;
 mod tables;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 use prost::Message as _;
 
+use super::scans::ScanReader;
 use super::site_id::SiteId;
 use super::ticks::convert_to_hundredths;
 use super::tree::Tree;
@@ -31,6 +32,7 @@ struct Reader {
     assembler: Assembler,
     code: CodeTable,
     tree: Tree,
+    scans: ScanReader,
     sites: Vec<PendingSite>,
     allocators: Vec<String>,
     /// The numbers of the sites whose kind this release does not know.
@@ -44,6 +46,7 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
         assembler: Assembler::new(name),
         code: CodeTable::default(),
         tree: Tree::default(),
+        scans: ScanReader::default(),
         sites: Vec::new(),
         allocators: Vec::new(),
         foreign_sites: HashSet::default(),
@@ -128,6 +131,16 @@ impl Reader {
                 let mappings = shared.mappings.into_iter().map(wire::SharedMapping::into_model).collect();
                 self.apply(Update::SharedMappings(mappings), bytes);
             }
+            Body::Root(root) => self.scans.add_root(root),
+            Body::ScannedSites(table) => self.scans.add_sites(&table),
+            Body::Scan(scan) => {
+                let update = self.scans.finish(scan);
+                self.apply(update, bytes);
+            }
+            Body::SkippedScan(skipped) => match wire::Skipped::try_from(skipped.reason) {
+                Ok(reason) => self.apply(Update::SkippedScan(reason.into()), bytes),
+                Err(_) => self.assembler.file.unread.records += 1,
+            },
             Body::Note(note) => self.apply(Update::Note(note.into_model()), bytes),
             Body::End(end) => self.apply(Update::End(end.into_model()), bytes),
         }

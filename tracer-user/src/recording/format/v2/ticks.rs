@@ -17,6 +17,7 @@ pub fn convert_to_hundredths(file: &mut ProcessFile) {
     convert_ticks(&mut file.progress.ticks);
     convert_ticks(&mut file.progress.first_iteration_tick);
     file.memory.iter_mut().for_each(|sample| convert(&mut sample.at));
+    file.scans.all.iter_mut().for_each(|scan| convert_ticks(&mut scan.tick));
     let Rhythm { beats, idle, timed, .. } = &mut file.rhythm;
     for beats in beats.values_mut() {
         beats.iter_mut().for_each(|beat| convert_ticks(&mut beat.tick));

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
+use super::scans::ScanWriter;
 use super::site_id::SiteId;
 use super::tables::{Rows, SiteRow, TotalsRow};
 use super::tree::{ROOT, TreeWriter};
@@ -46,6 +47,9 @@ struct Program {
     outside_loops: HashMap<u32, bool>,
     tree: TreeWriter,
     ids: HashSet<u64>,
+    scans: ScanWriter,
+    /// Some of its bytes have been dropped, on which later scans would build.
+    has_hole: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -160,6 +164,16 @@ impl Writer {
                 let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
                 other(Body::SharedMappings(wire::SharedMappings { mappings }));
             }
+            Update::Scan { .. } if self.program.has_hole => {}
+            Update::Scan { scan, sites } => {
+                for record in self.program.scans.records(scan, sites) {
+                    append(&mut self.others, record);
+                    self.close_block_if_full();
+                }
+            }
+            Update::SkippedScan(reason) => {
+                other(Body::SkippedScan(wire::SkippedScan { reason: wire::Skipped::from(reason).into() }));
+            }
             Update::Note(note) => other(Body::Note(wire::Note::of(note))),
             Update::End(ending) => other(Body::End(wire::End::of(ending))),
         }
@@ -178,6 +192,7 @@ impl Writer {
         self.program.modules.clear();
         self.program.frames.clear();
         self.program.tree.forget();
+        self.program.has_hole = true;
     }
 
     fn close_block_if_full(&mut self) {

@@ -99,7 +99,12 @@ impl<K: FromBytes, V: FromBytes> Table<K, V> {
     }
 
     /// Visits every entry.
-    pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) {
+    pub fn for_each(&self, visit: impl FnMut(&K, &V)) {
+        self.for_each_while(|| true, visit);
+    }
+
+    /// The same, for as long as `may_go_on` agrees before each batch.
+    pub fn for_each_while(&self, may_go_on: impl Fn() -> bool, mut visit: impl FnMut(&K, &V)) {
         const BATCH: usize = 2048;
         let mut keys: Vec<K> = std::iter::repeat_with(K::new_zeroed).take(BATCH).collect();
         let mut values: Vec<V> = std::iter::repeat_with(V::new_zeroed).take(BATCH).collect();
@@ -107,7 +112,7 @@ impl<K: FromBytes, V: FromBytes> Table<K, V> {
         let mut position = 0u64;
         let position = &raw mut position as u64;
         let mut from = 0;
-        loop {
+        while may_go_on() {
             let mut attributes = attributes!(batch, |batch| {
                 batch.map_fd = self.number();
                 batch.in_batch = from;

@@ -1,0 +1,246 @@
+//! The second witness: what the pointer scans say of one site. `docs/holders.md` explains the rules.
+
+use super::{Axis, Judged, Pattern, Steps, Trend};
+use crate::recording::{Amount, Occasion, Scan, SiteLog, SiteScan};
+
+/// Growth is lost, or held, if this share of it is.
+const NEARLY_ALL: f64 = 0.9;
+/// So many of the newest blocks may still be in a register or a variable, though they are as good as lost.
+const NEWEST_BLOCKS: f64 = 2.0;
+/// A count of lost blocks must rise by this much. Fewer can be pointers that were out of sight for a moment.
+const LEAST_RISE: u64 = 3;
+/// The scans that show a rise span at least this many steps, as those of five iterations do.
+const LEAST_STEPS: u64 = 3;
+/// Losses have not died away while they come at this share of their earlier rate.
+const STILL_LOSING: f64 = 0.25;
+
+/// Whether the program can still reach some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reach {
+    Lost,
+    Held,
+    Mixed,
+}
+
+impl Reach {
+    fn by_share(lost: f64, all: f64) -> Self {
+        match lost / all {
+            NEARLY_ALL.. => Self::Lost,
+            share if share <= 1.0 - NEARLY_ALL => Self::Held,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+/// What one scan found, and in which step.
+#[derive(Clone, Copy)]
+struct Sighting<'a> {
+    step: u64,
+    found: &'a SiteScan,
+}
+
+/// Blocks of no size count too.
+fn weight(amount: Amount) -> f64 {
+    (amount.bytes + amount.blocks) as f64
+}
+
+fn live(found: &SiteScan) -> f64 {
+    weight(found.held) + weight(found.lost)
+}
+
+/// The scans of one site, set against one phase.
+pub struct Sightings<'a> {
+    axis: &'a Axis,
+    in_loop: Vec<Sighting<'a>>,
+    /// The last scan, if it came after the loop. Teardown drops pointers, so it can clear a site but not accuse it.
+    afterwards: Option<&'a SiteScan>,
+}
+
+impl<'a> Sightings<'a> {
+    pub fn new(scans: &[(&Scan, &'a SiteScan)], axis: &'a Axis) -> Self {
+        let window = axis.window;
+        let position = |scan: &Scan| window.position(scan.moment(window.is_time));
+        // The last step runs on into teardown.
+        let is_afterwards = |scan: &Scan| match scan.occasion {
+            Occasion::Time => position(scan) >= window.end,
+            Occasion::Boundary => position(scan) > window.end,
+            Occasion::End => true,
+        };
+        let in_loop = scans.iter().filter(|(scan, _)| position(scan) >= window.start && !is_afterwards(scan));
+        Self {
+            axis,
+            in_loop: in_loop.map(|&(scan, found)| Sighting { step: axis.step_at(position(scan)), found }).collect(),
+            afterwards: scans.last().filter(|(scan, _)| is_afterwards(scan)).map(|&(_, found)| found),
+        }
+    }
+
+    /// The leak that a site is if its lost blocks grow in number from scan to scan, whatever its curve says.
+    pub fn rising_loss(&self, site: SiteLog<'_>, by_curve: &Judged) -> Option<Judged> {
+        let mut scans = self.in_loop.clone();
+        // A scan that came right after another, or before the next loss was due, says nothing against it.
+        scans.dedup_by(|later, earlier| later.step == earlier.step);
+        let lost = |sighting: &Sighting<'_>| sighting.found.lost;
+        let rises = scans.array_windows().filter(|[before, after]| lost(before).blocks < lost(after).blocks).count();
+        let (first, last) = (scans.first()?, scans.last()?);
+        let (blocks, steps) = (lost(last).blocks.checked_sub(lost(first).blocks)?, last.step.checked_sub(first.step)?);
+        let is_rising = rises >= 2 && blocks >= LEAST_RISE && scans.is_sorted_by_key(|scan| lost(scan).blocks);
+        let is_long_enough = steps >= LEAST_STEPS && !(self.axis.steps == Steps::Ticks && self.axis.is_short());
+        let rate = blocks as f64 / steps as f64;
+        if !(is_rising && is_long_enough && self.goes_on(site, &scans, rate)) {
+            return None;
+        }
+        let pattern = Pattern::Lost { first: lost(first).blocks as f64, last: lost(last).blocks as f64 };
+        let since = scans.iter().rfind(|scan| lost(scan) == lost(first)).map_or(first.step, |scan| scan.step);
+        Some(Judged {
+            trend: Trend {
+                from: first.step,
+                to: last.step,
+                since,
+                rate,
+                steps: scans.len() as u32,
+                ..Trend::of(pattern)
+            },
+            is_counted: true,
+            has_twins: false,
+            byte_rate: lost(last).bytes.saturating_sub(lost(first).bytes) as f64 / steps as f64,
+            block_rate: rate,
+            series: by_curve.series.clone(),
+        })
+    }
+
+    /// Whether losses at `rate` lasted to the end. Those of a warm-up did not.
+    fn goes_on(&self, site: SiteLog<'_>, scans: &[Sighting<'_>], rate: f64) -> bool {
+        let (start, end, last) = (self.axis.first_step(), self.axis.last_step(), scans[scans.len() - 1]);
+        let keeps_up = |from: Sighting<'_>, to: Sighting<'_>| {
+            let expected = STILL_LOSING * rate * to.step.saturating_sub(from.step) as f64;
+            to.found.lost.blocks.saturating_sub(from.found.lost.blocks) as f64 >= expected.floor()
+        };
+        let is_seen_late = match self.afterwards {
+            Some(found) => keeps_up(last, Sighting { step: end, found }),
+            None => last.step >= start.midpoint(end),
+        };
+        // With nothing freed to hide them, each loss shows in the count of live blocks.
+        let blocks = self.axis.blocks(site);
+        let late = blocks.part_way(0.75);
+        let has_stopped = blocks.extremes(late, end).least == blocks.extremes(late, end).most
+            && rate * (end - late) as f64 > NEWEST_BLOCKS;
+        is_seen_late && keeps_up(scans[scans.len() - 2], last) && !has_stopped
+    }
+
+    /// Where a site's growth is, and the scan that shows it best.
+    pub fn reach_of_growth(&self, judged: &Judged) -> Option<(Reach, &'a SiteScan)> {
+        if let Pattern::Lost { .. } = judged.trend.pattern {
+            return Some((Reach::Lost, self.in_loop.last()?.found));
+        }
+        self.reach_in_loop(judged).or_else(|| {
+            // What is held even then was held before.
+            let found =
+                self.afterwards.filter(|found| live(found) >= judged.series.at(judged.series.end).max(1.0) / 2.0)?;
+            (Reach::by_share(weight(found.lost), live(found)) == Reach::Held).then_some((Reach::Held, found))
+        })
+    }
+
+    fn reach_in_loop(&self, judged: &Judged) -> Option<(Reach, &'a SiteScan)> {
+        static NOTHING: SiteScan = SiteScan::NOTHING;
+        let most = |figure: fn(&SiteScan) -> f64| {
+            self.in_loop.iter().max_by(|a, b| figure(a.found).total_cmp(&figure(b.found))).copied()
+        };
+        // Scratch blocks can make any scan the fullest, but nothing that is lost comes back.
+        let last =
+            most(live).filter(|_| most(|found| weight(found.lost)).is_some_and(|scan| scan.found.lost.blocks == 0));
+        let last = last.or(self.in_loop.last().copied())?;
+        let earlier =
+            || self.in_loop.iter().filter(|scan| scan.step < last.step && live(scan.found) < live(last.found));
+        // A pool that filled before the growth began is no part of it.
+        let first = earlier().find(|scan| scan.step >= judged.trend.from).or(earlier().next_back());
+        let before = first.map_or(&NOTHING, |first| first.found);
+        let gained = |figure: fn(&SiteScan) -> f64| figure(last.found) - figure(before);
+        let (all, lost) = (gained(live), gained(|found| weight(found.lost)).max(0.0));
+        let (held_blocks, lost_blocks) =
+            (gained(|found| found.held.blocks as f64), gained(|found| found.lost.blocks as f64));
+        let by_curve = first.map_or(0.0, |first| judged.byte_rate * (last.step - first.step) as f64);
+        let reach = match Reach::by_share(lost, all) {
+            _ if all <= 0.0 => return None,
+            // With one scan, what the site had from before the loop cannot be told from its growth.
+            _ if first.is_none() && judged.series.at(judged.series.start) > (1.0 - NEARLY_ALL) * all && lost > 0.0 => {
+                return None;
+            }
+            Reach::Held => Reach::Held,
+            // One buffer whose pointer is hidden grows in this way too.
+            _ if lost_blocks < 2.0 => return None,
+            _ if held_blocks <= NEWEST_BLOCKS.min(lost_blocks) || (by_curve > 0.0 && lost >= NEARLY_ALL * by_curve) => {
+                Reach::Lost
+            }
+            reach => reach,
+        };
+        Some((reach, last.found))
+    }
+
+    /// Where the blocks of a site that does not grow are.
+    pub fn reach_of_pool(&self) -> Option<(Reach, &'a SiteScan)> {
+        let latest_first = self.in_loop.iter().rev().map(|scan| scan.found).chain(self.afterwards);
+        let found = latest_first.into_iter().find(|found| live(found) > 0.0)?;
+        Some((Reach::by_share(weight(found.lost), live(found)), found))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::fixtures::{Seen, job_of_files, scanned, site};
+    use crate::analysis::{Job, Verdict};
+    use crate::recording::History;
+
+    /// Has ten bytes in each of `blocks`, of which `lost` are.
+    fn judged(blocks: impl Fn(u64) -> u64, lost: impl Fn(u64) -> u64, scans: &[u64]) -> Job {
+        let mut history: History = site(&["work"], |at| 10 * blocks(at));
+        history.readings.iter_mut().for_each(|reading| reading.blocks = reading.bytes / 10);
+        let seen = |at| Seen { held: blocks(at) - lost(at), lost: lost(at), ..Seen::default() };
+        job_of_files([scanned(vec![history], scans, |_, at| seen(at))])
+    }
+
+    fn reach(job: &Job) -> Option<Reach> {
+        job.sites[0].fate().map(|fate| fate.reach)
+    }
+
+    /// The last is the end.
+    const SCANS: [u64; 8] = [2, 3, 5, 9, 17, 33, 65, 101];
+
+    fn churn(at: u64) -> u64 {
+        1000 + xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) % 5000
+    }
+
+    #[test]
+    fn growth_is_lost_held_or_mixed_by_where_nine_tenths_of_it_are() {
+        let with = |lost: fn(u64) -> u64| reach(&judged(|at| 100 * at, lost, &SCANS));
+        assert_eq!(with(|at| 100 * at - 1), Some(Reach::Lost));
+        assert_eq!(with(|at| 50 * at), Some(Reach::Mixed));
+        assert_eq!(with(|at| 100 + 5 * at), Some(Reach::Held));
+    }
+
+    #[test]
+    fn pointers_that_teardown_drops_were_held_and_the_last_scan_alone_accuses_nobody() {
+        let dropped = |scans: &[u64]| reach(&judged(|at| 100 * at, |at| if at > 100 { 100 * at } else { 0 }, scans));
+        assert_eq!([dropped(&SCANS), dropped(&[101])], [Some(Reach::Held), None]);
+        assert_eq!(reach(&judged(|at| 100 * at, |_| 0, &[101])), Some(Reach::Held));
+    }
+
+    #[test]
+    fn blocks_lost_beneath_churn_are_a_leak_at_their_own_rate() {
+        let job = judged(|at| churn(at) + at, |at| at, &SCANS);
+        assert_eq!((job.sites[0].verdict, reach(&job)), (Verdict::Leak, Some(Reach::Lost)));
+        assert_eq!(job.sites[0].rate(job.sites[0].worst()), 10.0);
+        assert_ne!(judged(|at| churn(at) + at, |_| 0, &SCANS).sites[0].verdict, Verdict::Leak);
+    }
+
+    #[test]
+    fn losses_that_came_once_or_ended_or_came_back_are_no_leak() {
+        let verdict =
+            |lost: fn(u64) -> u64, scans: &[u64]| judged(|at| churn(at) + lost(at), lost, scans).sites[0].verdict;
+        assert_ne!(verdict(|_| 50, &SCANS), Verdict::Leak);
+        assert_ne!(verdict(|at| at.min(20), &SCANS), Verdict::Leak);
+        assert_ne!(verdict(|at| at.min(20), &SCANS[..5]), Verdict::Leak);
+        assert_ne!(verdict(|at| if at == 33 { 0 } else { at }, &SCANS), Verdict::Leak);
+    }
+}

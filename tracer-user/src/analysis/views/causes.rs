@@ -1,0 +1,73 @@
+//! What the pointer scans say of which leaking sites have one cause.
+
+use foldhash::HashMap;
+
+use crate::analysis::judge::Reach;
+use crate::analysis::{Site, Verdict};
+use crate::recording::Root;
+
+/// A container has no more than its buffer and, while that is copied, the one before.
+const BUFFERS: u64 = 2;
+
+/// What the sites of one finding must agree on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cause<'a> {
+    Lost,
+    HeldBy(&'a Root),
+    Unknown,
+}
+
+impl<'a> Cause<'a> {
+    pub fn of(site: &'a Site) -> Self {
+        match site.fate().filter(|_| site.verdict == Verdict::Leak) {
+            Some(fate) if fate.reach == Reach::Held => {
+                fate.holder.as_ref().map_or(Self::Unknown, |holder| Self::HeldBy(&holder.root))
+            }
+            Some(_) => Self::Lost,
+            None => Self::Unknown,
+        }
+    }
+}
+
+/// Leaking sites whose blocks are parts of one object, or lie in one container.
+pub struct Family<'a> {
+    /// That of the outermost objects. A container's own buffer, which grows in size and not in number, is none.
+    pub lead: &'a Site,
+    /// In the order in which they were given.
+    pub sites: Vec<&'a Site>,
+}
+
+/// Puts each of `sites` with the outermost of them on the way to its blocks.
+pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
+    let by_id: HashMap<u64, &'a Site> = sites.iter().map(|&site| (site.stack.id, site)).collect();
+    let outer = |site: &'a Site| {
+        let fate = site.fate().filter(|_| site.verdict == Verdict::Leak);
+        let way = fate.into_iter().flat_map(|fate| match &fate.holder {
+            Some(holder) if fate.reach == Reach::Held => holder.through.as_slice(),
+            _ => fate.lost_with.as_slice(),
+        });
+        way.filter_map(|stack| by_id.get(&stack.id).copied())
+    };
+    let mut families: Vec<Family<'a>> = Vec::new();
+    let mut by_outermost: HashMap<u64, usize> = HashMap::default();
+    for &site in sites {
+        // Sites can be on the way to each other. Any of such a circle will do, if all choose the same.
+        let mut chain = vec![site];
+        let outermost = loop {
+            let last = chain[chain.len() - 1];
+            let Some(next) = outer(last).next() else { break last.stack.id };
+            match chain.iter().position(|earlier| earlier.stack.id == next.stack.id) {
+                Some(circle) => break chain[circle..].iter().map(|site| site.stack.id).min().unwrap_or_default(),
+                None => chain.push(next),
+            }
+        };
+        let index = *by_outermost.entry(outermost).or_insert_with(|| {
+            let is_object = |outer: &&Site| outer.worst().live_blocks > BUFFERS;
+            let lead = outer(site).chain([site]).find(is_object).unwrap_or(by_id[&outermost]);
+            families.push(Family { lead, sites: Vec::new() });
+            families.len() - 1
+        });
+        families[index].sites.push(site);
+    }
+    families
+}

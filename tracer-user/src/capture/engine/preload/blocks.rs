@@ -1,0 +1,47 @@
+//! Reads the live blocks out of the library's tables in a stopped process.
+
+use tracer_common::ledger::{Block, Slot};
+use tracer_common::preload::{LockedShard, SHARDS, Shard};
+use zerocopy::FromZeros as _;
+
+use super::ledger::Ledger;
+use crate::capture::scan::{self, Deadline, Memory};
+use crate::recording::Skipped;
+
+/// Slots that are read at once.
+const CHUNK: usize = 16 << 10;
+
+/// `number` gives a site's number in the file, by its key.
+pub fn read(
+    ledger: &Ledger,
+    memory: &Memory,
+    deadline: Deadline,
+    number: &mut dyn FnMut(u64) -> u32,
+) -> Result<scan::Ledger, Skipped> {
+    let mut shards = vec![LockedShard::new_zeroed(); SHARDS];
+    memory.read(ledger.shared().shards.get(), &mut shards)?;
+    let mut found = scan::Ledger {
+        blocks: Vec::new(),
+        tables: vec![ledger.in_process()],
+        own_code: Some(ledger.shared().gate.get()),
+    };
+    let mut slots = vec![Slot::default(); CHUNK];
+    for Shard { memory: start, capacity, used } in shards.iter().map(|locked| locked.shard) {
+        let (before, mut address) = (found.blocks.len(), start);
+        for first in (0..capacity).step_by(CHUNK) {
+            let slots = &mut slots[..CHUNK.min(capacity - first)];
+            memory.read(address, slots)?;
+            address += size_of_val(slots) as u64;
+            found.blocks.extend(slots.iter().filter(|slot| !slot.is_empty()).map(|slot| {
+                Slot::new(slot.address(), Block { site: number(slot.block().site).into(), ..slot.block() })
+            }));
+            deadline.check()?;
+        }
+        // One block can be on its way in or out. More means that the table was being replaced.
+        if (found.blocks.len() - before).abs_diff(used) > 1 {
+            return Err(Skipped::Busy);
+        }
+        found.tables.extend((capacity != 0).then_some(start..address));
+    }
+    Ok(found)
+}

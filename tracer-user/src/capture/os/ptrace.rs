@@ -1,0 +1,17 @@
+//! Letting go of a thread that ptrace has stopped.
+
+/// The ways to do so.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Restart {
+    Continue = libc::PTRACE_CONT,
+    /// It stays stopped, as job control wants.
+    Listen = libc::PTRACE_LISTEN,
+    Detach = libc::PTRACE_DETACH,
+}
+
+/// nix has no real-time signals, and no `PTRACE_LISTEN`. This fails only if the thread has been killed meanwhile.
+pub fn restart(how: Restart, thread: u32, signal: libc::c_int) {
+    // SAFETY: each of these requests takes a signal's number, and no address.
+    unsafe { libc::ptrace(how as u32, thread, 0usize, signal as usize) };
+}

@@ -1,0 +1,122 @@
+//! When a process is next to be scanned for pointers.
+
+use std::time::Duration;
+
+use tracer_common::clock::{self, EARLY_ITERATIONS};
+use tracer_common::tally::Process;
+
+use crate::capture::scan::Sleepers;
+
+/// A process has hardly begun before this tick.
+const FIRST_TICK: u64 = 5;
+/// Scans come after one, two and four whole iterations, whatever comes later. Five are then enough to show a rise.
+const DOUBLING_ITERATIONS: u64 = 4;
+/// While a process pauses at its boundaries, time brings a scan only once it has run this many times as long as at the
+/// last. Its loop has then stalled, or has ended.
+const OVERDUE: u64 = 4;
+
+/// How far a process had grown.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub heap: u64,
+    /// How often one of its sites had held more than ever before.
+    pub records: u64,
+}
+
+/// What a scan took, for a process of some size.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub time: Duration,
+    pub resident_bytes: u64,
+}
+
+pub struct Schedule {
+    /// The iteration on whose entry it is to pause.
+    next_iteration: u64,
+    next_tick: u64,
+    /// Its window has ended, or scans cannot work in it.
+    is_over: bool,
+    /// The engine cannot make it pause just now, though it usually can.
+    pub cannot_pause: bool,
+    /// At the last scan, or at the first look.
+    pub level: Option<Level>,
+    pub last_cost: Option<Cost>,
+    /// How often in a row a thread has been in the way.
+    pub attempts: u32,
+    pub sleepers: Sleepers,
+}
+
+impl Schedule {
+    pub fn new(is_scanned: bool) -> Self {
+        Self {
+            next_iteration: 2,
+            next_tick: FIRST_TICK,
+            is_over: !is_scanned,
+            cannot_pause: false,
+            level: None,
+            last_cost: None,
+            attempts: 0,
+            sleepers: Sleepers::default(),
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    pub fn end(&mut self) {
+        self.is_over = true;
+    }
+
+    fn pauses(&self, counters: &Process) -> bool {
+        !self.is_over && !self.cannot_pause && counters.holds.get() != 0
+    }
+
+    /// Tells the engine where the process is to pause.
+    pub fn arm(&self, counters: &Process) {
+        let at_call = (self.next_iteration - 1).saturating_mul(counters.every.get()).saturating_add(1);
+        counters.pauses.at_call.set(if self.pauses(counters) { at_call } else { 0 });
+        counters.pauses.at_end.set(self.pauses(counters).into());
+    }
+
+    /// Whether it is time to stop the process wherever it is.
+    pub fn is_due(&self, counters: &Process, tick: u64) -> bool {
+        !self.is_over && counters.closed.get() == 0 && tick >= self.next_tick
+    }
+
+    /// Puts the next scan off until the process has run `times` as long.
+    pub fn put_off(&mut self, counters: &Process, tick: u64, times: f64) {
+        let later = |steps: u64, times: f64| ((steps as f64 * times).ceil() as u64).max(steps + 1);
+        let iteration = clock::iteration(counters.calls.get(), counters.every.get());
+        let whole = iteration.saturating_sub(1);
+        if iteration >= self.next_iteration {
+            self.next_iteration = 1 + later(whole, if whole < DOUBLING_ITERATIONS { 2.0 } else { times });
+        }
+        // A function that runs only a few times may not be the loop's.
+        let has_boundaries = self.pauses(counters) && iteration > EARLY_ITERATIONS;
+        self.next_tick = later(tick.max(FIRST_TICK), if has_boundaries { OVERDUE as f64 } else { times });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_come_early_at_first_and_then_ever_further_apart() {
+        let (counters, mut schedule) = (Process::default(), Schedule::new(true));
+        counters.every.set(10);
+        counters.holds.set(1);
+        let calls = [(); 6].map(|()| {
+            schedule.arm(&counters);
+            counters.calls.set(counters.pauses.at_call.get());
+            schedule.put_off(&counters, 100, 3.0);
+            counters.calls.get()
+        });
+        assert_eq!(calls, [11, 21, 41, 121, 361, 1081]);
+        assert!(!schedule.is_due(&counters, 399) && schedule.is_due(&counters, 400));
+        schedule.end();
+        schedule.arm(&counters);
+        assert_eq!([counters.pauses.at_call.get(), counters.pauses.at_end.get()], [0, 0]);
+    }
+}

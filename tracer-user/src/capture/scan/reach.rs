@@ -1,0 +1,235 @@
+//! Follows the pointers: which blocks are held and by what, and which are lost and with what.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+
+use super::graph::Graph;
+use crate::recording::Amount;
+
+const NONE: u32 = u32::MAX;
+
+/// A block that a root points to. Roots are numbered by the caller.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub block: u32,
+    pub root: u32,
+}
+
+/// What became of one site's blocks.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Reached {
+    pub held: Amount,
+    pub lost: Amount,
+    /// The root that holds most, and the sites on its commonest way there.
+    pub way: Option<(u32, Vec<u32>)>,
+    pub lost_with: Option<u32>,
+}
+
+/// By site. Each of `waves` gets the blocks that those before it do not reach.
+pub fn search(graph: &Graph, waves: &[Vec<Start>]) -> HashMap<u32, Reached> {
+    let mut paths = Paths::default();
+    let path_to = mark(graph, waves, &mut paths);
+    let mut sites = paths.by_site();
+    count_lost(graph, &path_to, &mut sites);
+    sites
+}
+
+fn amount(graph: &Graph, block: u32) -> Amount {
+    Amount { blocks: 1, bytes: graph.blocks[block as usize].block().size }
+}
+
+/// Blocks of no size count too.
+fn weight(amount: Amount) -> u64 {
+    amount.bytes + amount.blocks
+}
+
+/// The way to some blocks: a root, and then sites. None comes twice, so all the nodes of a list have one path.
+struct Path {
+    root: u32,
+    /// Both are [`NONE`] for the root alone.
+    before: u32,
+    site: u32,
+    /// The blocks that it leads to.
+    held: Amount,
+}
+
+#[derive(Default)]
+struct Paths {
+    all: Vec<Path>,
+    of_root: HashMap<u32, u32>,
+    /// By a path and the next site.
+    onwards: HashMap<(u32, u32), u32>,
+}
+
+impl Paths {
+    fn of_root(&mut self, root: u32) -> u32 {
+        *self.of_root.entry(root).or_insert_with(|| {
+            self.all.push(Path { root, before: NONE, site: NONE, held: Amount::default() });
+            self.all.len() as u32 - 1
+        })
+    }
+
+    /// Counts a block that one on `path` points to, and returns its own path.
+    fn reach(&mut self, path: u32, site: u32, amount: Amount) -> u32 {
+        let onwards = if self.all[path as usize].site == site { path } else { self.onwards(path, site) };
+        self.all[onwards as usize].held.add(amount);
+        onwards
+    }
+
+    fn onwards(&mut self, path: u32, site: u32) -> u32 {
+        match self.onwards.entry((path, site)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => {
+                let earlier = backwards(&self.all, path).find(|&earlier| self.all[earlier as usize].site == site);
+                *unknown.insert(earlier.unwrap_or_else(|| {
+                    let root = self.all[path as usize].root;
+                    self.all.push(Path { root, before: path, site, held: Amount::default() });
+                    self.all.len() as u32 - 1
+                }))
+            }
+        }
+    }
+
+    fn by_site(&self) -> HashMap<u32, Reached> {
+        let mut paths: Vec<&Path> = self.all.iter().filter(|path| path.before != NONE).collect();
+        paths.sort_by_key(|path| (path.site, path.root, Reverse(weight(path.held))));
+        let sum = |paths: &[&Path]| {
+            let mut sum = Amount::default();
+            paths.iter().for_each(|path| sum.add(path.held));
+            sum
+        };
+        let reached = |of_site: &[&Path]| {
+            let most = of_site.chunk_by(|a, b| a.root == b.root).min_by_key(|of_root| Reverse(weight(sum(of_root))));
+            let way = most.map(|of_root| {
+                let sites = backwards(&self.all, of_root[0].before).map(|path| self.all[path as usize].site);
+                let mut through: Vec<u32> = sites.collect();
+                through.reverse();
+                (of_root[0].root, through)
+            });
+            (of_site[0].site, Reached { held: sum(of_site), way, ..Reached::default() })
+        };
+        paths.chunk_by(|a, b| a.site == b.site).map(reached).collect()
+    }
+}
+
+/// A path and each shorter one that it begins with, but for the root alone.
+fn backwards(all: &[Path], path: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(path), |&path| Some(all.get(path as usize)?.before))
+        .take_while(|&path| all[path as usize].before != NONE)
+}
+
+/// Searches breadth first. Returns the path to each block, or [`NONE`].
+fn mark(graph: &Graph, waves: &[Vec<Start>], paths: &mut Paths) -> Vec<u32> {
+    let mut path_to = vec![NONE; graph.blocks.len()];
+    let mut queue = std::collections::VecDeque::new();
+    for wave in waves {
+        for &Start { block, root } in wave {
+            if path_to[block as usize] == NONE {
+                let from = paths.of_root(root);
+                path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
+                queue.push_back(block);
+            }
+        }
+        while let Some(source) = queue.pop_front() {
+            let from = path_to[source as usize];
+            for &block in graph.targets_of(source) {
+                if path_to[block as usize] == NONE {
+                    path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
+                    queue.push_back(block);
+                }
+            }
+        }
+    }
+    path_to
+}
+
+fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut HashMap<u32, Reached>) {
+    let mut lost: Vec<u32> = (0..graph.blocks.len() as u32).filter(|&block| path_to[block as usize] == NONE).collect();
+    // In a cycle no block is outermost. An object is made before its parts, so the site that came first is taken for it.
+    lost.sort_by_key(|&block| graph.site(block));
+    let outermost = outermost(graph, &lost, path_to);
+    for of_site in lost.chunk_by(|&a, &b| graph.site(a) == graph.site(b)) {
+        let site = graph.site(of_site[0]);
+        let (reached, mut by_outermost) = (sites.entry(site).or_default(), HashMap::<u32, u64>::default());
+        for &block in of_site {
+            reached.lost.add(amount(graph, block));
+            *by_outermost.entry(graph.site(outermost[block as usize])).or_default() += weight(amount(graph, block));
+        }
+        let has_most = |&(other, share): &(u32, u64)| other != site && 2 * share > weight(reached.lost);
+        reached.lost_with = by_outermost.into_iter().find(has_most).map(|(other, _)| other);
+    }
+}
+
+/// For each lost block, the one from which it can be reached and that no other leads to. That may be itself.
+fn outermost(graph: &Graph, lost: &[u32], path_to: &[u32]) -> Vec<u32> {
+    let mut outer = vec![NONE; if lost.is_empty() { 0 } else { graph.blocks.len() }];
+    let (mut heads, mut stack) = (Vec::new(), Vec::new());
+    for &head in lost {
+        if outer[head as usize] != NONE {
+            continue;
+        }
+        outer[head as usize] = head;
+        heads.push(head);
+        stack.push(head);
+        while let Some(source) = stack.pop() {
+            for &block in graph.targets_of(source).iter().filter(|&&block| path_to[block as usize] == NONE) {
+                let known = outer[block as usize];
+                if known == NONE {
+                    stack.push(block);
+                }
+                // An earlier head turns out to be a part of this one.
+                if known == NONE || known == block {
+                    outer[block as usize] = head;
+                }
+            }
+        }
+    }
+    // A head is only ever part of a later one.
+    for &block in heads.iter().rev().chain(lost) {
+        outer[block as usize] = outer[outer[block as usize] as usize];
+    }
+    outer
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_common::ledger::{Block, Slot};
+
+    use super::*;
+
+    /// Each block has 10 bytes, a site, and the blocks that it points to. A start is a root and its block.
+    fn reached(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]]) -> HashMap<u32, Reached> {
+        let mut graph = Graph::default();
+        for (source, &(site, targets)) in (0..).zip(blocks) {
+            graph.blocks.push(Slot::new(16 + 16 * u64::from(source), Block { size: 10, site }));
+            targets.iter().for_each(|&target| graph.add_pointer(source, target));
+        }
+        let starts = |wave: &&[(u32, u32)]| wave.iter().map(|&(root, block)| Start { block, root }).collect();
+        search(&graph, &waves.iter().map(starts).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_lists_nodes_have_one_way_and_the_root_that_holds_most_is_named() {
+        let list = [(1, &[1][..]), (2, &[2, 4]), (2, &[3, 5]), (2, &[]), (3, &[]), (3, &[])];
+        let sites = reached(&list, &[&[(7, 0), (8, 3)]]);
+        assert_eq!(sites[&2].held, Amount { blocks: 3, bytes: 30 });
+        assert_eq!([&sites[&2].way, &sites[&3].way], [&Some((7, vec![1])), &Some((7, vec![1, 2]))]);
+    }
+
+    #[test]
+    fn a_later_wave_gets_only_what_is_left_however_near_it_is() {
+        let sites = reached(&[(1, &[1]), (2, &[]), (3, &[])], &[&[(7, 0)], &[(8, 1), (8, 2)]]);
+        assert_eq!([&sites[&2].way, &sites[&3].way], [&Some((7, vec![1])), &Some((8, vec![]))]);
+    }
+
+    #[test]
+    fn a_cycle_is_lost_and_parts_are_lost_with_their_outermost_block() {
+        // Sites 1 and 2 are a cycle. Site 5 came last, and has 4, which has 3. That points to what is held.
+        let blocks = [(2, &[1][..]), (1, &[0]), (3, &[5]), (4, &[2]), (5, &[3]), (6, &[])];
+        let sites = reached(&blocks, &[&[(0, 5)]]);
+        assert_eq!([1, 2, 3, 4, 5, 6].map(|site| sites[&site].lost.blocks), [1, 1, 1, 1, 1, 0]);
+        assert_eq!([1, 2, 3, 4, 5].map(|site| sites[&site].lost_with), [None, Some(1), Some(5), Some(5), None]);
+    }
+}

@@ -1,0 +1,70 @@
+//! How much of the job's time its scans may take. Ranks wait for each other, so a tracer has one budget for all.
+
+use std::time::Duration;
+
+/// Scans take at most this much, and one part in [`PARTS`] of the run so far.
+const ALLOWANCE: Duration = Duration::from_millis(200);
+const PARTS: u32 = 100;
+/// A scan that has been given up needs a moment to let go, so this much is never granted.
+const MARGIN: Duration = Duration::from_millis(10);
+
+/// What a scan is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worth {
+    /// It is of a brief helper, or of a job that has yet to enter the function that was named.
+    Slight,
+    InLoop,
+    Last,
+}
+
+pub struct Budget {
+    pub is_unlimited: bool,
+    pub spent: Duration,
+}
+
+impl Budget {
+    /// How long a scan may take. `round` is what one of each process would.
+    pub fn grant(&self, elapsed: Duration, worth: Worth, round: Duration) -> Option<Duration> {
+        let all = ALLOWANCE - MARGIN + elapsed.saturating_sub(self.spent) / PARTS;
+        let kept_back = match worth {
+            Worth::Slight => all * 3 / 4,
+            // For the last scans, unless they would leave too little for those that tell more.
+            Worth::InLoop => round.min(all / 4),
+            Worth::Last => Duration::ZERO,
+        };
+        (!self.is_unlimited).then(|| all.saturating_sub(self.spent + kept_back))
+    }
+
+    /// How many times as long a process is to have run at its next scan. Nobody knows how long the run will be, so the
+    /// fewer rounds are left, the further apart they lie.
+    pub fn spacing(&self, elapsed: Duration, round: Duration) -> f64 {
+        match self.grant(elapsed, Worth::InLoop, round).map(|left| left.div_duration_f64(round)) {
+            Some(20.0..) => 1.4,
+            Some(6.0..) => 1.7,
+            Some(2.0..) | None => 2.0,
+            Some(_) => 2.5,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn however_long_the_run_and_however_dear_the_scans_they_stay_within_the_limit_and_go_on() {
+        for millis in [1, 30, 120, 5000] {
+            let (round, mut budget) =
+                (Duration::from_millis(millis), Budget { is_unlimited: false, spent: Duration::ZERO });
+            let (mut elapsed, mut last) = (Duration::from_millis(50), Duration::ZERO);
+            while elapsed < Duration::from_secs(10_000) {
+                if budget.grant(elapsed, Worth::InLoop, round).unwrap() >= round {
+                    (budget.spent, last) = (budget.spent + round, elapsed);
+                }
+                assert!(budget.spent <= Duration::from_millis(200) + elapsed / 100);
+                elapsed = elapsed.mul_f64(budget.spacing(elapsed, round));
+            }
+            assert!(last > Duration::from_secs(4000), "{millis}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Pointer scans as messages, and back.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::wire::{self, record::Body};
+use crate::recording::{Amount, Holder, Root, Scan, SiteScan, Update};
+
+/// Rows in one record, which keeps a record far smaller than a block may be.
+const TABLE_ROWS: usize = 4096;
+
+/// Writes each root once, and of each scan only the sites that have changed.
+#[derive(Default)]
+pub struct ScanWriter {
+    /// Their numbers, from 1.
+    roots: HashMap<Arc<Root>, u32>,
+    /// By the site's number.
+    written: HashMap<u32, SiteScan>,
+}
+
+impl ScanWriter {
+    /// `sites` has each site that has a live block.
+    pub fn records(&mut self, scan: Scan, sites: Vec<(u32, SiteScan)>) -> Vec<Body> {
+        let mut before = std::mem::replace(&mut self.written, sites.into_iter().collect());
+        let mut changed: Vec<(u32, SiteScan)> = Vec::new();
+        for (&site, found) in &self.written {
+            if before.remove(&site).as_ref() != Some(found) {
+                changed.push((site, found.clone()));
+            }
+        }
+        changed.extend(before.into_keys().map(|site| (site, SiteScan::NOTHING)));
+        changed.sort_unstable_by_key(|(site, _)| *site);
+
+        let mut records = Vec::new();
+        for rows in changed.chunks(TABLE_ROWS) {
+            let table = self.table(rows, &mut records);
+            records.push(Body::ScannedSites(table));
+        }
+        records.push(Body::Scan(wire::Scan::of(scan)));
+        records
+    }
+
+    /// Adds the roots that are new to `records`.
+    fn table(&mut self, rows: &[(u32, SiteScan)], records: &mut Vec<Body>) -> wire::ScannedSites {
+        let (mut table, mut last) = (wire::ScannedSites::default(), 0);
+        for (site, SiteScan { held, lost, holder, lost_with }) in rows {
+            table.site_step.push(i64::from(*site) - i64::from(std::mem::replace(&mut last, *site)));
+            table.held_blocks.push(held.blocks);
+            table.held_bytes.push(held.bytes);
+            table.lost_blocks.push(lost.blocks);
+            table.lost_bytes.push(lost.bytes);
+            table.lost_with_distance.push(lost_with.map_or(0, |other| i64::from(other) - i64::from(*site)));
+            table.root.push(holder.as_ref().map_or(0, |holder| self.number(&holder.root, records)));
+            let through = holder.as_ref().map_or(&[][..], |holder| &holder.through);
+            table.through_count.push(through.len() as u32);
+            table.through.extend(through);
+        }
+        table
+    }
+
+    fn number(&mut self, root: &Arc<Root>, records: &mut Vec<Body>) -> u32 {
+        let number = self.roots.len() as u32 + 1;
+        *self.roots.entry(root.clone()).or_insert_with(|| {
+            let Root { kind, name, module, file, line } = Root::clone(root);
+            let kind = wire::RootKind::from(kind).into();
+            records.push(Body::Root(wire::Root { number, kind, name, module, file, line }));
+            number
+        })
+    }
+}
+
+/// Gathers the records of a scan until its last.
+#[derive(Default)]
+pub struct ScanReader {
+    roots: HashMap<u32, Arc<Root>>,
+    sites: Vec<(u32, SiteScan)>,
+}
+
+impl ScanReader {
+    /// What a root of a kind that this release does not know holds is read as held, by nothing that it can name.
+    pub fn add_root(&mut self, wire::Root { number, kind, name, module, file, line }: wire::Root) {
+        if let Ok(kind) = wire::RootKind::try_from(kind) {
+            self.roots.insert(number, Arc::new(Root { kind: kind.into(), name, module, file, line }));
+        }
+    }
+
+    pub fn add_sites(&mut self, table: &wire::ScannedSites) {
+        fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
+            column.get(row).copied().unwrap_or_default()
+        }
+        let (mut site, mut through) = (0u32, table.through.iter().copied());
+        for (row, &step) in table.site_step.iter().enumerate() {
+            site = site.wrapping_add(step as u32);
+            let through = through.by_ref().take(cell(&table.through_count, row) as usize).collect();
+            let distance = cell(&table.lost_with_distance, row) as u32;
+            let found = SiteScan {
+                held: Amount { blocks: cell(&table.held_blocks, row), bytes: cell(&table.held_bytes, row) },
+                lost: Amount { blocks: cell(&table.lost_blocks, row), bytes: cell(&table.lost_bytes, row) },
+                holder: self.roots.get(&cell(&table.root, row)).map(|root| Holder { root: root.clone(), through }),
+                lost_with: (distance != 0).then(|| site.wrapping_add(distance)),
+            };
+            self.sites.push((site, found));
+        }
+    }
+
+    pub fn finish(&mut self, scan: wire::Scan) -> Update {
+        Update::Scan { scan: scan.into_model(), sites: std::mem::take(&mut self.sites) }
+    }
+}
