@@ -8,6 +8,7 @@ mod measure;
 mod profile;
 mod programs;
 mod scale;
+mod scans;
 mod tools;
 
 use std::cell::OnceCell;
@@ -50,7 +51,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     ("verdicts", accuracy::run),
     ("apps", apps::run),
     ("churn", churn::run),
@@ -58,6 +59,7 @@ const PARTS: [Part; 8] = [
     ("profile", profile::run),
     ("footprint", footprint::run),
     ("ledger", footprint::ledger),
+    ("scans", scans::run),
     ("scale", scale::run),
 ];
 

@@ -9,6 +9,7 @@ mod clusters;
 mod death;
 mod exactness;
 mod gate;
+mod holders;
 mod kept;
 mod languages;
 mod layout;

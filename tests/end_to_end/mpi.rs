@@ -166,6 +166,7 @@ fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
         );
         assert_eq!(site["per_process"][0]["bytes_per_iteration"], 4.0);
         assert_eq!(report.leaking(""), ["collective_write"]);
+        assert_eq!(report.0["findings"][0]["reach"], "lost");
     }
 }
 

@@ -4,7 +4,7 @@ use leakrank_tests::apps::{APPS, Run};
 
 use crate::support::*;
 
-fn trace_app(lab: &Lab, name: &str, steps: u64, engine: &str) -> Report {
+pub fn trace_app(lab: &Lab, name: &str, steps: u64, engine: &str) -> Report {
     let app = APPS.iter().find(|app| app.name == name).unwrap();
     app.trace(lab, &lab.path("app"), Run { steps, engine, calls: None });
     Report::of(lab, "app/rec")

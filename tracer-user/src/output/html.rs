@@ -79,7 +79,7 @@ impl Data<'_> {
         let span = [phase.first_step, phase.last_step]
             .map(|at| if phase.is_found_loop() { at as f64 } else { position(member, at) });
         let notes = [
-            wording::holders::fate(job, site, self.names).map(|fate| printable(&fate).into_owned()),
+            wording::holders::of_finding(job, finding, self.names).map(|fate| printable(&fate).into_owned()),
             finding.forecast(job).filter(|_| site.verdict == Verdict::Leak).as_ref().map(wording::memory::forecast),
             advice(job, site),
         ];
@@ -88,13 +88,13 @@ impl Data<'_> {
         let level = if site.stack.kind.has_size() { entry.live_bytes } else { entry.live_blocks } as f64;
         let flat = if entry.shape == crate::analysis::Shape::Flat { vec![level; 2] } else { Vec::new() };
         json!({
-            "verdict": site.verdict, "name": printable(&self.names.site(site)), "owner": site.origin.owner, "where": printable(&job.describe(finding.processes())),
+            "verdict": site.verdict, "name": printable(&self.names.site(finding.title())), "owner": site.origin.owner, "where": printable(&job.describe(finding.processes())),
             "rate": finding.in_worst_process(Site::rate), "rateText": if is_growing { names::finding_rate(job, finding) } else { String::new() },
             "live": total(|entry| entry.live_bytes), "blocks": total(|entry| entry.live_blocks), "peak": total(|entry| entry.peak_bytes),
             "evidence": printable(&wording::reason(job, site)), "notes": notes.into_iter().flatten().collect::<Vec<_>>(),
             "curve": if entry.detail().curve.is_empty() { &flat } else { &entry.detail().curve }, "inBytes": site.stack.kind.has_size(),
             "span": span, "axis": if phase.is_found_loop() { "repetition" } else { axis(member) },
-            "stack": self.stack(site), "whole": site.stack.end == StackEnd::Complete, "sites": finding.sites.len(),
+            "stack": self.stack(finding.title()), "whole": finding.title().stack.end == StackEnd::Complete, "sites": finding.sites.len(),
             "others": finding.sites.iter().skip(1).take(8).map(|other| printable(&self.names.site(other)).into_owned()).collect::<Vec<_>>(),
         })
     }

@@ -45,7 +45,7 @@ fn stack_id(stack: &Stack) -> String {
 }
 
 fn held_by(site: &Site) -> Option<Value> {
-    let Holder { root, through } = site.fate()?.holder.as_ref()?;
+    let Holder { root, through } = site.holder()?;
     let known = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     Some(json!({
         "root": root.kind, "name": root.display_name(), "module": known(root.module_name()),
@@ -254,13 +254,14 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
     let since = lead.worst().detail().judgement.since;
     json!({
         "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
-        "where": job.describe(finding.processes()), "mpi_call": lead.mpi_call(), "user_frame": lead.user_frame().map(frame),
+        "where": job.describe(finding.processes()), "mpi_call": finding.title().mpi_call(), "user_frame": finding.title().user_frame().map(frame),
+        "first_made_at": finding.first_maker.map(id),
         "bytes_per_iteration": bytes.per_iteration, "bytes_per_second": bytes.per_second, "blocks_per_iteration": blocks.per_iteration, "blocks_per_second": blocks.per_second,
         "usual_block_bytes": finding.usual_block(),
         "since_iteration": (job.phase(lead.worst()).steps != Steps::Ticks).then(|| job.evidence(lead).trend.since),
         "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
         "reaches_limit": finding.forecast(job), "advice": advice(job, lead),
-        "reach": lead.fate().map(|fate| fate.reach), "held_by": held_by(lead), "reach_reason": holders::fate(job, lead, Names::default()),
+        "reach": lead.fate().map(|fate| fate.reach), "held_by": held_by(lead), "reach_reason": holders::of_finding(job, finding, Names::default()),
     })
 }
 

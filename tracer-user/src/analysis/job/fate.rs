@@ -101,8 +101,12 @@ impl Site {
         if self.verdict < Verdict::Undecided {
             return self.pool_fate.as_deref();
         }
-        let alike = self.entries.iter().filter(|entry| entry.verdict() == self.verdict);
-        self.worst().fate().or_else(|| alike.into_iter().find_map(Entry::fate))
+        let mut alike = self.entries.iter().filter(|entry| entry.verdict() == self.verdict);
+        self.worst().fate().or_else(|| alike.find_map(Entry::fate))
+    }
+
+    pub(crate) fn holder(&self) -> Option<&Holder<Arc<Stack>>> {
+        self.fate()?.holder.as_ref()
     }
 }
 

@@ -7,25 +7,31 @@ use crate::analysis::{Site, Verdict};
 use crate::recording::Root;
 
 /// A container has no more than its buffer and, while that is copied, the one before.
-const BUFFERS: u64 = 2;
+const BUFFERS: f64 = 2.0;
 
 /// What the sites of one finding must agree on.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause<'a> {
     Lost,
-    HeldBy(&'a Root),
+    /// The root, and the id of the first site on the way that does not grow itself.
+    HeldBy(&'a Root, Option<u64>),
     Unknown,
 }
 
 impl<'a> Cause<'a> {
-    pub fn of(site: &'a Site) -> Self {
+    /// `site` is the outermost of its family.
+    fn of(site: &'a Site) -> Self {
         match site.fate().filter(|_| site.verdict == Verdict::Leak) {
-            Some(fate) if fate.reach == Reach::Held => {
-                fate.holder.as_ref().map_or(Self::Unknown, |holder| Self::HeldBy(&holder.root))
-            }
+            Some(fate) if fate.reach == Reach::Held => fate.holder.as_ref().map_or(Self::Unknown, |holder| {
+                Self::HeldBy(&holder.root, holder.through.first().map(|stack| stack.id))
+            }),
             Some(_) => Self::Lost,
             None => Self::Unknown,
         }
+    }
+
+    pub fn agrees_with(self, other: Self) -> bool {
+        self == other || self == Self::Unknown || other == Self::Unknown
     }
 }
 
@@ -33,6 +39,7 @@ impl<'a> Cause<'a> {
 pub struct Family<'a> {
     /// That of the outermost objects. A container's own buffer, which grows in size and not in number, is none.
     pub lead: &'a Site,
+    pub cause: Cause<'a>,
     /// In the order in which they were given.
     pub sites: Vec<&'a Site>,
 }
@@ -62,12 +69,17 @@ pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
             }
         };
         let index = *by_outermost.entry(outermost).or_insert_with(|| {
-            let is_object = |outer: &&Site| outer.worst().live_blocks > BUFFERS;
-            let lead = outer(site).chain([site]).find(is_object).unwrap_or(by_id[&outermost]);
-            families.push(Family { lead, sites: Vec::new() });
+            let lead = outer(site).chain([site]).find(|outer| grows_in_number(outer)).unwrap_or(by_id[&outermost]);
+            families.push(Family { lead, cause: Cause::of(by_id[&outermost]), sites: Vec::new() });
             families.len() - 1
         });
         families[index].sites.push(site);
     }
     families
+}
+
+fn grows_in_number(site: &Site) -> bool {
+    let detail = site.worst().detail();
+    let (from, to) = detail.judgement.span;
+    detail.block_rate * to.saturating_sub(from) as f64 > BUFFERS
 }

@@ -1,6 +1,7 @@
 //! One cause, one finding: leaking sites that belong together.
 
 use super::causes::{Cause, Family, families};
+use super::recycling::first_maker;
 use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
 use crate::recording::{Frame, without_templates};
@@ -15,6 +16,9 @@ const COMPARED: usize = 200;
 /// Sites with one cause. The first leads: it made the outermost objects or, where no scan says so, it is the worst.
 pub struct Finding<'a> {
     pub sites: Vec<&'a Site>,
+    /// The site that made the first of the objects, where a library's reuse of blocks hides that.
+    pub first_maker: Option<&'a Site>,
+    cause: Cause<'a>,
 }
 
 impl Job {
@@ -23,20 +27,21 @@ impl Job {
         let is_shown = |site: &&Site| site.verdict == verdict && site.suppressed_by.is_none();
         let mut findings: Vec<Finding<'_>> = Vec::new();
         let mut by_line = foldhash::HashMap::<_, Vec<usize>>::default();
-        for Family { lead, sites } in families(&self.sites.iter().filter(is_shown).collect::<Vec<_>>()) {
-            let line =
-                lead.place().map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+        for Family { lead, cause, sites } in families(&self.sites.iter().filter(is_shown).collect::<Vec<_>>()) {
+            let first_maker =
+                (verdict == Verdict::Leak && findings.len() < COMPARED).then(|| first_maker(self, lead)).flatten();
+            let place = first_maker.unwrap_or(lead).place();
+            let line = place.map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
             let at_line = by_line.entry(line).or_default();
-            let agrees = |finding: &Finding<'_>| match (Cause::of(finding.lead()), Cause::of(lead)) {
-                (Cause::Unknown, _) | (_, Cause::Unknown) => true,
-                (its, own) => its == own,
-            };
+            let agrees = |finding: &Finding<'_>| finding.cause.agrees_with(cause);
             let is_related = |finding: &Finding<'_>| {
-                verdict == Verdict::Leak && agrees(finding) && self.are_one_cause(finding.lead(), lead)
+                // Each line that loses an object of its own needs a fix of its own.
+                let are_lost = (finding.cause, cause) == (Cause::Lost, Cause::Lost);
+                verdict == Verdict::Leak && agrees(finding) && !are_lost && self.are_one_cause(finding.lead(), lead)
             };
             let index = at_line.iter().copied().find(|&index| agrees(&findings[index])).unwrap_or_else(|| {
                 let index = findings.iter().take(COMPARED).position(is_related).unwrap_or_else(|| {
-                    findings.push(Finding { sites: Vec::new() });
+                    findings.push(Finding { sites: Vec::new(), first_maker, cause });
                     findings.len() - 1
                 });
                 at_line.push(index);
@@ -50,10 +55,6 @@ impl Job {
 
     /// Whether two sites at different lines are likely to be.
     fn are_one_cause(&self, a: &Site, b: &Site) -> bool {
-        // Each line that loses an object of its own needs a fix of its own.
-        if (Cause::of(a), Cause::of(b)) == (Cause::Lost, Cause::Lost) {
-            return false;
-        }
         let leaking = |site: &Site| {
             site.entries
                 .iter()
@@ -108,6 +109,18 @@ impl<'a> Finding<'a> {
         self.sites[0]
     }
 
+    /// The site by which it is named.
+    pub fn title(&self) -> &'a Site {
+        self.first_maker.unwrap_or(self.lead())
+    }
+
+    /// The site that grows fastest, of those of the lead's kind.
+    pub fn fastest(&self) -> &'a Site {
+        let rate = |site: &Site| site.rate(site.worst());
+        let alike = self.sites.iter().filter(|site| site.stack.kind == self.lead().stack.kind);
+        alike.fold(self.lead(), |fastest, &site| if rate(site) > rate(fastest) { site } else { fastest })
+    }
+
     /// The entries that have the finding's verdict, of the sites of its first kind.
     pub fn entries(&self) -> impl Iterator<Item = (&'a Site, &'a Entry)> + '_ {
         let all = self
@@ -129,9 +142,9 @@ impl<'a> Finding<'a> {
         self.entries().map(|(_, entry)| entry.process)
     }
 
-    /// The size of the blocks that pile up at the first site.
+    /// The size of the blocks that pile up fastest.
     pub fn usual_block(&self) -> Option<u64> {
-        let (entry, detail) = (self.lead().worst(), self.lead().worst().detail());
+        let (entry, detail) = (self.fastest().worst(), self.fastest().worst().detail());
         let size = if detail.block_rate > 0.0 {
             (detail.byte_rate / detail.block_rate).round() as u64
         } else {
@@ -180,7 +193,9 @@ mod tests {
     fn grouped_by_scans(sites: &[(&[&str], u64)], seen: impl Fn(u32, u64) -> Seen) -> Vec<Vec<String>> {
         let history = |&(frames, blocks): &(&[&str], u64)| {
             let mut history = site(frames, |at| 10 * blocks * at);
-            history.totals.live.blocks = if frames[0] == "buffer" { 1 } else { 100 * blocks };
+            for reading in history.readings.iter_mut().filter(|_| frames[0] != "buffer") {
+                reading.blocks = reading.bytes / 10;
+            }
             history
         };
         let file =

@@ -10,3 +10,4 @@ pub mod hosts;
 pub mod losses;
 pub mod metric;
 pub mod ranks;
+mod recycling;

@@ -13,6 +13,9 @@ use crate::recording::{Occasion, Scan, Skipped, Update};
 
 /// A process that has run this long is no passing command of a script.
 const HELPER_TICKS: u64 = 50;
+/// A loop that is under way meets no more new sites between two looks than these, and one in so many of all.
+const FEW_SITES: usize = 16;
+const NEW_SITES_PART: usize = 100;
 
 impl TracedProcess {
     pub fn age(&self) -> Duration {
@@ -47,12 +50,22 @@ impl TracedProcess {
         Level { heap: self.counters().map_or(0, |counters| counters.heap.get()), records: self.sites.records }
     }
 
-    /// Whether anything has grown since the last scan. `None` at the first look. In mid-step, the heap as a whole
+    /// Whether anything has grown since the last scan, or the last look by time. `None` at the first look. In mid-step, the heap as a whole
     /// is up or down by chance.
     pub fn has_grown(&mut self, occasion: Occasion) -> Option<bool> {
         let (before, now) = (self.schedule.level, self.level());
-        self.schedule.level.get_or_insert(now);
+        // Growth that start-up brought long ago is no reason for a scan while it sleeps.
+        if before.is_none() || occasion == Occasion::Time {
+            self.schedule.level = Some(now);
+        }
         before.map(|before| now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap))
+    }
+
+    /// Whether it has met many new sites since the last look, as a program does until it is in its loop.
+    pub fn is_starting_up(&mut self) -> bool {
+        let (now, before) = (self.sites.count(), self.schedule.sites);
+        self.schedule.sites = now;
+        now - before > FEW_SITES + now / NEW_SITES_PART
     }
 
     /// Puts the next scan off until it has run `times` as long.
@@ -72,7 +85,14 @@ impl TracedProcess {
 
     /// Gives a site's number in the file by its key, or one that no site has.
     pub fn site_numbers(&self) -> impl FnMut(u64) -> u32 {
-        |key| self.sites.number(key).unwrap_or(i32::MAX as u32)
+        // A large heap is mostly of few sites.
+        let mut last = (0, 0);
+        move |key| {
+            if last.0 != key {
+                last = (key, self.sites.number(key).unwrap_or(i32::MAX as u32));
+            }
+            last.1
+        }
     }
 
     pub fn subject(&self) -> Subject<'_> {

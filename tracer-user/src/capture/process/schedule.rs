@@ -38,8 +38,10 @@ pub struct Schedule {
     is_over: bool,
     /// The engine cannot make it pause just now, though it usually can.
     pub cannot_pause: bool,
-    /// At the last scan, or at the first look.
+    /// At the last scan or look.
     pub level: Option<Level>,
+    /// How many sites it had at the last look.
+    pub sites: usize,
     pub last_cost: Option<Cost>,
     /// How often in a row a thread has been in the way.
     pub attempts: u32,
@@ -54,6 +56,7 @@ impl Schedule {
             is_over: !is_scanned,
             cannot_pause: false,
             level: None,
+            sites: 0,
             last_cost: None,
             attempts: 0,
             sleepers: Sleepers::default(),

@@ -111,6 +111,10 @@ impl SiteTable {
         self.sites.get(&key).map_or(0, |site| site.latest.allocations)
     }
 
+    pub fn count(&self) -> usize {
+        self.sites.len()
+    }
+
     /// Puts news in its place among that of the sites.
     pub fn add_news(&mut self, news: News) {
         self.news.push(news);

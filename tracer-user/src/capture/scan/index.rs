@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use tracer_common::ledger::Slot;
 
+use super::large;
+use crate::capture::arch::prefetch;
+
 /// Blocks further apart than this are in different runs, so that a run's buckets are not spent on a gap.
 const GAP: u64 = 16 << 20;
 
@@ -30,7 +33,7 @@ pub fn extent(slot: Slot) -> Range<u64> {
 impl<'a> Index<'a> {
     /// `blocks` are in order of address.
     pub fn new(blocks: &'a [Slot]) -> Self {
-        let (mut runs, mut blocks_before, mut before) = (Vec::new(), Vec::new(), 0);
+        let (mut runs, mut blocks_before, mut before) = (Vec::new(), large::table(blocks.len() + 2), 0);
         for near in blocks.chunk_by(|&a, b| b.address() < extent(a).end + GAP) {
             let addresses = near[0].address()..extent(near[near.len() - 1]).end;
             let bucket_bits = (addresses.end - addresses.start).div_ceil(near.len() as u64).next_power_of_two().ilog2();
@@ -52,9 +55,24 @@ impl<'a> Index<'a> {
     }
 
     #[inline]
-    pub fn find(&self, address: u64) -> Option<u32> {
+    fn bucket(&self, address: u64) -> Option<usize> {
         let run = self.runs.get(self.runs.partition_point(|run| run.addresses.end <= address))?;
-        let bucket = run.first_bucket + (address.checked_sub(run.addresses.start)? >> run.bucket_bits) as usize;
+        Some(run.first_bucket + (address.checked_sub(run.addresses.start)? >> run.bucket_bits) as usize)
+    }
+
+    /// Brings into the cache what it takes to find these. Their misses then overlap.
+    pub fn prepare(&self, addresses: impl Iterator<Item = u64> + Clone) {
+        let buckets = addresses.filter_map(|address| self.bucket(address));
+        buckets.clone().for_each(|bucket| prefetch(self.blocks_before.get(bucket)));
+        for before in buckets.map(|bucket| self.blocks_before[bucket] as usize) {
+            prefetch(self.blocks.get(before.wrapping_sub(1)));
+            prefetch(self.blocks.get(before + 1));
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<u32> {
+        let bucket = self.bucket(address)?;
         let (from, to) = (self.blocks_before[bucket] as usize, self.blocks_before[bucket + 1] as usize);
         let found = from + self.blocks[from..to].partition_point(|block| block.address() <= address) - 1;
         (address < extent(self.blocks[found]).end).then_some(found as u32)

@@ -12,7 +12,6 @@ use nix::unistd::Pid;
 use tracer_common::arch::PAGE;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Deadline;
 use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::recording::Skipped;
@@ -21,8 +20,6 @@ pub const WORD: u64 = size_of::<u64>() as u64;
 const PAGE_WORDS: usize = (PAGE / WORD) as usize;
 /// Pages that are read at once. They fit a core's own cache.
 const CHUNK_PAGES: usize = 64;
-/// Pages that are looked up in `pagemap` at once.
-const LOOKUP_PAGES: u64 = 8192;
 
 /// Bits of an entry of `pagemap`.
 const PRESENT: u64 = 1 << 63;
@@ -116,28 +113,30 @@ impl Memory {
         self.pagemap.read_exact_at(entries.as_mut_bytes(), start / PAGE * WORD).map_err(|_| Skipped::Busy)
     }
 
-    /// Visits, in order and with their address, the words of all pages of `spans` that have been touched.
-    pub fn visit(&self, spans: &[Span], deadline: Deadline, mut visit: impl FnMut(u64, &[u64])) -> Result<(), Skipped> {
-        let (mut entries, mut words) = (vec![0; LOOKUP_PAGES as usize], vec![0; CHUNK_PAGES * PAGE_WORDS]);
-        for span in spans {
-            for mut address in span.range.clone().step_by((LOOKUP_PAGES * PAGE) as usize) {
-                let entries = &mut entries[..((span.range.end - address) / PAGE).min(LOOKUP_PAGES) as usize];
-                self.look_up(address, entries)?;
-                let alike = entries.chunk_by(|&a, &b| span.way_to_read(a) == span.way_to_read(b));
-                for pages in alike.flat_map(|pages| pages.chunks(CHUNK_PAGES)) {
-                    if let Some(way) = span.way_to_read(pages[0]) {
-                        let words = &mut words[..pages.len() * PAGE_WORDS];
-                        self.read_by(way, address, words.as_mut_bytes())?;
-                        visit(address, words);
-                        deadline.check()?;
-                    }
-                    address += pages.len() as u64 * PAGE;
-                }
-                deadline.check()?;
+    /// Visits, in order and with their address, the words of all pages of `span` that have been touched.
+    pub fn visit(&self, span: &Span, buffer: &mut Buffer, mut visit: impl FnMut(u64, &[u64])) -> Result<(), Skipped> {
+        let mut address = span.range.start;
+        buffer.entries.resize(((span.range.end - address) / PAGE) as usize, 0);
+        self.look_up(address, &mut buffer.entries)?;
+        let alike = buffer.entries.chunk_by(|&a, &b| span.way_to_read(a) == span.way_to_read(b));
+        for pages in alike.flat_map(|pages| pages.chunks(CHUNK_PAGES)) {
+            if let Some(way) = span.way_to_read(pages[0]) {
+                buffer.words.resize(buffer.words.len().max(pages.len() * PAGE_WORDS), 0);
+                let words = &mut buffer.words[..pages.len() * PAGE_WORDS];
+                self.read_by(way, address, words.as_mut_bytes())?;
+                visit(address, words);
             }
+            address += pages.len() as u64 * PAGE;
         }
         Ok(())
     }
+}
+
+/// Room for one thread's calls of [`Memory::visit`].
+#[derive(Default)]
+pub struct Buffer {
+    entries: Vec<u64>,
+    words: Vec<u64>,
 }
 
 /// Reads single words at addresses that may be anything, and keeps their pages.
@@ -151,6 +150,12 @@ pub struct Words<'a> {
 impl<'a> Words<'a> {
     pub fn new(memory: &'a Memory, spans: &'a [Span]) -> Self {
         Self { memory, spans, pages: HashMap::default() }
+    }
+
+    /// A word that the loader has written in a module, and may since have made read-only.
+    pub fn relocated(&self, address: u64) -> Option<u64> {
+        let mut word = 0u64;
+        self.memory.read_by(Way::Copied, address, word.as_mut_bytes()).ok().map(|()| word)
     }
 
     /// Zero for an address that [`Memory::visit`] would pass over.

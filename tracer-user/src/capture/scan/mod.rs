@@ -5,8 +5,10 @@
 
 mod graph;
 mod index;
+pub mod large;
 mod memory;
 mod names;
+mod order;
 mod reach;
 mod regions;
 mod roots;

@@ -34,7 +34,7 @@ impl Snapshot {
     /// What became of the blocks of each site that has any.
     pub fn search(mut self, symbols: &mut Symbols) -> Vec<(u32, SiteScan)> {
         let precedence = |seed: &Seed| self.regions[seed.region as usize].precedence;
-        self.graph.seeds.sort_by_key(precedence);
+        self.graph.pointers.seeds.sort_by_key(precedence);
         let (mut keys, mut numbers) = (Vec::new(), HashMap::default());
         let mut start = |seed: &Seed| {
             let key = key(&self.regions[seed.region as usize].place, seed.address, symbols);
@@ -44,7 +44,7 @@ impl Snapshot {
             });
             Start { block: seed.block, root }
         };
-        let waves = self.graph.seeds.chunk_by(|a, b| precedence(a).wave == precedence(b).wave);
+        let waves = self.graph.pointers.seeds.chunk_by(|a, b| precedence(a).wave == precedence(b).wave);
         let waves: Vec<Vec<Start>> = waves.map(|seeds| seeds.iter().map(&mut start).collect()).collect();
 
         let mut roots: HashMap<u32, Option<Arc<Root>>> = HashMap::default();

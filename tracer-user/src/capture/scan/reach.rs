@@ -1,11 +1,14 @@
 //! Follows the pointers: which blocks are held and by what, and which are lost and with what.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
 use super::graph::Graph;
+use super::large;
+use crate::capture::arch::prefetch;
 use crate::recording::Amount;
 
 const NONE: u32 = u32::MAX;
@@ -122,27 +125,40 @@ fn backwards(all: &[Path], path: u32) -> impl Iterator<Item = u32> {
 
 /// Searches breadth first. Returns the path to each block, or [`NONE`].
 fn mark(graph: &Graph, waves: &[Vec<Start>], paths: &mut Paths) -> Vec<u32> {
-    let mut path_to = vec![NONE; graph.blocks.len()];
-    let mut queue = std::collections::VecDeque::new();
+    let mut path_to = large::filled(NONE, graph.blocks.len());
+    let mut queue = VecDeque::new();
     for wave in waves {
         for &Start { block, root } in wave {
             if path_to[block as usize] == NONE {
                 let from = paths.of_root(root);
                 path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
-                queue.push_back(block);
+                queue.push_back((block, path_to[block as usize]));
             }
         }
-        while let Some(source) = queue.pop_front() {
-            let from = path_to[source as usize];
+        while let Some((source, from)) = queue.pop_front() {
+            look_ahead(graph, &queue, &path_to);
             for &block in graph.targets_of(source) {
                 if path_to[block as usize] == NONE {
                     path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
-                    queue.push_back(block);
+                    queue.push_back((block, path_to[block as usize]));
                 }
             }
         }
     }
     path_to
+}
+
+/// A block's visit takes three misses of the cache, one after another. Each is started some places before its turn.
+#[inline]
+fn look_ahead(graph: &Graph, queue: &VecDeque<(u32, u32)>, path_to: &[u32]) {
+    const PLACES: usize = 6;
+    let Some(&(furthest, _)) = queue.get(3 * PLACES) else { return };
+    graph.prepare(furthest);
+    prefetch(graph.targets_of(queue[2 * PLACES].0).first());
+    for &block in graph.targets_of(queue[PLACES].0).iter().take(PLACES) {
+        prefetch(path_to.get(block as usize));
+        prefetch(graph.blocks.get(block as usize));
+    }
 }
 
 fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut HashMap<u32, Reached>) {
@@ -164,7 +180,8 @@ fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut HashMap<u32, Reached>)
 
 /// For each lost block, the one from which it can be reached and that no other leads to. That may be itself.
 fn outermost(graph: &Graph, lost: &[u32], path_to: &[u32]) -> Vec<u32> {
-    let mut outer = vec![NONE; if lost.is_empty() { 0 } else { graph.blocks.len() }];
+    let mut outer = vec![0; graph.blocks.len()];
+    lost.iter().for_each(|&block| outer[block as usize] = NONE);
     let (mut heads, mut stack) = (Vec::new(), Vec::new());
     for &head in lost {
         if outer[head as usize] != NONE {
@@ -198,16 +215,17 @@ mod tests {
     use tracer_common::ledger::{Block, Slot};
 
     use super::*;
+    use crate::capture::scan::graph::Pointers;
 
     /// Each block has 10 bytes, a site, and the blocks that it points to. A start is a root and its block.
     fn reached(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]]) -> HashMap<u32, Reached> {
-        let mut graph = Graph::default();
+        let (mut slots, mut pointers) = (Vec::new(), Pointers::default());
         for (source, &(site, targets)) in (0..).zip(blocks) {
-            graph.blocks.push(Slot::new(16 + 16 * u64::from(source), Block { size: 10, site }));
-            targets.iter().for_each(|&target| graph.add_pointer(source, target));
+            slots.push(Slot::new(16 + 16 * source as u64, Block { size: 10, site }));
+            targets.iter().for_each(|&target| pointers.add(source, target));
         }
         let starts = |wave: &&[(u32, u32)]| wave.iter().map(|&(root, block)| Start { block, root }).collect();
-        search(&graph, &waves.iter().map(starts).collect::<Vec<_>>())
+        search(&Graph::new(slots, vec![pointers]), &waves.iter().map(starts).collect::<Vec<_>>())
     }
 
     #[test]

@@ -40,9 +40,13 @@ impl Precedence {
     pub const LIBRARY: Self = Self { wave: 0, among_equals: 2 };
     pub const MAPPING: Self = Self { wave: 0, among_equals: 3 };
     /// Part of a stack that is in no known frame.
-    pub const STACK: Self = Self { wave: u8::MAX - 2, among_equals: 0 };
-    pub const STALE: Self = Self { wave: u8::MAX - 1, among_equals: 0 };
-    pub const NONE: Self = Self { wave: u8::MAX, among_equals: 0 };
+    pub const STACK: Self = Self { wave: u8::MAX - 1, among_equals: 0 };
+    pub const STALE: Self = Self { wave: u8::MAX, among_equals: 0 };
+
+    /// The same order turned round, from 1, so that memory which has never been written means no root.
+    pub fn rank(self) -> u16 {
+        !u16::from_be_bytes([self.wave, self.among_equals])
+    }
 
     /// A callee mostly works on what its caller keeps, so each frame comes after those outside it. `depth` counts from
     /// the outermost.

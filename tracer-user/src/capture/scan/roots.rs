@@ -114,7 +114,8 @@ impl Sweeper {
         let object = &module.object;
         let known = self.thread_locals.entry(object.number);
         let way = (*known.or_insert_with(|| ThreadLocals::of(object, object.path == subject.executable)))?;
-        let start = way.start(module.bias, thread.thread_pointer, |address| words.at(address))?;
+        let in_slot = way.slot().map_or(Some(0), |slot| words.relocated(slot.wrapping_add(module.bias)))?;
+        let start = way.start(in_slot, thread.thread_pointer, |address| words.at(address))?;
         Some(start..start.checked_add(object.thread_local_bytes()?)?)
     }
 }

@@ -1,117 +1,147 @@
 //! Reads a process's memory once, in order of address, and notes each word that points into a block.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracer_common::ledger::Slot;
 
-use super::Deadline;
-use super::graph::{Graph, Seed};
+use super::graph::{Graph, Pointers, Seed};
 use super::index::{Index, extent};
-use super::memory::{Memory, Span, WORD};
-use super::regions::{Precedence, Region, Regions};
+use super::memory::{Buffer, Memory, Span, WORD};
+use super::regions::{Region, Regions};
+use super::{Deadline, large, order};
 use crate::recording::Skipped;
 
 /// Words that are tested together for whether any can be a pointer. In an array of numbers none can.
-const GROUP: usize = 32;
-/// More pointers than this would take the tracer over a gigabyte.
+const GROUP: usize = 64;
+/// Memory is shared out among threads, and the deadline is looked at, in stretches of this size.
+const STRETCH: u64 = 4 << 20;
+/// So many blocks, or bytes in blocks, are worth another thread. With fewer, the index stays in the cache too.
+const MANY_BLOCKS: usize = 100_000;
+const MANY_BYTES: u64 = 16 << 20;
+/// A block this near to the sweep is in the cache, or about to be.
+const NEAR: u64 = 64 << 10;
+/// More pointers than this would take the tracer gigabytes.
 const MOST_POINTERS: usize = 1 << 28;
 
 pub fn sweep(
-    mut blocks: Vec<Slot>,
+    blocks: Vec<Slot>,
     regions: &Regions,
     memory: &Memory,
     spans: &[Span],
     deadline: Deadline,
 ) -> Result<Graph, Skipped> {
-    blocks.sort_unstable_by_key(|block| block.address());
+    let threads = large::threads_for(blocks.len() / MANY_BLOCKS);
+    let mut blocks = order::by_address(blocks, threads);
     // A thread that was stopped while it moved a block within its table has it there twice.
     blocks.dedup_by_key(|block| block.address());
     deadline.check()?;
-    let ranges = regions.ranges();
-    let mut sweep = Sweep {
-        index: Index::new(&blocks),
-        blocks: &blocks,
-        regions: &regions.all,
-        block: 0,
-        ranges: &ranges,
-        best_seeds: vec![Precedence::NONE; blocks.len()],
-        graph: Graph::default(),
-    };
-    for &(region, value) in &regions.registers {
-        if let Some(block) = sweep.index.find(value) {
-            sweep.add_seed(Seed { block, region, address: 0 });
-        }
+    let (index, ranges, pointers) = (Index::new(&blocks), regions.ranges(), AtomicUsize::new(0));
+    let heap = Heap { index, blocks: &blocks, regions: &regions.all, ranges: &ranges };
+
+    let stretches = spans.iter().flat_map(|span| {
+        let starts = span.range.clone().step_by(STRETCH as usize);
+        starts.map(|start| Span { range: start..span.range.end.min(start + STRETCH), ..*span })
+    });
+    let bytes: u64 = blocks.iter().map(|block| block.block().size).sum();
+    let found = large::in_parallel(
+        stretches.take_while(|_| deadline.check().is_ok() && pointers.load(Ordering::Relaxed) <= MOST_POINTERS),
+        threads.max(large::threads_for((bytes / MANY_BYTES) as usize)),
+        || (Buffer::default(), vec![0; blocks.len()]),
+        |(buffer, best_seeds), stretch| {
+            let mut sweep = Sweep::new(&heap, stretch.range.start, best_seeds);
+            memory.visit(&stretch, buffer, |address, words| sweep.take(address, words))?;
+            pointers.fetch_add(sweep.found.count(), Ordering::Relaxed);
+            Ok(sweep.found)
+        },
+    );
+    let mut found = found.into_iter().collect::<Result<Vec<Pointers>, Skipped>>()?;
+    deadline.check()?;
+    if pointers.into_inner() > MOST_POINTERS {
+        return Err(Skipped::CutShort);
     }
-    memory.visit(spans, deadline, |address, words| sweep.take(address, words))?;
-    let graph = sweep.graph;
-    if graph.targets.len() > MOST_POINTERS { Err(Skipped::CutShort) } else { Ok(Graph { blocks, ..graph }) }
+    let seed = |&(region, value): &(u32, u64)| Some(Seed { block: heap.index.find(value)?, region, address: 0 });
+    found.push_mut(Pointers::default()).seeds = regions.registers.iter().filter_map(seed).collect();
+    Ok(Graph::new(blocks, found))
 }
 
-struct Sweep<'a> {
+/// What all threads of a sweep look at.
+struct Heap<'a> {
     index: Index<'a>,
     blocks: &'a [Slot],
     regions: &'a [Region],
-    /// The first block that the sweep has not passed.
-    block: usize,
-    /// The ranges of roots that it has not passed, with their regions.
+    /// The ranges of roots, in order, with their regions.
     ranges: &'a [(Range<u64>, u32)],
-    /// For each block, the best of the roots that point to it so far. No worse one need be kept.
-    best_seeds: Vec<Precedence>,
-    graph: Graph,
 }
 
-impl Sweep<'_> {
+/// The sweep of one stretch.
+struct Sweep<'a> {
+    heap: &'a Heap<'a>,
+    /// The first block and the first range of roots that it has not passed.
+    block: usize,
+    range: usize,
+    /// For each block, the rank of the best root that points to it so far. No worse one need be kept.
+    best_seeds: &'a mut [u16],
+    found: Pointers,
+}
+
+impl<'a> Sweep<'a> {
+    fn new(heap: &'a Heap<'a>, start: u64, best_seeds: &'a mut [u16]) -> Self {
+        let block = heap.blocks.partition_point(|block| block.address() <= start).saturating_sub(1);
+        let range = heap.ranges.partition_point(|(range, _)| range.end <= start);
+        Self { heap, block, range, best_seeds, found: Pointers::default() }
+    }
+
     fn take(&mut self, address: u64, words: &[u64]) {
-        if self.graph.targets.len() > MOST_POINTERS {
-            return;
-        }
-        let heap = self.index.addresses();
+        let all = self.heap.index.addresses();
         for (group, start) in words.as_chunks::<GROUP>().0.iter().zip((address..).step_by(GROUP * WORD as usize)) {
             // Neither difference is negative for a word in the heap. Written so, it needs no comparison and vectorises.
             let signs = group
                 .iter()
-                .fold(u64::MAX, |signs, word| signs & (word.wrapping_sub(heap.start) | heap.end.wrapping_sub(*word)));
+                .fold(u64::MAX, |signs, word| signs & (word.wrapping_sub(all.start) | all.end.wrapping_sub(*word)));
             if (signs as i64) < 0 {
                 continue;
             }
-            for (&word, address) in group.iter().zip((start..).step_by(WORD as usize)) {
-                if heap.contains(&word) {
-                    self.take_candidate(address, word);
-                }
+            // Which words are in range is as good as random, so they are gathered without a branch.
+            let (mut places, mut count) = ([0u8; GROUP], 0);
+            for (place, word) in (0..).zip(group) {
+                places[count % GROUP] = place;
+                count += usize::from(word.wrapping_sub(all.start) < all.end - all.start);
             }
+            let candidates =
+                places[..count].iter().map(|&place| (start + u64::from(place) * WORD, group[usize::from(place)]));
+            if self.heap.blocks.len() >= MANY_BLOCKS {
+                let far = candidates.clone().filter(|(address, value)| address.abs_diff(*value) > NEAR);
+                self.heap.index.prepare(far.map(|(_, value)| value));
+            }
+            candidates.for_each(|(address, value)| self.take_candidate(address, value));
         }
     }
 
     fn take_candidate(&mut self, address: u64, value: u64) {
-        while self.blocks.get(self.block).is_some_and(|&block| extent(block).end <= address) {
+        let Heap { index, blocks, regions, ranges } = self.heap;
+        while blocks.get(self.block).is_some_and(|&block| extent(block).end <= address) {
             self.block += 1;
         }
-        while self.ranges.first().is_some_and(|(range, _)| range.end <= address) {
-            self.ranges = &self.ranges[1..];
+        while ranges.get(self.range).is_some_and(|(range, _)| range.end <= address) {
+            self.range += 1;
         }
-        let is_in_block = self.blocks.get(self.block).is_some_and(|block| block.address() <= address);
-        let region = self.ranges.first().filter(|(range, _)| range.start <= address).map(|&(_, region)| region);
-        let region = region.filter(|&region| !is_in_block || self.regions[region as usize].may_be_in_a_block());
+        let is_in_block = blocks.get(self.block).is_some_and(|block| block.address() <= address);
+        let region = ranges.get(self.range).filter(|(range, _)| range.start <= address).map(|&(_, region)| region);
+        let region = region.filter(|&region| !is_in_block || regions[region as usize].may_be_in_a_block());
         if !is_in_block && region.is_none() {
             return;
         }
-        let Some(target) = self.index.find(value) else { return };
-        if is_in_block && target as usize != self.block {
-            self.graph.add_pointer(self.block as u32, target);
+        let Some(block) = index.find(value) else { return };
+        if is_in_block && block as usize != self.block {
+            self.found.add(self.block, block);
         }
-        if let Some(region) = region
-            && !(self.regions[region as usize].has_free_lists && is_next_chunk(self.blocks[target as usize], value))
-        {
-            self.add_seed(Seed { block: target, region, address });
-        }
-    }
-
-    fn add_seed(&mut self, seed: Seed) {
-        let (precedence, best) =
-            (self.regions[seed.region as usize].precedence, &mut self.best_seeds[seed.block as usize]);
-        if precedence < *best {
-            *best = precedence;
-            self.graph.seeds.push(seed);
+        let Some(region) = region else { return };
+        let Region { precedence, has_free_lists, .. } = regions[region as usize];
+        let best = &mut self.best_seeds[block as usize];
+        if precedence.rank() > *best && !(has_free_lists && is_next_chunk(blocks[block as usize], value)) {
+            *best = precedence.rank();
+            self.found.seeds.push(Seed { block, region, address });
         }
     }
 }

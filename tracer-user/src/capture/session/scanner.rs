@@ -15,16 +15,16 @@ use crate::recording::{Occasion, Skipped};
 
 /// Before its first scan, a process is expected to take this long, and this long for each megabyte that it has written.
 const FIXED_COST: Duration = Duration::from_millis(1);
-const MEGABYTE_COST: Duration = Duration::from_micros(400);
-/// Time brings no scan until the process has run for this many rounds' worth. Start-up would get them all.
-const YOUNG_ROUNDS: u32 = 12;
+const MEGABYTE_COST: Duration = Duration::from_micros(600);
+/// Start-up gets no scan until it has lasted for this many rounds' worth. It would take all that the loop needs.
+const START_UP_ROUNDS: u32 = 200;
 /// With fewer rounds than this to spend, the first look only notes the heap, so that those that do not grow cost nothing.
 const AMPLE_ROUNDS: u32 = 4;
 /// A thread that is in the way gets this long to move on, so many times.
 const RETRY_AFTER: Duration = Duration::from_micros(500);
 const ATTEMPTS: u32 = 8;
 /// A scan that was due and not made is due again once the process has run this many times as long.
-const SOON: f64 = 1.2;
+const SOON: f64 = 1.1;
 
 /// A scan that is due.
 #[derive(Clone, Copy)]
@@ -133,14 +133,17 @@ impl Scanner {
         };
         let granted = self.budget.grant(self.started.elapsed(), worth, round);
         if occasion != Occasion::End {
-            let is_young = occasion == Occasion::Time && granted.is_some() && process.age() < round * YOUNG_ROUNDS;
+            let is_before_the_loop = process.is_starting_up() || worth == Worth::Slight;
+            let is_too_early =
+                occasion == Occasion::Time && is_before_the_loop && process.age() < round * START_UP_ROUNDS;
             let is_ample = granted.is_none_or(|granted| granted >= round * AMPLE_ROUNDS);
-            if !process.has_grown(occasion).unwrap_or(is_ample) || (is_young && granted >= Some(cost)) {
+            if !process.has_grown(occasion).unwrap_or(is_ample) || is_too_early {
                 return Decision::Wait;
             }
         }
         match granted {
-            Some(granted) if granted < cost => Decision::Skip(Skipped::TooSlow),
+            // One that is cut short has taken its time for nothing.
+            Some(granted) if granted < cost + cost / 4 => Decision::Skip(Skipped::TooSlow),
             _ => Decision::Scan(Deadline(granted.map(|granted| Instant::now() + granted))),
         }
     }

@@ -30,7 +30,7 @@ pub fn report(page: &mut Page, job: &Job) {
             names::finding_rate(job, finding),
             job.describe(finding.processes()),
             finding.lead().origin.owner.name().into(),
-            page.names().site(finding.lead()),
+            page.names().site(finding.title()),
         ]
     };
     let rows: Vec<_> = leaks.iter().skip(in_full).take(5).map(brief).collect();
@@ -76,7 +76,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         Ink::Red,
         format!("LEAK  {}{of_kind} on {who}, owner {}", names::finding_rate(job, finding), site.origin.owner.name()),
     );
-    page.paint(2, Ink::Bold, names.site(site));
+    page.paint(2, Ink::Bold, names.site(finding.title()));
     if let Some(caller) =
         site.caller().filter(|_| site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && kind.has_size())
     {
@@ -117,6 +117,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         2,
         [
             Some(wording::reason(job, site)),
+            (finding.fastest().stack.id != site.stack.id).then(|| "That is without what its blocks hold.".to_owned()),
             finding.forecast(job).as_ref().map(wording::memory::forecast),
             advice(job, site),
         ]
@@ -126,7 +127,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         .join(" "),
     );
 
-    holders::fate(job, site, names).into_iter().for_each(|fate| page.say(2, fate));
+    holders::of_finding(job, finding, names).into_iter().for_each(|fate| page.say(2, fate));
 
     let other = |other: &&Site| {
         // Of two paths to one line, the frame in which they differ says which this is.
@@ -265,7 +266,7 @@ fn pools(page: &mut Page, job: &Job) {
     };
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
     for ((_, name), (_, site)) in groups.iter().take(page.most(1)) {
-        if let Some(holder) = site.fate().and_then(|fate| fate.holder.as_ref()) {
+        if let Some(holder) = site.holder() {
             page.say(2, format!("{name} is held by {}.", holders::root(&holder.root, page.names())));
         }
     }

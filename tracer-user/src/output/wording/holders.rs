@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::names::{Names, shorten};
 use crate::analysis::job::fate::Unknown;
 use crate::analysis::judge::Reach;
+use crate::analysis::views::findings::Finding;
 use crate::analysis::views::losses::Loss;
 use crate::analysis::{Job, Origin, Role, Site, Verdict};
 use crate::recording::{Holder, Root, RootKind, Skipped, Stack};
@@ -43,12 +44,24 @@ pub fn fate(job: &Job, site: &Site, names: Names) -> Option<String> {
     })
 }
 
+/// The same for a finding, and where its blocks were allocated if that is not where its objects are made.
+pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<String> {
+    let reuse = finding.first_maker.map(|_| {
+        format!(
+            " This call made the first of the objects that pile up there. The library reuses freed blocks, \
+             so the memory for the later ones was allocated elsewhere, under {}.",
+            names.site(finding.lead())
+        )
+    });
+    fate(job, finding.lead(), names).map(|fate| fate + &reuse.unwrap_or_default())
+}
+
 /// `held by the global `history` (solver.cpp:12), through the vector allocated in `record` (solver.cpp:40)`.
-pub fn held_by(Holder { root: first, through }: &Holder<Arc<Stack>>, names: Names) -> String {
+fn held_by(Holder { root: first, through }: &Holder<Arc<Stack>>, names: Names) -> String {
     let mut steps: Vec<String> = through.iter().map(|stack| block(stack, names)).collect();
     steps.dedup();
     if steps.len() > MOST_STEPS && !names.whole {
-        let between = units::counted((steps.len() - MOST_STEPS) as u64, "others");
+        let between = units::counted((steps.len() - MOST_STEPS) as u64, "more blocks");
         steps.splice(1..steps.len() - 1, [between]);
     }
     let way = if steps.is_empty() { String::new() } else { format!(", through {}", steps.join(", then ")) };

@@ -22,6 +22,16 @@ pub extern "C" fn probe_me() {
     std::arch::naked_asm!("push rbx", "pop rbx", "ret")
 }
 
+/// Starts to bring a value into the cache.
+#[inline(always)]
+pub fn prefetch<T>(value: Option<&T>) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    if let Some(value) = value {
+        // SAFETY: every x86-64 processor has the instruction, and it reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) };
+    }
+}
+
 /// Machine code at its address.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {

@@ -36,19 +36,26 @@ impl ThreadLocals {
         })
     }
 
+    /// The address of its slot in the module.
+    pub fn slot(self) -> Option<u64> {
+        match self {
+            Self::Below(_) => None,
+            Self::Distance { slot, .. } | Self::Listed { slot } => Some(slot),
+        }
+    }
+
     /// `None` if the thread has yet to use them. `read` gives the word at an address, or zero.
-    pub fn start(self, bias: u64, thread_pointer: u64, mut read: impl FnMut(u64) -> u64) -> Option<u64> {
+    pub fn start(self, in_slot: u64, thread_pointer: u64, mut read: impl FnMut(u64) -> u64) -> Option<u64> {
         match self {
             Self::Below(bytes) => thread_pointer.checked_sub(bytes),
-            Self::Distance { slot, offset } => {
-                let distance = read(slot.wrapping_add(bias));
-                ((distance as i64) < 0).then(|| thread_pointer.wrapping_add(distance).wrapping_sub(offset))
+            Self::Distance { offset, .. } => {
+                ((in_slot as i64) < 0).then(|| thread_pointer.wrapping_add(in_slot).wrapping_sub(offset))
             }
-            Self::Listed { slot } => {
-                let (place, table) = (read(slot.wrapping_add(bias)), read(thread_pointer.wrapping_add(TABLE_AT)));
+            Self::Listed { .. } => {
+                let table = read(thread_pointer.wrapping_add(TABLE_AT));
                 // The entry before the first holds their number.
-                let is_listed = (1..=read(table.wrapping_sub(ENTRY_BYTES))).contains(&place);
-                let start = is_listed.then(|| read(table.wrapping_add(place.wrapping_mul(ENTRY_BYTES))));
+                let is_listed = (1..=read(table.wrapping_sub(ENTRY_BYTES))).contains(&in_slot);
+                let start = is_listed.then(|| read(table.wrapping_add(in_slot.wrapping_mul(ENTRY_BYTES))));
                 start.filter(|&start| start as i64 > 0)
             }
         }

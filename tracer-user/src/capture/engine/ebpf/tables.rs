@@ -16,7 +16,7 @@ use super::sites::Sites;
 use super::syscall::Table;
 use super::tiers::Tiers;
 use crate::capture::options::Options;
-use crate::capture::scan::Deadline;
+use crate::capture::scan::{Deadline, large};
 use crate::recording::Skipped;
 
 /// Each process can add this many blocks before the tracer has made more room.
@@ -69,15 +69,19 @@ impl Tables {
         self.dead.insert(tag as u32);
     }
 
+    /// About how many blocks all ledgers have.
+    fn crowd(&self) -> u64 {
+        (self.control.crowd.get() as i64).max(0) as u64 * CROWD_SAMPLE
+    }
+
     /// Keeps the tables well ahead of the sites and of the live blocks.
     pub fn make_room(&mut self) {
         let headroom = (SLOTS - 1 - self.free.len()) as u64 * HEADROOM;
         self.sites.make_room();
-        let blocks = |control: &Control| (control.crowd.get() as i64).max(0) as u64 * CROWD_SAMPLE;
-        if self.dead_blocks > self.blocks.capacity / 4 && blocks(&self.control) >= self.blocks.capacity / 2 {
+        if self.dead_blocks > self.blocks.capacity / 4 && self.crowd() >= self.blocks.capacity / 2 {
             self.sweep();
         }
-        let blocks = blocks(&self.control);
+        let blocks = self.crowd();
         self.blocks.reserve((blocks * 2 + CROWD_SAMPLE).max(blocks + headroom));
         self.control.crowd_limit.set(self.blocks.capacity / 2 / CROWD_SAMPLE);
     }
@@ -89,7 +93,7 @@ impl Tables {
         deadline: Deadline,
         mut number: impl FnMut(u64) -> u32,
     ) -> Result<Vec<Slot>, Skipped> {
-        let mut found = Vec::new();
+        let mut found = large::table((self.crowd() + self.crowd() / 8) as usize);
         for map in &self.blocks.maps {
             map.for_each_while(
                 || deadline.check().is_ok(),

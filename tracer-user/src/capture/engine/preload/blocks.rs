@@ -5,11 +5,13 @@ use tracer_common::preload::{LockedShard, SHARDS, Shard};
 use zerocopy::FromZeros as _;
 
 use super::ledger::Ledger;
-use crate::capture::scan::{self, Deadline, Memory};
+use crate::capture::scan::{self, Deadline, Memory, large};
 use crate::recording::Skipped;
 
 /// Slots that are read at once.
 const CHUNK: usize = 16 << 10;
+/// The process can write anything in its tables, so room is not made at once for more blocks than this.
+const MOST_RESERVED: usize = 1 << 27;
 
 /// `number` gives a site's number in the file, by its key.
 pub fn read(
@@ -20,8 +22,9 @@ pub fn read(
 ) -> Result<scan::Ledger, Skipped> {
     let mut shards = vec![LockedShard::new_zeroed(); SHARDS];
     memory.read(ledger.shared().shards.get(), &mut shards)?;
+    let used = shards.iter().map(|locked| locked.shard.used);
     let mut found = scan::Ledger {
-        blocks: Vec::new(),
+        blocks: large::table(used.fold(0, usize::saturating_add).min(MOST_RESERVED)),
         tables: vec![ledger.in_process()],
         own_code: Some(ledger.shared().gate.get()),
     };
