@@ -28,11 +28,11 @@ KEEP void per_thread() { recent = new Node{recent, nullptr}; }
 KEEP void in_mapping(Node **head) { *head = new Node{*head, nullptr}; }
 KEEP Node *on_stack(Node *head) { return new Node{head, nullptr}; }
 
-KEEP char *describe() { return static_cast<char *>(calloc(1, 500)); }
+KEEP char *describe() { return new char[500]{"lost"}; }
 
 KEEP void lose_ring() {
-    Node *volatile ring = new Node{nullptr, nullptr};
-    ring->next = ring;
+    volatile Node *ring = new Node{nullptr, nullptr};
+    ring->next = const_cast<Node *>(ring);
     ring->text = describe();
 }
 

@@ -7,6 +7,8 @@ use crate::recording::{Amount, Occasion, Scan, SiteLog, SiteScan};
 const NEARLY_ALL: f64 = 0.9;
 /// So many of the newest blocks may still be in a register or a variable, though they are as good as lost.
 const NEWEST_BLOCKS: f64 = 2.0;
+/// Scans that reach this far into the loop speak for all of it.
+const SEEN_SHARE: f64 = 0.2;
 /// A count of lost blocks must rise by this much. Fewer can be pointers that were out of sight for a moment.
 const LEAST_RISE: u64 = 3;
 /// The scans that show a rise span at least this many steps, as those of five iterations do.
@@ -133,12 +135,21 @@ impl<'a> Sightings<'a> {
         if let Pattern::Lost { .. } = judged.trend.pattern {
             return Some((Reach::Lost, self.in_loop.last()?.found));
         }
-        self.reach_in_loop(judged).or_else(|| {
-            // What is held even then was held before.
-            let found =
-                self.afterwards.filter(|found| live(found) >= judged.series.at(judged.series.end).max(1.0) / 2.0)?;
-            (Reach::by_share(weight(found.lost), live(found)) == Reach::Held).then_some((Reach::Held, found))
-        })
+        let has_most = |found: &&SiteScan| live(found) >= judged.series.at(judged.series.end).max(1.0) / 2.0;
+        let at_the_end =
+            self.afterwards.filter(has_most).map(|found| (Reach::by_share(weight(found.lost), live(found)), found));
+        let is_seen_late = self.in_loop.last().is_some_and(|last| last.step >= judged.series.part_way(SEEN_SHARE));
+        let was_losing =
+            |end: &SiteScan| self.in_loop.iter().any(|scan| (1..end.lost.blocks).contains(&scan.found.lost.blocks));
+        match (self.reach_in_loop(judged), at_the_end) {
+            // What the first few iterations kept may have been dropped in later ones, or in teardown.
+            (Some((Reach::Held, _)), Some((Reach::Lost | Reach::Mixed, _))) if !is_seen_late => None,
+            (Some(in_loop), _) => Some(in_loop),
+            // What is held even at the end was held before.
+            (None, Some((Reach::Held, _))) => at_the_end,
+            (None, Some((Reach::Lost, found))) if was_losing(found) => at_the_end,
+            (None, _) => None,
+        }
     }
 
     fn reach_in_loop(&self, judged: &Judged) -> Option<(Reach, &'a SiteScan)> {
@@ -166,6 +177,13 @@ impl<'a> Sightings<'a> {
             _ if first.is_none() && judged.series.at(judged.series.start) > (1.0 - NEARLY_ALL) * all && lost > 0.0 => {
                 return None;
             }
+            // A few blocks of many may only be the newest.
+            Reach::Held
+                if held_blocks <= NEWEST_BLOCKS
+                    && judged.block_rate * self.axis.length() as f64 > 2.0 * NEWEST_BLOCKS =>
+            {
+                return None;
+            }
             Reach::Held => Reach::Held,
             // One buffer whose pointer is hidden grows in this way too.
             _ if lost_blocks < 2.0 => return None,
@@ -174,7 +192,18 @@ impl<'a> Sightings<'a> {
             }
             reach => reach,
         };
-        Some((reach, last.found))
+        Some((reach, if reach == Reach::Lost { last.found } else { self.with_usual_root(last) }))
+    }
+
+    /// A scan in mid-step can catch a buffer while a callee copies it. So of the few scans up to `last`, the latest that
+    /// has their commonest root names the holder.
+    fn with_usual_root(&self, last: Sighting<'a>) -> &'a SiteScan {
+        const VOTERS: usize = 4;
+        let root = |found: &'a SiteScan| found.holder.as_ref().map(|holder| &holder.root);
+        let up_to_last = self.in_loop.iter().rev().filter(|scan| scan.step <= last.step).map(|scan| scan.found);
+        let voters: Vec<&SiteScan> = up_to_last.filter(|found| found.held.blocks != 0).take(VOTERS).collect();
+        let votes = |found: &&'a SiteScan| voters.iter().filter(|&&other| root(other) == root(found)).count();
+        voters.iter().copied().rev().max_by_key(votes).unwrap_or(last.found)
     }
 
     /// Where the blocks of a site that does not grow are.
@@ -224,6 +253,21 @@ mod tests {
         let dropped = |scans: &[u64]| reach(&judged(|at| 100 * at, |at| if at > 100 { 100 * at } else { 0 }, scans));
         assert_eq!([dropped(&SCANS), dropped(&[101])], [Some(Reach::Held), None]);
         assert_eq!(reach(&judged(|at| 100 * at, |_| 0, &[101])), Some(Reach::Held));
+    }
+
+    #[test]
+    fn an_early_scan_alone_does_not_make_the_newest_blocks_a_holder() {
+        let all_but =
+            |newest: u64, scans: &[u64]| reach(&judged(|at| at - 1, |at| (at - 1).saturating_sub(newest), scans));
+        assert_eq!([all_but(1, &[2]), all_but(1, &[2, 101]), all_but(8, &[5, 9, 101])], [None; 3]);
+        assert_eq!([all_but(1, &[3, 101]), all_but(1, &[9])], [Some(Reach::Lost); 2]);
+    }
+
+    #[test]
+    fn the_holder_is_the_one_that_most_of_the_last_scans_agree_on() {
+        let seen = |_, at| Seen { held: at, global: if at == 65 { "passing" } else { "lasting" }, ..Seen::default() };
+        let job = job_of_files([scanned(vec![site(&["work"], |at| 10 * at)], &SCANS, seen)]);
+        assert_eq!(job.sites[0].holder().unwrap().root.name, "lasting");
     }
 
     #[test]

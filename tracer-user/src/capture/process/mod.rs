@@ -8,6 +8,7 @@ mod resources;
 mod scanning;
 mod schedule;
 mod sites;
+mod start_up;
 mod survey;
 mod watched;
 
@@ -167,6 +168,7 @@ impl TracedProcess {
             let plan = if is_own { Rc::default() } else { plans.of(&loaded.object, options) };
             added.push(self.coverage.admit(index, loaded, &plan, &self.executable, options.iteration.is_some()));
         }
+        added.iter().for_each(|module| self.sites.start_up.add_module(module));
         Some(LibraryChanges { removed: changes.removed, added, table_length: self.coverage.modules.table_length() })
     }
 

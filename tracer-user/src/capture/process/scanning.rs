@@ -13,12 +13,11 @@ use crate::recording::{Occasion, Scan, Skipped, Update};
 
 /// A process that has run this long is no passing command of a script.
 const HELPER_TICKS: u64 = 50;
-/// A loop that is under way meets no more new sites between two looks than these, and one in so many of all.
-const FEW_SITES: usize = 16;
-const NEW_SITES_PART: usize = 100;
+/// A start-up that lasts longer than this may be all that there is.
+const LONG_START_UP: Duration = Duration::from_secs(5);
 
 impl TracedProcess {
-    pub fn age(&self) -> Duration {
+    fn age(&self) -> Duration {
         Duration::from_millis(self.clock.ticks * TICK_MILLIS)
     }
 
@@ -46,26 +45,22 @@ impl TracedProcess {
         self.counters().is_some_and(|counters| self.schedule.is_due(counters, self.clock.ticks))
     }
 
-    fn level(&self) -> Level {
-        Level { heap: self.counters().map_or(0, |counters| counters.heap.get()), records: self.sites.records }
+    /// Looks whether anything has grown since the last look. Growth in start-up does not count: scans of it would take
+    /// all the time that those of the loop need. `awaits_function` says that the loop's is named.
+    pub fn has_grown(&mut self, occasion: Occasion, awaits_function: bool) -> bool {
+        let now =
+            Level { heap: self.counters().map_or(0, |counters| counters.heap.get()), records: self.sites.records };
+        let before = std::mem::replace(&mut self.schedule.level, now);
+        // In mid-step, the heap as a whole is up or down by chance.
+        let has_grown = now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap);
+        let is_starting_up = self.sites.start_up.goes_on() || awaits_function;
+        let counts = has_grown && (!is_starting_up || self.has_iterations() || self.age() >= LONG_START_UP);
+        self.schedule.rises += u32::from(counts);
+        counts
     }
 
-    /// Whether anything has grown since the last scan, or the last look by time. `None` at the first look. In mid-step, the heap as a whole
-    /// is up or down by chance.
-    pub fn has_grown(&mut self, occasion: Occasion) -> Option<bool> {
-        let (before, now) = (self.schedule.level, self.level());
-        // Growth that start-up brought long ago is no reason for a scan while it sleeps.
-        if before.is_none() || occasion == Occasion::Time {
-            self.schedule.level = Some(now);
-        }
-        before.map(|before| now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap))
-    }
-
-    /// Whether it has met many new sites since the last look, as a program does until it is in its loop.
-    pub fn is_starting_up(&mut self) -> bool {
-        let (now, before) = (self.sites.count(), self.schedule.sites);
-        self.schedule.sites = now;
-        now - before > FEW_SITES + now / NEW_SITES_PART
+    pub fn module_count(&self) -> usize {
+        self.coverage.modules.table_length()
     }
 
     /// Puts the next scan off until it has run `times` as long.
@@ -107,7 +102,6 @@ impl TracedProcess {
 
     /// The news that ends with a scan.
     pub fn news_with_scan(&mut self, occasion: Occasion, snapshot: Snapshot, stopped: Duration) -> Vec<News> {
-        self.schedule.level = Some(self.level());
         self.skipped_scan = None;
         let iteration =
             self.counters().map_or(0, |counters| clock::iteration(counters.calls.get(), counters.every.get()));

@@ -13,10 +13,12 @@ const FIRST_TICK: u64 = 5;
 const DOUBLING_ITERATIONS: u64 = 4;
 /// While a process pauses at its boundaries, time brings a scan only once it has run this many times as long as at the
 /// last. Its loop has then stalled, or has ended.
-const OVERDUE: u64 = 4;
+const OVERDUE: f64 = 4.0;
+/// At fewer looks than this, every rank grows, as it fills its pools.
+const STEADY_RISES: u32 = 4;
 
 /// How far a process had grown.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Level {
     pub heap: u64,
     /// How often one of its sites had held more than ever before.
@@ -30,6 +32,13 @@ pub struct Cost {
     pub resident_bytes: u64,
 }
 
+impl Cost {
+    /// What one would take for another size.
+    pub fn scaled(self, resident_bytes: u64) -> Duration {
+        self.time.mul_f64(resident_bytes as f64 / self.resident_bytes.max(1) as f64)
+    }
+}
+
 pub struct Schedule {
     /// The iteration on whose entry it is to pause.
     next_iteration: u64,
@@ -38,10 +47,10 @@ pub struct Schedule {
     is_over: bool,
     /// The engine cannot make it pause just now, though it usually can.
     pub cannot_pause: bool,
-    /// At the last scan or look.
-    pub level: Option<Level>,
-    /// How many sites it had at the last look.
-    pub sites: usize,
+    /// At the last look.
+    pub level: Level,
+    /// At how many looks it has grown in its loop.
+    pub rises: u32,
     pub last_cost: Option<Cost>,
     /// How often in a row a thread has been in the way.
     pub attempts: u32,
@@ -55,8 +64,8 @@ impl Schedule {
             next_tick: FIRST_TICK,
             is_over: !is_scanned,
             cannot_pause: false,
-            level: None,
-            sites: 0,
+            level: Level::default(),
+            rises: 0,
             last_cost: None,
             attempts: 0,
             sleepers: Sleepers::default(),
@@ -65,6 +74,10 @@ impl Schedule {
 
     pub fn is_over(&self) -> bool {
         self.is_over
+    }
+
+    pub fn grows_steadily(&self) -> bool {
+        self.rises >= STEADY_RISES
     }
 
     pub fn end(&mut self) {
@@ -97,7 +110,7 @@ impl Schedule {
         }
         // A function that runs only a few times may not be the loop's.
         let has_boundaries = self.pauses(counters) && iteration > EARLY_ITERATIONS;
-        self.next_tick = later(tick.max(FIRST_TICK), if has_boundaries { OVERDUE as f64 } else { times });
+        self.next_tick = later(tick.max(FIRST_TICK), if has_boundaries { OVERDUE } else { times });
     }
 }
 

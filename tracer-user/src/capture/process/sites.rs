@@ -10,6 +10,7 @@ use tracer_common::unwind::frame_parts;
 use zerocopy::{IntoBytes as _, TryFromBytes as _};
 
 use super::early::EarlyReadings;
+use super::start_up::StartUp;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::writer::News;
 use crate::recording::{Address, Amount, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
@@ -72,6 +73,7 @@ pub struct SiteTable {
     unwritten: Vec<u64>,
     large_blocks: u64,
     early: EarlyReadings,
+    pub start_up: StartUp,
     /// How often a site has held more than ever before.
     pub records: u64,
 }
@@ -109,10 +111,6 @@ impl SiteTable {
     /// How often a site had allocated at the last survey.
     pub fn allocations(&self, key: u64) -> u64 {
         self.sites.get(&key).map_or(0, |site| site.latest.allocations)
-    }
-
-    pub fn count(&self) -> usize {
-        self.sites.len()
     }
 
     /// Puts news in its place among that of the sites.
@@ -185,6 +183,7 @@ impl SiteTable {
         let function = Probe::from_bits(event.probe).and_then(|probe| KNOWN_FUNCTIONS.of(probe));
         let (kind, allocator) = function.map_or((Kind::Heap, ""), |function| (function.kind, &function.name));
         let number = self.sites.len() as u32;
+        self.start_up.add_site(&frames);
         let calling_object = frames.first().map_or(0, |frame| frame.module);
         self.sites.insert(event.site, Site { number, kind, calling_object, ..Site::default() });
         self.news.push(News::Site(NewSite { number, kind, allocator, frames, end, born: self.moment(event.now) }));

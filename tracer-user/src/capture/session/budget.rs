@@ -23,14 +23,15 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// How long a scan may take. `round` is what one of each process would.
+    /// How long a scan may take. `round` is what the last scans would, of those that are to be kept time for.
     pub fn grant(&self, elapsed: Duration, worth: Worth, round: Duration) -> Option<Duration> {
         let all = ALLOWANCE - MARGIN + elapsed.saturating_sub(self.spent) / PARTS;
         let kept_back = match worth {
             Worth::Slight => all * 3 / 4,
-            // For the last scans, unless they would leave too little for those that tell more.
-            Worth::InLoop => round.min(all / 4),
-            Worth::Last => Duration::ZERO,
+            // Without a scan in the loop, the last tells little.
+            Worth::InLoop if round > all * 2 / 3 => all / 4,
+            // Beside ranks that spin, a scan has to wait for its core.
+            Worth::InLoop | Worth::Last => (round * 3 / 2).min(all * 2 / 3),
         };
         (!self.is_unlimited).then(|| all.saturating_sub(self.spent + kept_back))
     }

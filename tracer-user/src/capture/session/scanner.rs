@@ -2,29 +2,29 @@
 
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tracer_common::pause::Point;
 
 use super::budget::{Budget, Worth};
 use super::sampler::thread_time;
-use super::table::ProcessTable;
+use super::table::{Company, ProcessTable};
 use crate::capture::engine::{Engine, Pause};
 use crate::capture::options::{Options, ScanChoice};
 use crate::capture::process::{Cost, TracedProcess};
 use crate::capture::scan::{Deadline, Memory, Paused, Snapshot, Stopper, Sweeper};
 use crate::recording::{Occasion, Skipped};
 
-/// Before its first scan, a process is expected to take this long, and this long for each megabyte that it has written.
-const FIXED_COST: Duration = Duration::from_millis(1);
+/// Before its first scan, a process is expected to take this long for each module, and for each megabyte that it has written.
+const MODULE_COST: Duration = Duration::from_micros(60);
 const MEGABYTE_COST: Duration = Duration::from_micros(600);
-/// Start-up gets no scan until it has lasted for this many rounds' worth. It would take all that the loop needs.
-const START_UP_ROUNDS: u32 = 200;
-/// With fewer rounds than this to spend, the first look only notes the heap, so that those that do not grow cost nothing.
-const AMPLE_ROUNDS: u32 = 4;
+/// With fewer rounds than this to spend, they go only to those that grow steadily.
+const AMPLE_ROUNDS: u32 = 3;
 /// A thread that is in the way gets this long to move on, so many times.
 const RETRY_AFTER: Duration = Duration::from_micros(500);
 const ATTEMPTS: u32 = 8;
 /// A scan that was due and not made is due again once the process has run this many times as long.
 const SOON: f64 = 1.1;
+const SOON_AT_A_BOUNDARY: f64 = 1.5;
 
 /// A scan that is due.
 #[derive(Clone, Copy)]
@@ -47,6 +47,8 @@ pub struct Scanner {
     budget: Budget,
     started: Instant,
     has_named_function: bool,
+    /// That of the last scan of each executable, from which its other ranks start.
+    costs: HashMap<String, Cost>,
 }
 
 impl Scanner {
@@ -57,6 +59,7 @@ impl Scanner {
             budget: Budget { is_unlimited: options.scan == ScanChoice::Always, spent: Duration::ZERO },
             started: Instant::now(),
             has_named_function: options.iteration.is_some(),
+            costs: HashMap::default(),
         }
     }
 
@@ -88,9 +91,9 @@ impl Scanner {
             std::thread::sleep(RETRY_AFTER);
         }
         let resident_bytes = process.proc.anonymous_bytes();
-        let cost = expected_cost(process.schedule.last_cost, resident_bytes);
+        let cost = self.expected_cost(process, resident_bytes);
         let round = cost * company.scanned;
-        let outcome = match self.decide(process, due.occasion, (cost, round), company.all > 1) {
+        let outcome = match self.decide(process, due.occasion, cost, &company) {
             Decision::Wait => None,
             Decision::Skip(reason) => Some(Err(reason)),
             Decision::Scan(deadline) => Some(self.timed_scan(engine, table, due, deadline, resident_bytes)),
@@ -105,8 +108,10 @@ impl Scanner {
         if due.occasion == Occasion::End || matches!(outcome, Some(Err(Skipped::NotAllowed | Skipped::LostEvents))) {
             schedule.end();
         }
+        // A look by time costs the job nothing, where one at a boundary makes it wait.
         let is_made = matches!(outcome, Some(Ok(_)));
-        process.put_off_scan(if is_made { self.budget.spacing(self.started.elapsed(), round) } else { SOON });
+        let times = if due.occasion == Occasion::Boundary { SOON_AT_A_BOUNDARY } else { SOON };
+        process.put_off_scan(if is_made { self.budget.spacing(self.started.elapsed(), round) } else { times });
         match outcome {
             Some(Ok((snapshot, stopped))) => table.write_scan(due.pid, due.occasion, snapshot, stopped),
             Some(Err(reason)) => process.skip_scan(reason),
@@ -115,29 +120,36 @@ impl Scanner {
         true
     }
 
-    fn decide(
-        &self,
-        process: &mut TracedProcess,
-        occasion: Occasion,
-        (cost, round): (Duration, Duration),
-        has_company: bool,
-    ) -> Decision {
+    fn expected_cost(&self, process: &TracedProcess, resident_bytes: u64) -> Duration {
+        match (process.schedule.last_cost, self.costs.get(&process.executable)) {
+            (Some(own), _) => own.scaled(resident_bytes).max(own.time),
+            (None, Some(other)) => other.scaled(resident_bytes),
+            (None, None) => MODULE_COST * process.module_count() as u32 + MEGABYTE_COST * (resident_bytes >> 20) as u32,
+        }
+    }
+
+    fn decide(&self, process: &mut TracedProcess, occasion: Occasion, cost: Duration, company: &Company) -> Decision {
         if process.has_lost_events() {
             return Decision::Skip(Skipped::LostEvents);
         }
         let worth = match occasion {
-            _ if has_company && process.may_be_a_helper() => Worth::Slight,
+            _ if company.all > 1 && process.may_be_a_helper() => Worth::Slight,
             Occasion::Time if self.has_named_function && !process.has_iterations() => Worth::Slight,
             Occasion::Time | Occasion::Boundary => Worth::InLoop,
             Occasion::End => Worth::Last,
         };
+        let kept_for = match worth {
+            Worth::Last if process.schedule.grows_steadily() => 0,
+            Worth::Last => company.growing,
+            Worth::Slight | Worth::InLoop => company.scanned,
+        };
+        let round = cost * kept_for;
         let granted = self.budget.grant(self.started.elapsed(), worth, round);
-        if occasion != Occasion::End {
-            let is_before_the_loop = process.is_starting_up() || worth == Worth::Slight;
-            let is_too_early =
-                occasion == Occasion::Time && is_before_the_loop && process.age() < round * START_UP_ROUNDS;
+        // A second try needs no second look.
+        if occasion != Occasion::End && process.schedule.attempts == 0 {
+            let has_grown = process.has_grown(occasion, self.has_named_function);
             let is_ample = granted.is_none_or(|granted| granted >= round * AMPLE_ROUNDS);
-            if !process.has_grown(occasion).unwrap_or(is_ample) || is_too_early {
+            if !has_grown || !(is_ample || process.schedule.grows_steadily()) {
                 return Decision::Wait;
             }
         }
@@ -176,6 +188,7 @@ impl Scanner {
         };
         if let Some((process, time)) = table.get_mut(due.pid).zip(time) {
             process.schedule.last_cost = Some(Cost { time, resident_bytes });
+            self.costs.insert(process.executable.clone(), Cost { time, resident_bytes });
         }
         snapshot.map(|snapshot| (snapshot, stopped))
     }
@@ -197,12 +210,5 @@ impl Scanner {
         let memory = Memory::open(stopped.any)?;
         let ledger = engine.blocks(due.pid, &memory, deadline, &mut process.site_numbers())?;
         self.sweeper.sweep(&process.subject(), (&stopped, due.paused), &memory, ledger, deadline)
-    }
-}
-
-fn expected_cost(last: Option<Cost>, resident_bytes: u64) -> Duration {
-    match last {
-        Some(last) => last.time.mul_f64((resident_bytes as f64 / last.resident_bytes.max(1) as f64).max(1.0)),
-        None => FIXED_COST + MEGABYTE_COST * (resident_bytes >> 20) as u32,
     }
 }

@@ -29,6 +29,8 @@ pub struct Company {
     pub all: usize,
     /// Those that have scans to come.
     pub scanned: u32,
+    /// Those of them that grow steadily.
+    pub growing: u32,
 }
 
 pub struct ProcessTable {
@@ -108,8 +110,10 @@ impl ProcessTable {
     }
 
     pub fn company(&self) -> Company {
-        let scanned = self.processes.values().filter(|process| !process.schedule.is_over()).count() as u32;
-        Company { all: self.processes.len(), scanned }
+        let scanned =
+            || self.processes.values().map(|process| &process.schedule).filter(|schedule| !schedule.is_over());
+        let growing = scanned().filter(|schedule| schedule.grows_steadily()).count() as u32;
+        Company { all: self.processes.len(), scanned: scanned().count() as u32, growing }
     }
 
     pub fn due_for_a_scan(&self) -> Option<u32> {

@@ -257,8 +257,8 @@ impl Engine for Ebpf {
         deadline: Deadline,
         number: &mut dyn FnMut(u64) -> u32,
     ) -> Result<scan::Ledger, Skipped> {
-        let tag = self.probed.get(&pid).ok_or(Skipped::Busy)?.tag;
-        Ok(scan::Ledger { blocks: self.tables.blocks_of(tag, deadline, number)?, ..scan::Ledger::default() })
+        let counters = &self.probed.get(&pid).ok_or(Skipped::Busy)?.counters;
+        Ok(scan::Ledger { blocks: self.tables.blocks_of(counters, deadline, number)?, ..scan::Ledger::default() })
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending) {

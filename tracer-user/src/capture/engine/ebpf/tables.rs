@@ -89,16 +89,22 @@ impl Tables {
     /// The blocks of one ledger, with `number` for each site's key.
     pub fn blocks_of(
         &self,
-        tag: u64,
+        process: &Process,
         deadline: Deadline,
         mut number: impl FnMut(u64) -> u32,
     ) -> Result<Vec<Slot>, Skipped> {
         let mut found = large::table((self.crowd() + self.crowd() / 8) as usize);
+        let (tag, mut bytes) = (process.tag.get(), 0u64);
         for map in &self.blocks.maps {
+            // A map that is kept in reserve takes as long to read as one that is full.
+            if bytes == process.heap.get() && !found.is_empty() {
+                break;
+            }
             map.for_each_while(
                 || deadline.check().is_ok(),
                 |key, block| {
                     if u64::from(key.ledger) == tag && (key.address() | block.size) <= Slot::MOST {
+                        bytes += block.size;
                         found.push(Slot::new(key.address(), Block { site: number(block.site).into(), ..*block }));
                     }
                 },
