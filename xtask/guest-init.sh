@@ -25,9 +25,15 @@ stacks() {
 
 leakrank doctor
 for engine in ebpf preload; do
-    leakrank run -q --engine $engine -o /tmp/$engine --iteration step -- /shapes 200
+    leakrank run -q --engine $engine -o /tmp/$engine --scan always --iteration step -- /shapes 200
     expect /tmp/$engine leak steady
     expect /tmp/$engine pool early_pool
+    if leakrank report /tmp/$engine --format json | grep -q '"at_end":true'; then
+        echo "ok: $engine: the job was scanned for pointers"
+    else
+        echo "FAILED: $engine: the job was not scanned for pointers"
+        result=failed
+    fi
     # The C++ library has no frame pointers.
     leakrank run -q --engine $engine -o /tmp/$engine-new --iteration Solver::advance -- /new_and_delete
     expect /tmp/$engine-new leak leaks_an_int

@@ -70,15 +70,11 @@ fn the_counts_are_valgrinds() {
     }
 }
 
-fn build_holders(lab: &Lab) {
-    lab.build_with("cc", "holders_plugin.c", "libplugin.so", "-shared -fPIC");
-    lab.build_with("g++", "holders.cpp", "holders", "-L. -lplugin -Wl,-rpath,$LAB");
-}
-
 #[test]
 fn each_kind_of_root_is_named_and_each_cause_is_one_finding() {
     let lab = lab!("g++");
-    build_holders(&lab);
+    lab.build_with("cc", "holders_plugin.c", "libplugin.so", "-shared -fPIC");
+    lab.build_with("g++", "holders.cpp", "holders", "-L. -lplugin -Wl,-rpath,$LAB");
     let user = unprivileged(&lab);
     for engine in engines() {
         for named in ["", "--iteration step"] {
@@ -98,7 +94,7 @@ fn each_kind_of_root_is_named_and_each_cause_is_one_finding() {
             };
             assert_eq!(["record", "link_to", "lose_two"].map(at), [1, 2, 2]);
             assert_eq!(findings(&report).len(), 11);
-            let way = "held by the global `history` (holders.cpp:16), through the vector allocated in `record` (holders.cpp:23)";
+            let way = "held by the global `history` (holders.cpp:17), through the vector allocated in `record` (holders.cpp:24)";
             expect(&lab, "leakrank report rec --all", 0, &[way, "That may be meant", "the stack frame of `main`"]);
         }
     }
@@ -180,6 +176,10 @@ fn blocks_that_were_lost_once_fail_only_the_check_that_asks() {
         }
         trace(&lab, &format!("--engine {engine} --iteration step -- ./losses none 50"));
         expect(&lab, "leakrank check rec --deny-lost", 0, &["PASS"]);
+        for (mode, status) in [("none", 0), ("once", 1)] {
+            trace(&lab, &format!("--engine {engine} -- ./losses {mode} 1"));
+            expect(&lab, "leakrank check rec --deny-lost --allow-undecided", status, &[]);
+        }
         trace(&lab, &format!("--engine {engine} --scan never --iteration step -- ./losses once 50"));
         expect(&lab, "leakrank check rec --deny-lost", 3, &["needs a pointer scan at the end"]);
     }
@@ -231,6 +231,28 @@ fn the_job_cannot_tell_that_it_is_scanned() {
         for named in ["", "--iteration step"] {
             let report = trace(&lab, &format!("--engine {engine} --scan always {named} -- ./undisturbed"));
             assert!(number(&report.main()[0]["scans"]["count"]) >= 5, "{}", report.main()[0]);
+        }
+    }
+}
+
+#[test]
+fn a_forked_worker_and_other_allocators_have_lost_growth_called_lost_and_held_growth_held() {
+    let lab =
+        lab!("g++", "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2", "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4");
+    lab.build_with("cc", "holders_plugin.c", "libplugin.so", "-shared -fPIC");
+    for (library, fork) in [("", "fork"), ("-l:libjemalloc.so.2", ""), ("-l:libtcmalloc_minimal.so.4", "")] {
+        lab.build_with(
+            "g++",
+            "holders.cpp",
+            "holders",
+            &format!("-L. -lplugin -Wl,-rpath,$LAB,--no-as-needed {library}"),
+        );
+        for engine in engines() {
+            let report =
+                trace(&lab, &format!("--engine {engine} --scan always --iteration step -- ./holders 300 {fork}"));
+            assert_held(finding(&report, "record"), "global", json!("history"));
+            assert_eq!(finding(&report, "describe")["reach"], "lost", "{engine} {library}");
+            assert_ne!(finding(&report, "in_mapping")["reach"], "lost", "{engine} {library}");
         }
     }
 }

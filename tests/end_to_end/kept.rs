@@ -7,8 +7,8 @@ use crate::support::*;
 /// What `tests/recordings/record.sh` makes for each format version.
 const KEPT: [&str; 7] =
     ["mpi-tracked", "preload-time", "sampled", "odd-calls", "job-killed", "attached", "tracer-killed"];
-/// Those with the records by which a loop is found, which version 1 lacks.
-const WITH_BEATS: [&str; 3] = ["found-phases", "seldom-named", "idle"];
+/// Those with records that version 1 lacks: the beats by which a loop is found, and pointer scans.
+const NEWER: [&str; 4] = ["found-phases", "seldom-named", "idle", "scanned"];
 
 /// Asserts that `now` has every field and value of `then`. It may have more fields.
 fn assert_keeps(then: &Value, now: &Value, path: &str) {
@@ -62,7 +62,7 @@ fn version_1_gives_every_field_and_value_that_its_release_gave() {
 #[test]
 fn so_does_version_2() {
     let lab = Lab::default();
-    KEPT.iter().chain(&WITH_BEATS).for_each(|name| assert_reads_as_it_did(&lab, &format!("v2/{name}")));
+    KEPT.iter().chain(&NEWER).for_each(|name| assert_reads_as_it_did(&lab, &format!("v2/{name}")));
 }
 
 #[test]

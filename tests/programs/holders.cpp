@@ -1,5 +1,6 @@
-// Memory that grows under each kind of root, memory that is lost, and a pool.   holders STEPS
+// Memory that grows under each kind of root, and memory that is lost.   holders STEPS [fork]
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -60,7 +61,9 @@ KEEP void step(int number, Node **mapping) {
     usleep(2000);
 }
 
-int main(int, char **argv) {
+int main(int argc, char **argv) {
+    if (argc > 2 && fork() != 0)
+        return wait(nullptr) < 0;
     void *mapping = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     Node *head = nullptr;
     for (int number = 0, steps = atoi(argv[1]); number < steps; number++) {

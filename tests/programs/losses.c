@@ -1,6 +1,8 @@
 /* Blocks that are lost in ways that no curve shows.   losses MODE STEPS [MILLISECONDS] */
 #include "common.h"
 
+#include <spawn.h>
+
 enum { SLOTS = 20000 };
 static void *volatile slots[SLOTS], *volatile cache;
 static uint64_t state = 1;
@@ -43,6 +45,8 @@ int main(int argc, char **argv) {
     if (IS("once"))
         parse_input();
     scrub();
+    /* The child that tries this shares the memory, and ends in _exit. */
+    assert(posix_spawn(&(pid_t){0}, "/no/such/program", NULL, NULL, argv, NULL) == ENOENT);
     for (int number = 0; number < atoi(argv[2]); number++) {
         step(argv[1], number);
         usleep(argc > 3 ? 1000 * atoi(argv[3]) : 0);

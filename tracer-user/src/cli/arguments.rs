@@ -54,7 +54,7 @@ pub enum Command {
         "leakrank run --track mpi-handles,threads -- mpirun -np 2 ./app"
     ))]
     Run(Run),
-    /// Record processes that are already running, without stopping them
+    /// Record processes that are already running, without stopping them unless --scan is given
     #[command(after_help = examples!("leakrank attach -o rec --pid 4711 --duration 30s", "leakrank attach --pid $(pgrep -n mpirun) --iteration step"))]
     Attach(Attach),
     /// Say what leaks, what is a pool, on which ranks, and whose code it is
@@ -351,7 +351,8 @@ pub struct Check {
     /// Fail if the heap of any process was ever larger than this
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_peak: Option<u64>,
-    /// Fail also on blocks that were lost once, as a leak check at exit would
+    /// Fail also on blocks that were lost once, as a leak check at exit would. With --allow-undecided, a run need have
+    /// no loop
     #[arg(long)]
     pub deny_lost: bool,
     /// Pass although a site is still growing in a way that the run cannot decide

@@ -165,13 +165,15 @@ fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
             && site.entries.iter().any(|entry| entry.shape == Shape::Unclear)
             && !rules.baseline.contains_key(&Name::of(site))
     };
+    // These two together ask only what a leak check at exit does.
+    let needs_a_loop = !(rules.deny_lost && rules.allow_undecided);
     let mut doubts = Vec::new();
     if !job.complete {
         doubts.push(Doubt::Incomplete);
     }
     if job.is_empty() {
         doubts.push(Doubt::NoAllocations);
-    } else if job.is_short() {
+    } else if job.is_short() && needs_a_loop {
         doubts.push(Doubt::TooShort);
     }
     let growth = |member: &Member| member.growth_when_killed.filter(|_| member.role != Role::Other);

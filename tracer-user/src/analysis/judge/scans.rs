@@ -208,9 +208,11 @@ impl<'a> Sightings<'a> {
 
     /// Where the blocks of a site that does not grow are.
     pub fn reach_of_pool(&self) -> Option<(Reach, &'a SiteScan)> {
-        let latest_first = self.in_loop.iter().rev().map(|scan| scan.found).chain(self.afterwards);
-        let found = latest_first.into_iter().find(|found| live(found) > 0.0)?;
-        Some((Reach::by_share(weight(found.lost), live(found)), found))
+        let reach = |found: &'a SiteScan| {
+            (live(found) > 0.0).then(|| (Reach::by_share(weight(found.lost), live(found)), found))
+        };
+        let in_loop = self.in_loop.iter().rev().find_map(|scan| reach(scan.found));
+        in_loop.or_else(|| self.afterwards.and_then(reach).filter(|(reach, _)| *reach == Reach::Held))
     }
 }
 

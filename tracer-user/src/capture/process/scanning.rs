@@ -25,6 +25,10 @@ impl TracedProcess {
         self.counters().is_some_and(|counters| counters.calls.get() != 0)
     }
 
+    pub fn has_closed(&self) -> bool {
+        self.counters().is_some_and(|counters| counters.closed.get() != 0)
+    }
+
     pub fn may_be_a_helper(&self) -> bool {
         let is_in_mpi = self.counters().is_some_and(|counters| counters.inits.get() != 0);
         self.clock.ticks < HELPER_TICKS && !is_in_mpi && !self.has_iterations()

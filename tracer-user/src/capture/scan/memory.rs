@@ -44,8 +44,12 @@ impl Span {
     pub fn of(mapping: &Mapping<'_>, process: &Proc) -> Option<Self> {
         let is_among = |names: &[&str]| names.iter().any(|name| mapping.path.starts_with(name));
         let is_plain_file = || {
-            let file = process.path(&format!("root{}", mapping.path)).metadata();
-            file.is_ok_and(|file| file.is_file() && file.ino() == mapping.inode)
+            let look_at = |path: &str| process.path(&format!("root{path}")).metadata();
+            match mapping.path.strip_suffix(" (deleted)").and_then(|path| path.rsplit_once('/')) {
+                // A driver's buffers look like deleted files, but in no directory.
+                Some((directory, _)) => !directory.is_empty() && look_at(directory).is_ok(),
+                None => look_at(mapping.path).is_ok_and(|file| file.is_file() && file.ino() == mapping.inode),
+            }
         };
         let (is_shared, is_writable) = (mapping.permissions.ends_with('s'), mapping.permissions.starts_with("rw"));
         let is_memory = if mapping.inode == 0 && !is_shared {
@@ -59,7 +63,7 @@ impl Span {
 
     fn way_to_read(&self, entry: u64) -> Option<Way> {
         if entry & PRESENT == 0 {
-            return (entry & SWAPPED != 0).then_some(Way::Copied);
+            return (entry & SWAPPED != 0).then_some(Way::Swapped);
         }
         // A private page that is still the file's has never been written.
         match (self.is_shared, entry & OF_FILE != 0) {
@@ -76,6 +80,8 @@ enum Way {
     Pinned,
     /// From the file `mem`.
     Copied,
+    /// The same, if it can be. `pagemap` shows a guard page as swapped out too.
+    Swapped,
 }
 
 pub struct Memory {
@@ -98,8 +104,15 @@ impl Memory {
 
     /// Only a process that is ending, or changing its mappings, loses a page that it had a moment before.
     fn read_by(&self, way: Way, address: u64, bytes: &mut [u8]) -> Result<(), Skipped> {
-        if way == Way::Copied {
-            return self.mem.read_exact_at(bytes, address).map_err(|_| Skipped::Busy);
+        match way {
+            Way::Copied => return self.mem.read_exact_at(bytes, address).map_err(|_| Skipped::Busy),
+            Way::Swapped => {
+                for (page, address) in bytes.chunks_mut(PAGE as usize).zip((address..).step_by(PAGE as usize)) {
+                    self.mem.read_exact_at(page, address).unwrap_or_else(|_| page.fill(0));
+                }
+                return Ok(());
+            }
+            Way::Pinned => {}
         }
         let there = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         match process_vm_readv(self.thread, &mut [IoSliceMut::new(bytes)], &there) {
@@ -192,6 +205,7 @@ mod tests {
             ("rw-s", 7, "/sys/bus/pci/devices/0000:00:01.0/resource0"),
             ("rw-s", 7, "anon_inode:[io_uring]"),
             ("rw-s", null, "/tmp/../dev/null"),
+            ("rw-s", 7, "/drm mm object (deleted)"),
             ("r--p", 0, "[vvar]"),
             ("r--p", 7, "/work/app"),
             ("---p", 0, ""),
@@ -199,5 +213,6 @@ mod tests {
             assert!(!is_read(permissions, inode, path), "{path}");
         }
         assert!(is_read("rw-p", 7, "/work/app") && is_read("r--p", 0, "") && is_read("rw-s", 7, "/dev/zero (deleted)"));
+        assert!(is_read("rw-s", 7, "/tmp/segment (deleted)"));
     }
 }

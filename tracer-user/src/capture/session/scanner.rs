@@ -105,11 +105,13 @@ impl Scanner {
             return false;
         }
         schedule.attempts = 0;
-        if due.occasion == Occasion::End || matches!(outcome, Some(Err(Skipped::NotAllowed | Skipped::LostEvents))) {
-            schedule.end();
+        let is_made = matches!(outcome, Some(Ok(_)));
+        // An end that could not be scanned may have been that of a child which shares its memory.
+        let has_ended = due.occasion == Occasion::End && (is_made || process.has_closed());
+        if has_ended || matches!(outcome, Some(Err(Skipped::NotAllowed | Skipped::LostEvents))) {
+            process.schedule.end();
         }
         // A look by time costs the job nothing, where one at a boundary makes it wait.
-        let is_made = matches!(outcome, Some(Ok(_)));
         let times = if due.occasion == Occasion::Boundary { SOON_AT_A_BOUNDARY } else { SOON };
         process.put_off_scan(if is_made { self.budget.spacing(self.started.elapsed(), round) } else { times });
         match outcome {

@@ -1,9 +1,12 @@
 //! How the engine learns of new processes, programs and libraries: by holding them, or by looking.
 
+use nix::unistd::Pid;
 use tracer_common::kernel::HOLD_SIGNAL;
+use tracer_common::pause::Point;
 
 use super::ptrace::{self, Follower, Stop};
 use super::{Ebpf, Probed};
+use crate::capture::arch::registers::undo_interruption;
 use crate::capture::engine::{Pause, Processes};
 use crate::capture::os::procfs::{self, Proc};
 use crate::capture::scan::Paused;
@@ -45,8 +48,12 @@ impl Ebpf {
                     // Urgent data on a socket, and so the job's own.
                     None => stop = Stop::Signalled(libc::WSTOPSIG(status)),
                 }
-                if stop == Stop::Held && self.keeps_for_a_scan(thread) {
-                    return false;
+                if stop == Stop::Held {
+                    // A signal that was blocked can arrive in a wait that unblocks it.
+                    undo_interruption(Pid::from_raw(thread as i32));
+                    if self.keeps_for_a_scan(thread) {
+                        return false;
+                    }
                 }
             }
             Stop::Exiting => {
@@ -67,6 +74,16 @@ impl Ebpf {
             probed.counters.pauses.reached.set(0);
             Some(Pause { pid, point, thread: Paused::AtProbe(thread) })
         });
+        // A child that shares its parent's memory meets its probes, and its end is not the parent's.
+        if pause.is_none()
+            && !self.probed.contains_key(&thread)
+            && let Some(parent) = Proc::of(thread).parent().and_then(|(pid, _)| self.probed.get(&pid))
+            && parent.counters.pauses.waiting() == Some(Point::End)
+            && parent.counters.closed.get() == 0
+        {
+            parent.counters.pauses.reached.set(0);
+            parent.counters.pauses.at_end.set(1);
+        }
         self.pauses.extend(pause);
         pause.is_some()
     }
