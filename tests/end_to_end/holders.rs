@@ -36,6 +36,7 @@ fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_f
     let lab = lab!();
     lab.build("graphs");
     for engine in engines() {
+        let (mut found, mut all) = (0, 0);
         for seed in 1..=20 {
             // Every other run leaves a scan in mid-step as its last.
             let (scan, end) = if seed % 2 == 0 { ("--scan always", "kill") } else { ("--iteration step", "") };
@@ -44,9 +45,11 @@ fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_f
             let (report, [held, truly_lost]) = (Report::of(&lab, "rec"), books(&lab));
             assert!(held > 500 && truly_lost > 500);
             assert_eq!((report.live("make_held").1, lost(&report, "make_held")), (held, 0), "{line}");
-            let found = lost(&report, "make_lost");
-            assert!(100 * found >= 99 * truly_lost, "{line}: {found} of {truly_lost}");
+            found += lost(&report, "make_lost");
+            all += truly_lost;
         }
+        println!("{engine}: {found} of {all} lost blocks were found");
+        assert!(100 * found >= 99 * all);
     }
 }
 

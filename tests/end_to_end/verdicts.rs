@@ -24,6 +24,16 @@ fn leaking(report: &Report) -> Vec<&str> {
     names
 }
 
+/// The sites, but for what depends on when the pointer scans came and on what was left in memory then.
+fn without_scans(report: &Report) -> Vec<Value> {
+    let mut sites = report.sites().to_vec();
+    for site in &mut sites {
+        ["reach", "held_by"].iter().for_each(|field| _ = site[field].take());
+        ["lost_blocks", "lost_bytes"].iter().for_each(|field| _ = site["per_process"][0][field].take());
+    }
+    sites
+}
+
 #[test]
 fn synthetic_series_are_judged_within_the_targets() {
     let table = Confusion::measure(1, 5400);
@@ -59,7 +69,7 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
         );
         if has_ebpf() {
             let ebpf = with("ebpf");
-            assert_eq!((ebpf.sites(), &ebpf.0["peak"]), (report.sites(), &report.0["peak"]));
+            assert_eq!((without_scans(&ebpf), &ebpf.0["peak"]), (without_scans(&report), &report.0["peak"]));
         }
     }
 }
@@ -109,7 +119,8 @@ fn a_leak_comes_with_its_diagnosis() {
         (&json!(30), &json!(400.0))
     );
     assert_eq!(trace(&lab, "--engine preload -- ./shapes 3").site("steady")["verdict"], "undecided");
-    let short = trace(&lab, "--iteration step -- ./shapes 5");
+    // So few iterations are enough for the pointer scans, but not for a curve.
+    let short = trace(&lab, "--scan never --iteration step -- ./shapes 5");
     assert_eq!(short.site("steady")["verdict"], "undecided");
     assert_says(short.site("steady")["reason"].as_str().unwrap(), &["a run of 100 iterations would settle it"]);
 }

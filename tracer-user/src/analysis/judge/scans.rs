@@ -5,6 +5,8 @@ use crate::recording::{Amount, Occasion, Scan, SiteLog, SiteScan};
 
 /// Growth is lost, or held, if this share of it is.
 const NEARLY_ALL: f64 = 0.9;
+/// Where all that points to the rest may be free memory, as an allocator's own records are, this share is enough.
+const MOSTLY: f64 = 0.6;
 /// So many of the newest blocks may still be in a register or a variable, though they are as good as lost.
 const NEWEST_BLOCKS: f64 = 2.0;
 /// Scans that reach this far into the loop speak for all of it.
@@ -144,6 +146,10 @@ impl<'a> Sightings<'a> {
         match (self.reach_in_loop(judged), at_the_end) {
             // What the first few iterations kept may have been dropped in later ones, or in teardown.
             (Some((Reach::Held, _)), Some((Reach::Lost | Reach::Mixed, _))) if !is_seen_late => None,
+            // Teardown has dropped nothing, and the last scan has seen more of the growth.
+            (Some((Reach::Mixed, found)), Some((Reach::Lost, end))) if end.held.blocks >= found.held.blocks => {
+                at_the_end
+            }
             (Some(in_loop), _) => Some(in_loop),
             // What is held even at the end was held before.
             (None, Some((Reach::Held, _))) => at_the_end,
@@ -190,6 +196,7 @@ impl<'a> Sightings<'a> {
             _ if held_blocks <= NEWEST_BLOCKS.min(lost_blocks) || (by_curve > 0.0 && lost >= NEARLY_ALL * by_curve) => {
                 Reach::Lost
             }
+            _ if last.found.holder.is_none() && lost >= MOSTLY * all => Reach::Lost,
             reach => reach,
         };
         Some((reach, if reach == Reach::Lost { last.found } else { self.with_usual_root(last) }))
@@ -248,6 +255,8 @@ mod tests {
         assert_eq!(with(|at| 100 * at - 1), Some(Reach::Lost));
         assert_eq!(with(|at| 50 * at), Some(Reach::Mixed));
         assert_eq!(with(|at| 100 + 5 * at), Some(Reach::Held));
+        // Stale pointers hold a few of the first blocks for good.
+        assert_eq!(reach(&judged(|at| at, |at| at.saturating_sub(6), &[2, 17, 101])), Some(Reach::Lost));
     }
 
     #[test]

@@ -78,6 +78,12 @@ pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
     families
 }
 
+/// Whether the objects of both hang from the blocks of one site, as the fields of a table's records do.
+pub fn share_a_container(a: &Site, b: &Site) -> bool {
+    let container = |site: &Site| Some(site.holder().filter(|_| grows_in_number(site))?.through.last()?.id);
+    container(a).is_some_and(|own| container(b) == Some(own))
+}
+
 fn grows_in_number(site: &Site) -> bool {
     let detail = site.worst().detail();
     let (from, to) = detail.judgement.span;

@@ -1,6 +1,6 @@
 //! One cause, one finding: leaking sites that belong together.
 
-use super::causes::{Cause, Family, families};
+use super::causes::{Cause, Family, families, share_a_container};
 use super::recycling::first_maker;
 use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
@@ -66,7 +66,7 @@ impl Job {
         let loop_function = self.member(a.worst()).identity.iteration_function.as_deref();
         other.is_some_and(|other| are_in_step(a.worst(), other))
             && leaking(a) == leaking(b)
-            && have_near_caller(a, b, loop_function)
+            && (share_a_container(a, b) || have_near_caller(a, b, loop_function))
     }
 }
 
@@ -218,5 +218,13 @@ mod tests {
             Seen { held, global, through, ..Seen::default() }
         };
         assert_eq!(grouped_by_scans(&sites, seen), [vec!["item", "part", "buffer"], vec!["item"]]);
+    }
+
+    #[test]
+    fn items_that_grow_in_step_in_one_table_are_one_finding() {
+        let sites = [(&["table"][..], 0), (&["other_table"], 0), (&["name"], 3), (&["value"], 2), (&["entry"], 1)];
+        let through = |site| if site < 2 { Vec::new() } else { vec![u32::from(site == 4)] };
+        let seen = |site, held| Seen { held, through: through(site), ..Seen::default() };
+        assert_eq!(grouped_by_scans(&sites, seen), [vec!["name", "value"], vec!["entry"]]);
     }
 }

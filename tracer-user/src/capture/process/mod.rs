@@ -196,6 +196,7 @@ impl TracedProcess {
 
     pub fn stop_clock_for(&mut self, time: Duration) {
         self.clock.leave_out(time);
+        self.idle.excuse_scan();
     }
 
     /// `None` once the last has been taken, which is the first after the window has closed.

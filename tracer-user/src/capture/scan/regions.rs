@@ -60,7 +60,7 @@ impl Precedence {
 pub struct Region {
     pub place: Place,
     pub precedence: Precedence,
-    /// It has the C library's lists of free chunks.
+    /// It may have the C library's pointers to its free chunks.
     pub has_free_lists: bool,
 }
 
@@ -75,6 +75,8 @@ impl Region {
 #[derive(Default)]
 pub struct Regions {
     pub all: Vec<Region>,
+    /// The number of the object that is the C library.
+    libc: Option<u32>,
     /// What the addresses are from each of these up to the next.
     starts: BTreeMap<u64, Option<u32>>,
     /// Values that are in no memory, or that belong to another frame than the one in which they are saved.
@@ -82,8 +84,17 @@ pub struct Regions {
 }
 
 impl Regions {
+    pub fn new(libc: Option<u32>) -> Self {
+        Self { libc, ..Self::default() }
+    }
+
     pub fn add(&mut self, place: Place, precedence: Precedence) -> u32 {
-        self.all.push(Region { place, precedence, has_free_lists: false });
+        let has_free_lists = match place {
+            Place::Globals { object, .. } | Place::Frame(Address { module: object, .. }) => self.libc == Some(object),
+            Place::Stale => true,
+            Place::ThreadLocals { .. } | Place::Mapping(_) => false,
+        };
+        self.all.push(Region { place, precedence, has_free_lists });
         self.all.len() as u32 - 1
     }
 

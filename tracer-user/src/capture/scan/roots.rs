@@ -69,7 +69,7 @@ impl Sweeper {
         let all: Vec<Mapping<'_>> = maps.lines().filter_map(Mapping::parse).collect();
         let (mappings, spans): (Vec<&Mapping<'_>>, Vec<Span>) =
             all.iter().filter_map(|mapping| Some((mapping, Span::of(mapping, &process)?))).unzip();
-        let (mut regions, mut words) = (Regions::default(), Words::new(memory, &spans));
+        let (mut regions, mut words) = (Regions::new(subject.libc), Words::new(memory, &spans));
 
         for mapping in mappings {
             add_mapping(subject, mapping, &mut words, &mut regions);
@@ -181,9 +181,7 @@ fn add_variables(subject: &Subject<'_>, module: &LoadedModule, place: Place, reg
         return regions.add(Place::Stale, Precedence::STALE);
     }
     let is_program = object.path == subject.executable;
-    let region = regions.add(place, if is_program { Precedence::PROGRAM } else { Precedence::LIBRARY });
-    regions.all[region as usize].has_free_lists = subject.libc == Some(object.number);
-    region
+    regions.add(place, if is_program { Precedence::PROGRAM } else { Precedence::LIBRARY })
 }
 
 /// The stack that a thread was started on, if it is on that: the first thread's, or one between a guard page and the

@@ -82,6 +82,8 @@ struct Sweep<'a> {
     range: usize,
     /// For each block, the rank of the best root that points to it so far. No worse one need be kept.
     best_seeds: &'a mut [u16],
+    /// The addresses of the block that the last pointer led to, and its index.
+    last_target: (Range<u64>, u32),
     found: Pointers,
 }
 
@@ -89,7 +91,7 @@ impl<'a> Sweep<'a> {
     fn new(heap: &'a Heap<'a>, start: u64, best_seeds: &'a mut [u16]) -> Self {
         let block = heap.blocks.partition_point(|block| block.address() <= start).saturating_sub(1);
         let range = heap.ranges.partition_point(|(range, _)| range.end <= start);
-        Self { heap, block, range, best_seeds, found: Pointers::default() }
+        Self { heap, block, range, best_seeds, last_target: (0..0, 0), found: Pointers::default() }
     }
 
     fn take(&mut self, address: u64, words: &[u64]) {
@@ -132,7 +134,12 @@ impl<'a> Sweep<'a> {
         if !is_in_block && region.is_none() {
             return;
         }
-        let Some(block) = index.find(value) else { return };
+        // A table of rows, as C programs have for a matrix, points into one block thousands of times.
+        if !self.last_target.0.contains(&value) {
+            let Some(block) = index.find(value) else { return };
+            self.last_target = (extent(blocks[block as usize]), block);
+        }
+        let block = self.last_target.1;
         if is_in_block && block as usize != self.block {
             self.found.add(self.block, block);
         }
