@@ -18,6 +18,8 @@ use crate::recording::Skipped;
 /// A thread needs a core to stop on. One that takes longer than this is stuck in the kernel.
 const PATIENCE: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_micros(20);
+/// A thread that has not been seen in a transfer for so many tries has moved on to other work.
+const WARY_TRIES: u32 = 12;
 
 /// The thread that waits for the scan.
 #[derive(Clone, Copy)]
@@ -28,10 +30,29 @@ pub enum Paused {
     InHook(u64),
 }
 
-/// Threads whose wait was started again by a scan, and so lasts longer than they asked. They are not woken a second
-/// time in the same wait: their registers are known.
+/// What earlier tries have shown of a process's sleeping threads.
 #[derive(Default)]
-pub struct Sleepers(HashMap<u32, Sleeper>);
+pub struct Sleepers {
+    /// Those whose wait was started again by a scan, and so lasts longer than they asked. They are not woken a second
+    /// time in the same wait: their registers are known.
+    woken: HashMap<u32, Sleeper>,
+    /// Those that have lately slept in a transfer, and for how many more tries that counts.
+    in_transfers: HashMap<u32, u32>,
+}
+
+impl Sleepers {
+    /// Whether a stop could make the thread's call return with only part of its work done.
+    fn may_be_in_transfer(&mut self, id: u32, thread: &Proc, state: char) -> bool {
+        if state == 'S' && is_in_transfer(&thread.text("syscall")) {
+            self.in_transfers.insert(id, WARY_TRIES);
+            return true;
+        }
+        // Between two sleeps in one call it runs, and cannot be told from a thread that has left the kernel.
+        let Some(tries) = self.in_transfers.get_mut(&id).filter(|tries| **tries != 0) else { return false };
+        *tries -= 1;
+        state == 'R'
+    }
+}
 
 struct Sleeper {
     registers: Registers,
@@ -78,9 +99,9 @@ impl Status {
         self.state == 'S' && self.switches == switches
     }
 
-    /// Job control has stopped it, it cannot be woken, or its call would return with only part of its work done.
-    fn must_be_left_alone(&self, thread: &Proc) -> bool {
-        matches!(self.state, 'T' | 'D') || (self.state == 'S' && is_in_transfer(&thread.text("syscall")))
+    /// Job control has stopped it, or it cannot be woken.
+    fn is_stuck(&self) -> bool {
+        matches!(self.state, 'T' | 'D')
     }
 }
 
@@ -128,7 +149,7 @@ impl Stopper {
         loop {
             let new: Vec<u32> = process.threads().into_iter().filter(|thread| !seen.contains(thread)).collect();
             if new.is_empty() {
-                sleepers.0.retain(|thread, _| seen.contains(thread));
+                sleepers.woken.retain(|thread, _| seen.contains(thread));
                 return if stopped.threads.is_empty() { Err(Skipped::Busy) } else { Ok(stopped) };
             }
             let mut running = Vec::new();
@@ -138,10 +159,12 @@ impl Stopper {
                     continue;
                 }
                 stopped.any = id;
-                if let Some(sleeper) = sleepers.0.get(&id).filter(|sleeper| status.is_asleep_after(sleeper.switches)) {
+                if let Some(sleeper) =
+                    sleepers.woken.get(&id).filter(|sleeper| status.is_asleep_after(sleeper.switches))
+                {
                     stopped.threads.push(sleeper.registers.clone());
                     stopped.asleep.push((thread, sleeper.switches));
-                } else if status.must_be_left_alone(&thread) {
+                } else if status.is_stuck() || sleepers.may_be_in_transfer(id, &thread, status.state) {
                     return Err(Skipped::Busy);
                 } else {
                     running.push(id);
@@ -203,7 +226,7 @@ fn wait_for(
         if let Some(registers) = Registers::of(pid(thread), is_at_a_call) {
             if undo_interruption(pid(thread)) {
                 let switches = Status::of(&Proc::of(thread)).switches + 1;
-                sleepers.0.insert(thread, Sleeper { registers: registers.clone(), switches });
+                sleepers.woken.insert(thread, Sleeper { registers: registers.clone(), switches });
             }
             return Ok(Some(registers));
         }
@@ -228,5 +251,27 @@ mod tests {
         assert!(is_in_transfer(&call(libc::SYS_recvfrom, libc::MSG_WAITALL)));
         assert!(!is_in_transfer(&call(libc::SYS_recvfrom, libc::MSG_PEEK)));
         assert!(!is_in_transfer(&call(libc::SYS_read, 0)) && !is_in_transfer("running"));
+    }
+
+    #[test]
+    fn a_thread_that_has_slept_in_a_write_is_not_stopped_while_it_runs_until_it_has_moved_on() {
+        use std::io::Write as _;
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let (tell, told) = std::sync::mpsc::channel();
+        let thread = std::thread::spawn(move || {
+            tell.send(nix::unistd::gettid().as_raw() as u32).unwrap();
+            writer.write_all(&vec![0; 1 << 20])
+        });
+        let (id, mut sleepers) = (told.recv().unwrap(), Sleepers::default());
+        assert!(!sleepers.may_be_in_transfer(id, &Proc::of(id), 'R'));
+        let is_seen = |_| {
+            std::thread::sleep(Duration::from_millis(10));
+            sleepers.may_be_in_transfer(id, &Proc::of(id), 'S')
+        };
+        assert!((0..1000).any(is_seen));
+        let wary = (0..100).take_while(|_| sleepers.may_be_in_transfer(id, &Proc::of(id), 'R')).count();
+        assert_eq!(wary, WARY_TRIES as usize);
+        drop(reader);
+        assert!(thread.join().unwrap().is_err());
     }
 }

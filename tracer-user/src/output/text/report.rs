@@ -267,7 +267,10 @@ fn pools(page: &mut Page, job: &Job) {
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
     for ((_, name), (_, site)) in groups.iter().take(page.most(1)) {
         if let Some(holder) = site.holder() {
-            page.say(2, format!("The largest pool of {name} is held by {}.", holders::root(&holder.root, page.names())));
+            page.say(
+                2,
+                format!("The largest pool of {name} is held by {}.", holders::root(&holder.root, page.names())),
+            );
         }
     }
     let is_backlog = |site: &&Site| matches!(advice::advice(job, site), Some(Advice::Backlog { .. }));
