@@ -58,6 +58,16 @@ pub enum Op {
     ReleaseHandle,
     /// `f(count, handles)`
     ReleaseHandles,
+    /// An instruction of Python's interpreter that calls `mmap`.
+    MapArena,
+    /// One that calls `munmap`, or jumps to it.
+    UnmapArena,
+    /// `f(code)`, which frees one of Python's code objects.
+    FreeCode,
+    /// `f(thread, frame)`, the evaluator, which before Python 3.11 is called for each frame.
+    Evaluate,
+    /// The place in the evaluator at which, from then on, each frame starts or resumes.
+    Resume,
 }
 
 /// The properties of an [`Op`].
@@ -90,6 +100,19 @@ pub enum Effect {
     ChangeLibraries,
     /// Takes or gives back something that is not a heap block.
     Track(Resource),
+    /// Tells something of Python's interpreter.
+    Python(PythonOp),
+}
+
+/// What Python's interpreter is seen to do. Each is the [`Op`] of its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are described there")]
+pub enum PythonOp {
+    MapArena,
+    UnmapArena,
+    FreeCode,
+    Evaluate,
+    Resume,
 }
 
 /// How an allocating function is called, and how it answers.
@@ -171,14 +194,16 @@ pub enum Exit {
     ReturnProbe,
     /// At its `ret` instructions. A return probe would break a throw, or a switch of stacks.
     RetInstructions,
+    /// At the instruction after the one that makes the call.
+    NextInstruction,
 }
 
 impl Op {
     /// Its row of the table.
     #[inline(always)]
     pub const fn meaning(self) -> Meaning {
-        use Effect::{Allocate, Track};
-        use Exit::{RetInstructions, ReturnProbe, Unwatched};
+        use Effect::{Allocate, Python, Track};
+        use Exit::{NextInstruction, RetInstructions, ReturnProbe, Unwatched};
         use Resource::{Handle, Mapping, MappingByNumber, Thread};
 
         const PLAIN: Allocation =
@@ -218,6 +243,12 @@ impl Op {
             Self::MakeHandle => takes(Track(Handle(HandleOp::Make)), ReturnProbe),
             Self::ReleaseHandle => tells(Track(Handle(HandleOp::Release)), ReturnProbe),
             Self::ReleaseHandles => tells(Track(Handle(HandleOp::ReleaseMany)), ReturnProbe),
+
+            Self::MapArena => takes(Python(PythonOp::MapArena), NextInstruction),
+            Self::UnmapArena => tells(Python(PythonOp::UnmapArena), Unwatched),
+            Self::FreeCode => tells(Python(PythonOp::FreeCode), Unwatched),
+            Self::Evaluate => tells(Python(PythonOp::Evaluate), Unwatched),
+            Self::Resume => tells(Python(PythonOp::Resume), Unwatched),
         }
     }
 }
@@ -245,6 +276,16 @@ impl Effect {
     #[inline(always)]
     pub const fn is_heap(self) -> bool {
         matches!(self, Self::Allocate(_) | Self::Free)
+    }
+
+    /// Whether it is the start or the end of one of Python's arenas.
+    pub const fn is_arena(self) -> bool {
+        matches!(self, Self::Python(PythonOp::MapArena | PythonOp::UnmapArena))
+    }
+
+    /// Whether it is the start of any Python function.
+    pub const fn enters_python(self) -> bool {
+        matches!(self, Self::Python(PythonOp::Evaluate | PythonOp::Resume))
     }
 
     /// Whether it throws when it has no block to hand out.

@@ -136,6 +136,40 @@ payloads! {
         }
     }
 
+    /// What a site's stack needs beside its native frames. It comes before the site's [`NewSite`].
+    Python(PythonEvent) {
+        /// Part of a new site's Python frames, innermost first.
+        PythonFrames {
+            site: u64,
+            /// How many frames come before these.
+            first: u32,
+            /// How many of `frames` are in use.
+            count: u32,
+            frames: [PythonFrame; PythonFrames::CAPACITY],
+        }
+        /// Part of a name or a table of a code object.
+        CodeBytes {
+            /// The hash of all that is sent of it.
+            code: u64,
+            /// A [`Part`](crate::python::Part).
+            part: u8,
+            /// The bytes for each character.
+            width: u8,
+            /// How many bytes of `words` are in use.
+            count: u16,
+            /// How many bytes of the part come before these.
+            first: u32,
+            words: [u64; CodeBytes::WORDS],
+        }
+        /// Completes a code object, whose bytes have been sent.
+        NewCode {
+            code: u64,
+            first_line: u32,
+            /// How many instructions set a frame up. Python does not show it until they have run.
+            prologue: u32,
+        }
+    }
+
     /// A call for something that is not the heap. These are few, so the tracer keeps their accounts.
     Resource(ResourceEvent) {
         /// A mapping was made, or is about to be ended.
@@ -211,6 +245,33 @@ payloads! {
 
 impl Frames {
     pub const CAPACITY: usize = 8;
+}
+
+/// A frame as the interpreter has it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+pub struct PythonFrame {
+    /// As in [`NewCode`]. Zero if it runs no code.
+    pub code: u64,
+    /// The index of its instruction, or the distance to that from the start of the code object.
+    pub instruction: u32,
+    /// The byte at [`Offsets::mark`](crate::interpreter::Offsets::mark), or [`PythonFrame::CUT`].
+    pub mark: u32,
+}
+
+impl PythonFrame {
+    /// This is no frame: the walk could go no further.
+    pub const CUT: u32 = u32::MAX;
+    /// From Python 3.12 on, a frame whose mark is this or more stands for an entry to the evaluator, and has no code.
+    pub const SHIM: u32 = 3;
+}
+
+impl PythonFrames {
+    pub const CAPACITY: usize = 4;
+}
+
+impl CodeBytes {
+    pub const WORDS: usize = 8;
 }
 
 impl HandlesPassed {

@@ -204,6 +204,8 @@ pub struct Shared {
     pub gate: Word,
     /// The address of the code that a stub calls to [pause](crate::pause).
     pub pause: Word,
+    /// The same for the code that a stub calls at the start of each Python function.
+    pub python_entry: Word,
     /// Where a thread that has paused has its [`SavedRegisters`](crate::arch::SavedRegisters).
     pub saved_registers: Word,
     /// A futex. A thread that has paused keeps setting it, and a supervisor that is alive keeps clearing it.

@@ -11,7 +11,7 @@ pub enum Phase {
     Enter,
     /// After the return, through the kernel's trampoline.
     Returned,
-    /// At a `ret` instruction.
+    /// At a `ret` instruction, or at the one that the call returns to.
     AtRet,
 }
 

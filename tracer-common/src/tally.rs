@@ -2,6 +2,7 @@
 
 use crate::clock;
 use crate::events::{Beat, Event, LargerRequest, Payload, Reading};
+use crate::interpreter::Interpreter;
 use crate::pause::Pauses;
 use crate::watch::{SEATS, Seats};
 use crate::word::Word;
@@ -57,6 +58,8 @@ pub struct Process {
     pub exits: Word,
     /// Where it waits for a scan.
     pub pauses: Pauses,
+    /// Its Python interpreter.
+    pub python: Interpreter,
 }
 
 impl Process {
@@ -89,10 +92,12 @@ impl Process {
             inits,
             exits,
             pauses: Pauses { at_call, at_end, reached },
+            python,
         } = self;
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, held, inits, exits];
         words.into_iter().chain([at_call, at_end, reached]).chain(lost).for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
+        python.clear();
     }
 
     /// Counts one loss.

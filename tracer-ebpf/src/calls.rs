@@ -2,7 +2,8 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use tracer_common::calls::Effect;
+use tracer_common::calls::{Effect, Exit};
+use tracer_common::interpreter::{arena_of, maps_an_arena};
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
 use tracer_common::tally::{Loss, Process};
@@ -10,12 +11,15 @@ use tracer_common::tally::{Loss, Process};
 use crate::arch::Registers;
 use crate::memory::read;
 use crate::store::Tables;
-use crate::thread::Thread;
+use crate::thread::{Caller, Thread};
 use crate::{maps, resources, site};
 
 #[inline(always)]
 pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
     let Some(thread) = current_thread(process) else { return };
+    if probe.exit() == Exit::NextInstruction {
+        return around_arena(process, registers, probe, thread);
+    }
     let entry_sp = match probe.phase() {
         Phase::Enter if enter(process, registers, probe, thread) => registers.sp(),
         Phase::Enter => return,
@@ -26,7 +30,7 @@ pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
 }
 
 #[inline(always)]
-fn current_thread(process: &Process) -> Option<&'static mut Thread> {
+pub fn current_thread(process: &Process) -> Option<&'static mut Thread> {
     let id = bpf_get_current_pid_tgid() as u32;
     let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
         // SAFETY: all zeroes is a thread with no calls, and the zeroes are never written.
@@ -67,7 +71,9 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     if call.ignored != 0 {
         return;
     }
-    let site = if call.probe.op.meaning().has_site { site::site(process, thread, call, registers.bp()) } else { 0 };
+    let caller = Caller { probe: call.probe, sp: call.sp, return_address: call.return_address, bp: registers.bp() };
+    let site = if caller.probe.op.meaning().has_site { site::site(process, thread, &caller) } else { 0 };
+    let call = thread.call(index);
     let Effect::Allocate(allocation) = call.probe.effect() else {
         return resources::leave(process, call, registers.result(), site);
     };
@@ -81,6 +87,29 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
         0
     };
     finish(process, &call.request, block, site);
+}
+
+/// Before an instruction of Python's that calls `mmap`, and after it.
+#[inline(always)]
+fn around_arena(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread) {
+    if probe.phase() == Phase::Enter {
+        let is_arena = maps_an_arena(registers.argument(1), registers.argument(4));
+        thread.arena_bytes = if is_arena { registers.argument(1) } else { 0 };
+        return;
+    }
+    // Other paths may lead to the instruction after the call.
+    let size = core::mem::take(&mut thread.arena_bytes);
+    if size != 0 {
+        let (sp, return_address) = (registers.sp_before_return(), registers.instruction());
+        let caller = Caller { probe: probe.at(Phase::Enter), sp, return_address, bp: registers.bp() };
+        let site = site::site(process, thread, &caller);
+        finish_arena(process, size, registers.result(), site);
+    }
+}
+
+#[inline(never)]
+fn finish_arena(process: &Process, size: u64, result: u64, site: u64) {
+    finish(process, &Request { size, ..Request::default() }, arena_of(result), site);
 }
 
 #[inline(never)]

@@ -6,6 +6,7 @@ mod arch;
 mod calls;
 mod maps;
 mod memory;
+mod python;
 mod repeat;
 mod resources;
 mod rules;
@@ -19,8 +20,9 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use tracer_common::arch::mapping_call;
-use tracer_common::calls::{Effect, Exit, Resource};
+use tracer_common::calls::{Effect, Exit, PythonOp, Resource};
 use tracer_common::events::{LibrariesChanged, WindowClosed};
+use tracer_common::interpreter::is_arena_size;
 use tracer_common::kernel::{Cookie, SLOTS};
 use tracer_common::ledger;
 use tracer_common::pause::Point;
@@ -50,7 +52,14 @@ pub fn leakrank(context: ProbeContext) -> u32 {
             Effect::Track(_) if probe.exit() == Exit::Unwatched => resources::notice(process, registers, probe),
             Effect::Track(Resource::MappingByNumber)
                 if probe.phase() == Phase::Enter && mapping_call(registers.argument(0)).is_none() => {}
-            Effect::Allocate(_) | Effect::Track(_) => calls::enter_or_leave(process, registers, probe),
+            Effect::Python(PythonOp::FreeCode) => _ = process.python.freed_codes.add(1),
+            Effect::Python(PythonOp::UnmapArena) if !is_arena_size(registers.argument(1)) => {}
+            Effect::Python(PythonOp::UnmapArena) => free(process, registers.argument(0)),
+            Effect::Python(PythonOp::Evaluate) => enter_python(process, registers.argument(1)),
+            Effect::Python(PythonOp::Resume) => enter_python(process, 0),
+            Effect::Allocate(_) | Effect::Track(_) | Effect::Python(PythonOp::MapArena) => {
+                calls::enter_or_leave(process, registers, probe)
+            }
         }
     }
     0
@@ -60,6 +69,21 @@ pub fn leakrank(context: ProbeContext) -> u32 {
 fn free(process: &Process, address: u64) {
     if address != 0 {
         ledger::free(Tables::of(process), address);
+    }
+}
+
+/// `frame` is the one that starts, or zero if that is the thread's innermost already.
+#[inline(never)]
+fn enter_python(process: &Process, frame: u64) {
+    let Some(thread) = calls::current_thread(process).filter(|_| process.python.exists()) else { return };
+    let scratch = &mut thread.python;
+    scratch.frame = frame;
+    if frame == 0 {
+        python::find_frame(process, scratch);
+    }
+    if python::starts_iteration(process, scratch) {
+        process.python.entries.add(1);
+        pause_if_due(process, Point::Boundary, process.calls.add(1));
     }
 }
 

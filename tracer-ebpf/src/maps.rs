@@ -6,6 +6,7 @@ use aya_ebpf::macros::btf_map;
 use tracer_common::events::Event;
 use tracer_common::kernel::{BlockKey, Control, FIRST_BLOCKS, FIRST_SITES, PAGE_ROWS, PAGES, Row, SLOTS, TIERS};
 use tracer_common::ledger::Block;
+use tracer_common::python::CodeCache;
 use tracer_common::tally::{Process, Tally};
 use tracer_common::unwind::{self, Module};
 
@@ -15,7 +16,7 @@ const SHARED: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
 pub type Cache = unwind::Cache<{ 1 << 15 }>;
-type Zeroes = [u64; 160];
+type Zeroes = [u64; 200];
 pub type Blocks = HashMap<BlockKey, Block, FIRST_BLOCKS, ON_DEMAND>;
 pub type Sites = HashMap<u64, Tally, FIRST_SITES, ON_DEMAND>;
 
@@ -50,6 +51,8 @@ pub static MODULES: HashMap<u64, Module, { 1 << 17 }, ON_DEMAND> = HashMap::new(
 pub static ROWS: HashMap<u32, [Row; PAGE_ROWS], PAGES, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static CACHE: Array<Cache, 1> = Array::new();
+#[btf_map]
+pub static PYTHON_CODES: Array<CodeCache, 1> = Array::new();
 
 /// A `T` of all zeroes.
 #[inline(always)]

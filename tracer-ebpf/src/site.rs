@@ -11,10 +11,11 @@ use tracer_common::tally::{Context as _, Loss, Process};
 
 use crate::arch::is_trampoline;
 use crate::maps::{self, Cache};
+use crate::python;
 use crate::repeat::{STOP, hidden_zero, repeat};
 use crate::rules::look_up;
 use crate::store::Tables;
-use crate::thread::{Call, Thread};
+use crate::thread::{Caller, Thread};
 
 /// What a walk comes to if it does not end by itself. The verifier follows a word more easily than an [`End`].
 const UNFINISHED: u64 = End::TooDeep as u64;
@@ -24,9 +25,13 @@ const UNSENT: u64 = u64::MAX;
 struct Walk<'a> {
     cursor: Cursor,
     hash: u64,
+    /// The same without the frames that Python's would hide.
+    shown_hash: u64,
     /// An [`End`], or [`UNSENT`].
     end: u64,
     salt: u64,
+    /// Not zero once a frame has been in Python's interpreter.
+    is_in_python: u64,
     cache: &'a Cache,
     process: &'a Process,
     thread: &'a Thread,
@@ -38,27 +43,54 @@ struct Report<'a> {
     frames: Frames,
 }
 
-/// The key of the site of `call`, which has just returned with `bp` in its register. Zero if it cannot be kept.
+/// The key of a call's site. Zero if it cannot be kept.
 #[inline(always)]
-pub fn site(process: &Process, thread: &Thread, call: &Call, bp: u64) -> u64 {
-    let site = hash(process, thread, call, bp);
-    if site == 0 || Tables::of(process).tally(site).is_some() { site } else { report(process, thread, call, bp, site) }
+pub fn site(process: &Process, thread: &mut Thread, caller: &Caller) -> u64 {
+    let mut site = hash(process, thread, caller);
+    if site == 0 {
+        return 0;
+    }
+    thread.python.walk.hash = 0;
+    if thread.hash_beside_python != 0 && process.python.exists() {
+        python::find_frame(process, &mut thread.python);
+        python::walk(process, &mut thread.python, 0);
+    }
+    if thread.python.walk.hash != 0 {
+        site = mix(thread.hash_beside_python, thread.python.walk.hash) | 1;
+    }
+    if Tables::of(process).tally(site).is_some() {
+        return site;
+    }
+    if thread.python.walk.hash != 0 {
+        python::walk(process, &mut thread.python, site);
+        if thread.python.walk.is_unsent != 0 {
+            return 0;
+        }
+    }
+    report(process, thread, caller, site)
 }
 
+/// Of the native frames, or zero if there is no walk. It also sets the thread's `hash_beside_python`.
 #[inline(never)]
-fn hash(process: &Process, thread: &Thread, call: &Call, bp: u64) -> u64 {
+fn hash(process: &Process, thread: &mut Thread, caller: &Caller) -> u64 {
     extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
         let frame = walk.advance();
         walk.hash = mix(walk.hash, frame);
+        walk.is_in_python |= u64::from(walk.process.python.has(frame));
+        if !walk.process.python.hides(frame) {
+            walk.shown_hash = mix(walk.shown_hash, frame);
+        }
         u64::from(walk.end != UNFINISHED)
     }
-    let Some(mut walk) = Walk::new(process, thread, call, bp) else { return 0 };
+    let Some(mut walk) = Walk::new(process, thread, caller) else { return 0 };
     repeat(MAX_DEPTH as u32, step, &mut walk);
-    walk.hash | 1
+    let Walk { hash, shown_hash, is_in_python, end, .. } = walk;
+    thread.hash_beside_python = if is_in_python != 0 || end != End::Complete as u64 { shown_hash | 1 } else { 0 };
+    hash | 1
 }
 
 #[inline(never)]
-fn report(process: &Process, thread: &Thread, call: &Call, bp: u64, site: u64) -> u64 {
+fn report(process: &Process, thread: &Thread, caller: &Caller, site: u64) -> u64 {
     extern "C" fn step(index: u64, report: &mut Report) -> u64 {
         let (index, frame) = (index as u32, report.walk.advance());
         let position = index % Frames::CAPACITY as u32;
@@ -74,11 +106,11 @@ fn report(process: &Process, thread: &Thread, call: &Call, bp: u64, site: u64) -
         u64::from(ended)
     }
     let tables = Tables::of(process);
-    let Some(walk) = Walk::new(process, thread, call, bp) else { return 0 };
+    let Some(walk) = Walk::new(process, thread, caller) else { return 0 };
     let mut report = Report { walk, frames: Frames { site, ..Frames::default() } };
     repeat(MAX_DEPTH as u32, step, &mut report);
     // The counters are made last, so that a site whose stack did not get through is tried again.
-    if report.walk.end == UNSENT || !send_site(&report, call) {
+    if report.walk.end == UNSENT || !send_site(&report, caller) {
         return 0;
     }
     if !tables.add_site(site) {
@@ -95,11 +127,11 @@ fn send_frames(process: &Process, frames: &Frames) -> bool {
 }
 
 #[inline(never)]
-fn send_site(Report { walk, frames }: &Report, call: &Call) -> bool {
+fn send_site(Report { walk, frames }: &Report, caller: &Caller) -> bool {
     Tables::of(walk.process).send(NewSite {
         site: frames.site,
         now: walk.process.now(),
-        probe: call.probe.to_bits(),
+        probe: caller.probe.to_bits(),
         depth: (frames.first + frames.count) as u16,
         end: walk.end as u16,
     })
@@ -107,14 +139,17 @@ fn send_site(Report { walk, frames }: &Report, call: &Call) -> bool {
 
 impl<'a> Walk<'a> {
     #[inline(always)]
-    fn new(process: &'a Process, thread: &'a Thread, call: &Call, bp: u64) -> Option<Self> {
+    fn new(process: &'a Process, thread: &'a Thread, caller: &Caller) -> Option<Self> {
         thread.stack.clear();
         let zero = hidden_zero()?;
+        let hash = mix(0, process.tag.get() << 32 | u64::from(caller.probe.to_bits()));
         Some(Self {
-            cursor: Cursor::of_caller(call.return_address, call.sp, bp).map(|word| word + zero),
-            hash: mix(0, process.tag.get() << 32 | u64::from(call.probe.to_bits())),
+            cursor: Cursor::of_caller(caller.return_address, caller.sp, caller.bp).map(|word| word + zero),
+            hash,
+            shown_hash: hash,
             end: UNFINISHED + zero,
             salt: process.salt.get(),
+            is_in_python: zero,
             cache: maps::CACHE.get(0)?,
             process,
             thread,

@@ -7,6 +7,7 @@ use tracer_common::tally::{Loss, Process};
 
 use crate::arch::is_trampoline;
 use crate::memory::read;
+use crate::python::Scratch;
 use crate::stack_copy::StackCopy;
 
 /// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
@@ -32,12 +33,26 @@ pub struct Call {
     pub arguments: [u64; 3],
 }
 
+/// Where a call that has returned came from.
+pub struct Caller {
+    pub probe: Probe,
+    /// The stack pointer on entry to the call.
+    pub sp: u64,
+    pub return_address: u64,
+    pub bp: u64,
+}
+
 #[repr(C)]
 pub struct Thread {
     tag: u64,
     depth: u64,
     calls: [Call; NEST as usize],
     pub stack: StackCopy,
+    pub python: Scratch,
+    /// The hash of the native frames that would be shown beside Python's. Zero if the stack can have none of those.
+    pub hash_beside_python: u64,
+    /// The size of the arena that Python is mapping, or zero.
+    pub arena_bytes: u64,
 }
 
 impl Call {
@@ -79,6 +94,7 @@ impl Thread {
         if self.tag != tag {
             self.tag = tag;
             self.depth = 0;
+            self.arena_bytes = 0;
         }
     }
 

@@ -17,6 +17,7 @@ mod mapping;
 mod next;
 mod own_code;
 mod pause;
+mod python;
 mod sampling;
 mod session;
 mod site;

@@ -21,6 +21,8 @@ pub struct Local {
     pub busy: Cell<bool>,
     /// The thread is inside `dlsym`, looking for the allocator.
     pub resolving: Cell<bool>,
+    /// The thread is asking Python for its state. The loader may allocate for that, which is not the program's doing.
+    pub asking_python: Cell<bool>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr`, which can call `malloc`. This one is at a fixed offset.

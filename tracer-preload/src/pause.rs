@@ -21,7 +21,7 @@ pub fn address() -> u64 {
 }
 
 /// `due` is the address of the word that asked for the pause.
-extern "C" fn wait(saved_registers: u64, due: *const Word) {
+pub extern "C" fn wait(saved_registers: u64, due: *const Word) {
     let Some(view) = mapping::current() else { return };
     let pauses = &view.shared.process.pauses;
     let point = if due == pauses.due(Point::End) { Point::End } else { Point::Boundary };

@@ -8,7 +8,7 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{loader, mapping, pause, supervisor};
+use crate::{loader, mapping, pause, python, supervisor};
 
 /// Opens the process's ledger, unless that has been done or tried. `gate` is where hooks on an allocator lead.
 #[inline(always)]
@@ -28,7 +28,9 @@ pub fn if_open(work: impl FnOnce(&Ledger)) {
     let busy = &local().busy;
     if busy.replace(true) {
         // A signal handler has interrupted the bookkeeping, which may hold a lock.
-        ledger.process().lose(Loss::Calls);
+        if !local().asking_python.get() {
+            ledger.process().lose(Loss::Calls);
+        }
         return;
     }
     compiler_fence(Ordering::SeqCst);
@@ -57,6 +59,7 @@ fn prepare(shared: &Shared, gate: u64) -> bool {
     shared.address.set(shared as *const Shared as u64);
     shared.gate.set(gate);
     shared.pause.set(pause::address());
+    shared.python_entry.set(python::entry_address());
     shared.shards.set(&raw const STATE.blocks as u64);
     STATE.filter.open.store(shared.sample.get() == 0, Ordering::Relaxed);
     if !loader::take_in_libraries(shared) {

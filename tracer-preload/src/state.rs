@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
 use tracer_common::preload::Request;
+use tracer_common::python::CodeCache;
 use tracer_common::unwind::Cache;
 
 use crate::blocks::Blocks;
@@ -24,6 +25,8 @@ pub struct State {
     /// Where the loader's code lies.
     pub loader_start: AtomicU64,
     pub loader_bytes: AtomicU64,
+    /// How many threads are reading their Python frames.
+    pub python_readers: AtomicU32,
     pub filter: Filter,
     /// The loader's count of objects added and removed, when the supervisor last looked.
     pub loader_changes: Lock<u64>,
@@ -34,6 +37,7 @@ pub struct State {
     /// For each hash of a stack, the key of the newest site that has it. Readers take no lock.
     pub buckets: [AtomicU32; 1 << BUCKET_BITS],
     pub cache: Cache<{ 1 << 13 }>,
+    pub python_codes: CodeCache,
     pub memos: [Lock<Memo>; MEMOS],
 }
 

@@ -1,6 +1,7 @@
 //! The allocator's functions: pass the call on, and tell the ledger.
 
-use tracer_common::calls::{Allocation, Effect, Op};
+use tracer_common::calls::{Allocation, Effect, Op, PythonOp};
+use tracer_common::interpreter::{arena_of, is_arena_size, maps_an_arena};
 use tracer_common::ledger::{self, Request};
 use tracer_common::preload::Wrapped;
 use tracer_common::probe::Probe;
@@ -10,7 +11,7 @@ use crate::local::local;
 use crate::next::{self, Next};
 use crate::own_code::is_ours;
 use crate::state::STATE;
-use crate::{loader, sampling, session, site};
+use crate::{loader, python, sampling, session, site};
 
 export_with_caller! {
     malloc => wrap_malloc,
@@ -114,6 +115,7 @@ unsafe extern "C" fn free(block: u64) {
             unsafe { next::FREE.get()(block, 0, 0) };
         }
     }
+    python::let_readers_finish();
     // SAFETY: the argument is the program's own.
     unsafe {
         match next::FREE.resolved() {
@@ -156,18 +158,29 @@ extern "C" fn before_gate(call: &mut Gated) {
                 finish(call.probe, request, 0, call.caller);
             }
         }
+        Effect::Python(PythonOp::UnmapArena) => {
+            python::let_readers_finish();
+            if is_arena_size(second) {
+                forget(first);
+            }
+        }
+        Effect::Python(PythonOp::MapArena) => {}
         // The supervisor sends no others through the gate.
         Effect::StartIteration
         | Effect::StartMpi
         | Effect::CloseWindow
         | Effect::EndProcess
         | Effect::ChangeLibraries
-        | Effect::Track(_) => {}
+        | Effect::Track(_)
+        | Effect::Python(PythonOp::FreeCode | PythonOp::Evaluate | PythonOp::Resume) => {}
     }
 }
 
 extern "C" fn after_gate(call: &mut Gated, result: u64) {
-    if let Effect::Allocate(allocation) = call.probe.effect()
+    let size = call.arguments[1];
+    if call.probe.op == Op::MapArena && maps_an_arena(size, call.late_arguments[0]) {
+        record(call.probe, Request { size, ..Request::default() }, arena_of(result), false, call.caller);
+    } else if let Effect::Allocate(allocation) = call.probe.effect()
         && !is_ours(call.caller.return_address())
     {
         // SAFETY: `before_gate` wrote the request under the same condition, and the result is this call's.

@@ -50,6 +50,11 @@ impl Walked<'_> {
         self.frames[self.frames.len() - 1].hash
     }
 
+    /// Of the instruction that made the call.
+    pub fn innermost_address(&self) -> u64 {
+        self.frames[self.frames.len() - 1].address
+    }
+
     /// Innermost first.
     pub fn frames(&self) -> impl Iterator<Item = u64> {
         self.frames.iter().rev().map(|kept| kept.frame).filter(|&frame| frame != OURS)
@@ -57,7 +62,8 @@ impl Walked<'_> {
 }
 
 impl Memo {
-    /// `salt` changes whenever `place_of` may give other answers. `read` gives the word at an address, or zero.
+    /// `salt` changes whenever `place_of` may give other answers. `read` gives the word at an address, or zero. Frames
+    /// that are `hidden` are left out of the hash.
     #[inline(always)]
     pub fn walk(
         &mut self,
@@ -65,6 +71,7 @@ impl Memo {
         salt: u64,
         place_of: impl Fn(u64) -> Place,
         read: impl Fn(u64) -> u64,
+        hidden: impl Fn(u64) -> bool,
     ) -> Walked<'_> {
         let mut kept = if core::mem::replace(&mut self.salt, salt) == salt { self.reusable.min(MAX_DEPTH) } else { 0 };
         let mut fresh = 0;
@@ -97,7 +104,7 @@ impl Memo {
         let mut is_reusable = end == End::Complete;
         self.reusable = kept;
         for (slot, new) in self.frames[kept..].iter_mut().zip(self.fresh[..fresh].iter().rev()) {
-            hash = if new.frame == OURS { hash } else { mix(hash, new.frame) };
+            hash = if new.frame == OURS || hidden(new.frame) { hash } else { mix(hash, new.frame) };
             is_reusable &= new.has_fixed_size;
             self.reusable += usize::from(is_reusable);
             *slot = KeptFrame { sp: new.sp, address: new.address, frame: new.frame, hash };
@@ -132,7 +139,7 @@ mod tests {
         let read = |at: u64| addresses[((TOP - at) / 8 - 1) as usize] + 1;
         let depth = addresses.len() - 1;
         let cursor = Cursor { address: addresses[depth], sp: TOP - 8 * depth as u64, bp: 0, bp_at: 0 };
-        let walked = memo.walk(cursor, salt, place_of, read);
+        let walked = memo.walk(cursor, salt, place_of, read, |_| false);
         (walked.frames().collect(), walked.hash(), walked.end, look_ups.get())
     }
 

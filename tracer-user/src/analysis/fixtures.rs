@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::job::build::Builder;
 use super::{Job, Series, Settings, Site};
 use crate::recording::{
-    Amount, Beat, Ending, Frame, History, Holder, Identity, Moment, Occasion, Process, ProcessFile, Progress,
+    ARENA, Amount, Beat, Ending, Frame, History, Holder, Identity, Moment, Occasion, Process, ProcessFile, Progress,
     RankClaim, Reading, Root, RootKind, Scan, SiteScan, Stack, StackEnd, Totals,
 };
 
@@ -18,12 +18,22 @@ pub fn series(end: u64, value: impl Fn(u64) -> u64) -> Series {
     Series::new(1, end, (1..=end).map(|at| (at, value(at) as f64)))
 }
 
-/// Innermost first. A frame is `function`, in the executable, or `function@module`.
+/// Innermost first. A frame is `function`, in the executable, `function@module` or, for Python's,
+/// `function@file:line`.
 pub fn stack(frames: &[&str]) -> Stack {
     let frame = |text: &&str| {
         let (function, module) = text.split_once('@').unwrap_or((text, "/work/app"));
         let offset = xxh3_64(function.as_bytes()) as u32;
-        Arc::new(Frame { function: Some(function.into()), module_path: module.into(), offset, ..Frame::default() })
+        let (module, line) = module.split_once(':').map_or((module, None), |(file, line)| (file, line.parse().ok()));
+        let (function, path) = (Some(function.into()), line.map(|_| module.into()));
+        Arc::new(Frame {
+            function,
+            module_path: module.into(),
+            path,
+            line,
+            offset: offset ^ line.unwrap_or(0),
+            ..Frame::default()
+        })
     };
     let id = xxh3_64(frames.join(" ").as_bytes());
     Stack { id, frames: frames.iter().map(frame).collect(), end: StackEnd::Complete, ..Stack::default() }
@@ -37,6 +47,15 @@ pub fn site(frames: &[&str], bytes: impl Fn(u64) -> u64) -> History {
     readings.dedup_by_key(|reading| reading.bytes);
     let totals = Totals { live: readings[readings.len() - 1], allocations: 1, ..Totals::default() };
     History { stack: Arc::new(stack(frames)), totals, readings, ..History::default() }
+}
+
+/// A site of Python's, in a function of its own, that has `bytes` in arenas of 1 MiB.
+pub fn arena_site(function: &str, bytes: impl Fn(u64) -> u64) -> History {
+    let frames = [&format!("{function}@/work/{function}.py:1"), "<module>@/work/run.py:9"];
+    let mut history = site(&frames, bytes);
+    history.stack = Arc::new(Stack { allocator: ARENA.to_owned(), ..stack(&frames) });
+    history.totals.smallest = 1 << 20;
+    history
 }
 
 pub fn rank(rank: u32, size: u32, sites: impl IntoIterator<Item = History>) -> Process {

@@ -1,7 +1,7 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
-//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `arch`,
-//! `objects` and `os`.
+//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
+//! `arch`, `objects` and `os`.
 
 mod arch;
 mod engine;
@@ -11,6 +11,7 @@ mod options;
 mod os;
 mod plan;
 mod process;
+mod python;
 mod scan;
 mod session;
 mod writer;

@@ -76,6 +76,8 @@ pub struct Options {
     /// The size of the kernel's ring of events.
     pub buffer: Option<u64>,
     pub trace_launchers: bool,
+    /// Have Python take each object from `malloc`.
+    pub python_objects: bool,
     pub release_after: Option<Duration>,
     pub empty_probes: Option<EmptyProbes>,
     /// Attach as on kernels before 6.6.

@@ -95,7 +95,7 @@ pub struct Recorder {
     /// The directory to record in [default: a new one, named after the job]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
-    /// Each entry to FUNC starts an iteration; with FUNC:N, every Nth. FUNC may be MODULE+0xOFFSET. Without it the loop is found
+    /// Each entry to FUNC starts an iteration; with FUNC:N, every Nth. FUNC may be Python's, or MODULE+0xOFFSET. Without it the loop is found
     #[arg(long, value_name = "FUNC")]
     pub iteration: Option<Iteration>,
     /// What to track beside the heap (eBPF only)
@@ -138,6 +138,10 @@ pub struct Run {
     /// Count only a sample of the blocks, one in about this many bytes (preload only)
     #[arg(long, value_name = "BYTES", value_parser = size)]
     pub sample: Option<u64>,
+    /// Count each of Python's small objects, which are else estimated by the arena. Every object then costs a traced
+    /// malloc: Python code may take ten times as long with the preload engine, and hundreds of times with eBPF
+    #[arg(long)]
+    pub python_objects: bool,
     /// Stop holding the job with ptrace after this long, so that a debugger can attach. Tracing goes on as after `attach`
     #[arg(long, value_name = "TIME", value_parser = seconds)]
     pub release_after: Option<Duration>,

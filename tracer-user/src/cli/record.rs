@@ -36,6 +36,7 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
     let options = Options {
         engine: asked.engine.into(),
         sample: asked.sample.unwrap_or(0),
+        python_objects: asked.python_objects,
         release_after: asked.release_after,
         empty_probes: asked.empty_probes.map(Into::into),
         ..asked.recorder.options(ScanChoice::Auto, verbose)

@@ -8,6 +8,7 @@ use serde_json::json;
 pub use super::pprof::write as pprof;
 use crate::analysis::views::metric::Metric;
 use crate::analysis::{Entry, Job, Site};
+use crate::output::wording::names::Names;
 use crate::recording::{Kind, ProcessFile, Stack};
 use crate::units::printable;
 
@@ -54,7 +55,7 @@ pub fn folded(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> {
         let total = site.total(|entry| view.metric.of(entry));
         if total != 0 {
             lines
-                .entry(fold(&site.stack, |frame| frame.name().into()))
+                .entry(fold(&site.stack, |frame| Names { whole: true }.in_graph(frame)))
                 .and_modify(|sum| *sum = sum.saturating_add(total))
                 .or_insert(total);
         }

@@ -63,7 +63,7 @@ pub fn by_verdict(side: &Side<'_>, view: View, names: Names) -> io::Result<Strin
     let legend = verdicts.iter().map(|verdict| verdict.name().to_owned()).zip(VERDICTS).collect();
     let title = format!("{} bytes, {}", view.metric.name(), side.name);
     Graph {
-        stacks: side.stacks(view, |frame| names.function(frame)),
+        stacks: side.stacks(view, |frame| names.in_graph(frame)),
         title,
         legend,
         blend: |classes| classes.max(1).ilog2() as usize,
@@ -75,8 +75,10 @@ pub fn by_verdict(side: &Side<'_>, view: View, names: Names) -> io::Result<Strin
 pub fn difference(first: &Side<'_>, second: &Side<'_>, view: View, names: Names) -> io::Result<String> {
     // Offsets in stripped code differ between builds.
     let across_builds = !std::ptr::eq(first.job, second.job);
-    let name = |frame: &crate::recording::Frame| {
-        if across_builds && frame.function.is_none() { frame.module().to_owned() } else { names.function(frame) }
+    let name = |frame: &crate::recording::Frame| match (across_builds, &frame.function) {
+        (true, None) => frame.module().to_owned(),
+        (true, Some(_)) => names.function(frame),
+        (false, _) => names.in_graph(frame),
     };
     let (ours, theirs, sizes) = (first.stacks(view, name), second.stacks(view, name), (first.size(), second.size()));
     let stacks = ours.keys().chain(theirs.keys()).filter_map(|stack| {

@@ -61,6 +61,8 @@ struct FrameJson<'a> {
     line: Option<u32>,
     module: &'a str,
     offset: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    language: Option<&'static str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     inlined: bool,
 }
@@ -72,6 +74,7 @@ fn frame(frame: &Frame) -> FrameJson<'_> {
         line: frame.line,
         module: frame.module(),
         offset: frame.offset,
+        language: frame.is_python().then_some("python"),
         inlined: frame.inlined,
     }
 }
@@ -150,6 +153,8 @@ struct SiteJson<'a> {
     allocator: String,
     mpi_call: Option<std::borrow::Cow<'a, str>>,
     user_frame: Option<usize>,
+    package: Option<&'a str>,
+    estimated: bool,
     advice: Option<String>,
     reach: Option<Reach>,
     held_by: Option<Value>,
@@ -169,6 +174,8 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
         allocator: demangle(&site.stack.allocator, false),
         mpi_call: site.mpi_call(),
         user_frame: site.origin.user,
+        package: site.package(),
+        estimated: site.stack.takes_arenas() || job.member(site.worst()).identity.sample != 0,
         advice: advice(job, site),
         reach: site.fate().map(|fate| fate.reach),
         held_by: held_by(site),
@@ -221,7 +228,7 @@ fn process(number: usize, member: &Member) -> Value {
     json!({
         "id": number, "rank": member.rank, "role": member.role, "host": identity.host, "pid": identity.pid,
         "parent_pid": member.header.parent_pid, "architecture": member.header.architecture, "recorded_by": member.header.writer,
-        "executable": identity.executable, "engine": identity.engine, "attached": identity.attached,
+        "executable": identity.executable, "script": member.script, "engine": identity.engine, "attached": identity.attached,
         "sample_bytes": (identity.sample != 0).then_some(identity.sample),
         "clock": if member.window.is_time { "time" } else { "function" }, "iterations": member.progress.iterations,
         "seconds": member.seconds(), "loop": main_loop(member), "phases": phases(member),
@@ -255,6 +262,7 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
     json!({
         "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
         "where": job.describe(finding.processes()), "mpi_call": finding.title().mpi_call(), "user_frame": finding.title().user_frame().map(frame),
+        "package": finding.title().package(), "estimated": finding.is_estimate() || member.identity.sample != 0,
         "first_made_at": finding.first_maker.map(id),
         "bytes_per_iteration": bytes.per_iteration, "bytes_per_second": bytes.per_second, "blocks_per_iteration": blocks.per_iteration, "blocks_per_second": blocks.per_second,
         "usual_block_bytes": finding.usual_block(),

@@ -149,6 +149,8 @@ pub struct NewSite {
     pub allocator: &'static str,
     /// Innermost first.
     pub frames: Vec<Address>,
+    /// Some of them are Python's.
+    pub has_python: bool,
     pub end: StackEnd,
     pub born: Moment,
 }

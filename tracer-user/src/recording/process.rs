@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Ending, Identity, Kind, MemorySample, Note, Progress, Reading, SharedMapping, StackEnd, Totals};
+use super::{ARENA, Ending, Identity, Kind, MemorySample, Note, Progress, Reading, SharedMapping, StackEnd, Totals};
 
 pub(super) const UNKNOWN_MODULE: &str = "[unknown]";
 
@@ -17,7 +17,7 @@ pub struct Frame {
     pub path: Option<Arc<str>>,
     /// The line in it.
     pub line: Option<u32>,
-    /// The path of the executable or library.
+    /// The path of the executable or library or, for a frame of Python's, of its source file.
     pub module_path: Arc<str>,
     /// The instruction's address within the module.
     pub offset: u32,
@@ -38,6 +38,11 @@ impl Frame {
     /// Whether its code is in no module, or damage has taken the record that says in which.
     pub(crate) fn is_in_unknown_module(&self) -> bool {
         &*self.module_path == UNKNOWN_MODULE
+    }
+
+    /// Whether it is one of Python's, whose module is its source file.
+    pub(crate) fn is_python(&self) -> bool {
+        self.path.as_ref() == Some(&self.module_path)
     }
 
     /// The source file's name.
@@ -71,6 +76,17 @@ pub struct Stack {
     pub frames: Vec<Arc<Frame>>,
     /// How the walk ended.
     pub end: StackEnd,
+}
+
+impl Stack {
+    pub(crate) fn has_python(&self) -> bool {
+        self.frames.iter().any(|frame| frame.is_python())
+    }
+
+    /// Whether it is charged with whole arenas, of which other sites may use a part.
+    pub(crate) fn takes_arenas(&self) -> bool {
+        self.allocator == ARENA
+    }
 }
 
 /// What one site did in one process.

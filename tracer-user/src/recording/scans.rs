@@ -44,6 +44,11 @@ pub struct Root {
 }
 
 impl Root {
+    /// Whether it is Python's small objects, which the scan cannot tell from each other.
+    pub fn is_python_objects(&self) -> bool {
+        self.kind == RootKind::Mapping && self.name == super::PYTHON_OBJECTS
+    }
+
     /// As its programmer spells it.
     pub fn display_name(&self) -> Option<String> {
         match self.kind {

@@ -57,3 +57,6 @@ pub fn mapping_call(number: u64) -> Option<MappingOp> {
         _ => None,
     }
 }
+
+/// Where glibc keeps a thread's id, from its `pthread_t` on. The kernel clears it when the thread ends.
+pub const THREAD_ID_IN_PTHREAD: u64 = 720;

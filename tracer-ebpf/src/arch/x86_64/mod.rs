@@ -58,6 +58,12 @@ impl Registers {
         load(&self.0.rax)
     }
 
+    /// The address of the instruction that the probe is on.
+    #[inline(always)]
+    pub fn instruction(&self) -> u64 {
+        load(&self.0.rip)
+    }
+
     #[inline(always)]
     pub fn sp(&self) -> u64 {
         load(&self.0.rsp)

@@ -45,9 +45,11 @@ pub struct Gated {
     original: u64,
     pub caller: Caller,
     pub request: core::mem::MaybeUninit<Request>,
+    /// The fifth argument and the sixth.
+    pub late_arguments: [u64; 2],
 }
 
-const _: () = assert!(size_of::<Gated>() == 96);
+const _: () = assert!(size_of::<Gated>() == 112);
 
 /// Defines the gate, which stands around a hooked function of an allocator and calls `before` and `after` with a
 /// [`Gated`]. The hook's stub jumps to it with the probe in `r10` and the way back into the function in `r11`. No Rust
@@ -58,15 +60,17 @@ macro_rules! define_gate {
         unsafe extern "C" fn $gate() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
-                "sub rsp, 104",
-                ".cfi_def_cfa_offset 112",
+                "sub rsp, 120",
+                ".cfi_def_cfa_offset 128",
                 "mov [rsp], rdi",
                 "mov [rsp + 8], rsi",
                 "mov [rsp + 16], rdx",
                 "mov [rsp + 24], rcx",
                 "mov [rsp + 32], r10",
                 "mov [rsp + 40], r11",
-                "lea rdi, [rsp + 104]",
+                "mov [rsp + 96], r8",
+                "mov [rsp + 104], r9",
+                "lea rdi, [rsp + 120]",
                 "mov [rsp + 48], rdi",
                 "mov [rsp + 56], rbp",
                 "mov rdi, rsp",
@@ -75,13 +79,15 @@ macro_rules! define_gate {
                 "mov rsi, [rsp + 8]",
                 "mov rdx, [rsp + 16]",
                 "mov rcx, [rsp + 24]",
+                "mov r8, [rsp + 96]",
+                "mov r9, [rsp + 104]",
                 "call [rsp + 40]",
-                "mov [rsp + 96], rax",
+                "mov [rsp + 112], rax",
                 "mov rdi, rsp",
                 "mov rsi, rax",
                 "call {after}",
-                "mov rax, [rsp + 96]",
-                "add rsp, 104",
+                "mov rax, [rsp + 112]",
+                "add rsp, 120",
                 ".cfi_def_cfa_offset 8",
                 "ret",
                 ".cfi_endproc",
@@ -93,7 +99,7 @@ macro_rules! define_gate {
 }
 pub(crate) use define_gate;
 
-/// Defines the code that a stub calls to pause, with an argument in `rcx`. It completes the
+/// Defines code that a stub calls to pause, or to see whether it has to, with an argument in `rcx`. It completes the
 /// [`SavedRegisters`](tracer_common::arch::SavedRegisters), and calls `wait` with their address and that argument. It
 /// changes no register but the two that the stub has pushed.
 macro_rules! define_pause {

@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -80,7 +81,10 @@ pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body
         let frames = &site.stack.frames;
         let straight = frames.iter().take_while(|frame| outside_loops.contains(&Call::of(frame))).count();
         let left = parting.map_or(0, |depth| frames.len().saturating_sub(depth + 1));
-        let Some(index) = frames[..straight.max(left)].iter().rposition(|frame| can_be_named(frame)) else { continue };
+        // Beside Python's names, an offset in an extension is no help.
+        let has_python = site.stack.has_python();
+        let is_helpful = |frame: &Arc<Frame>| can_be_named(frame) && (frame.function.is_some() || !has_python);
+        let Some(index) = frames[..straight.max(left)].iter().rposition(is_helpful) else { continue };
         let (frame, depth) = (&frames[index], frames.len() - index);
         let candidate =
             candidates.entry(frame.name().into_owned()).or_insert(Candidate { depth, ..Candidate::default() });
@@ -110,7 +114,12 @@ pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body
 
 /// A probe can go on it, and the user can be expected to know it for a part of the program.
 fn can_be_named(frame: &Frame) -> bool {
-    !frame.inlined && !frame.is_in_unknown_module() && !is_wrapper(frame) && owner_of(frame) != Owner::Runtime
+    let is_anonymous = frame.is_python() && frame.name().starts_with('<');
+    !is_anonymous
+        && !frame.inlined
+        && !frame.is_in_unknown_module()
+        && !is_wrapper(frame)
+        && owner_of(frame) != Owner::Runtime
 }
 
 /// How many outer frames the main thread's stacks all share. `None` if they never part. Other threads each have their
@@ -129,8 +138,6 @@ fn depth_of_parting(sites: &[SiteLog<'_>]) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::analysis::fixtures::{rank, site, stack};
     use crate::recording::{ProcessFile, Stack};

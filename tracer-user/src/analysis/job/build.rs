@@ -13,7 +13,9 @@ use super::killed::LastGrowth;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::verdicts::Verdicts;
 use super::witness::Witness;
-use super::{Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, warnings};
+use super::{
+    Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, scripts, warnings,
+};
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
 use crate::analysis::{Shape, Verdict};
@@ -42,6 +44,7 @@ struct KnownSite {
     /// Into the job's sites.
     index: u32,
     hint: Hint,
+    has_python: bool,
 }
 
 impl Builder {
@@ -76,7 +79,7 @@ impl Builder {
             let in_mpi_init = site.mpi_call().is_some_and(|call| {
                 ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
             });
-            KnownSite { index, hint: Hint { in_mpi_init, paces: false } }
+            KnownSite { index, hint: Hint { in_mpi_init, paces: false }, has_python: stack.has_python() }
         });
         // The first process to have it may have had a damaged copy.
         let site = &mut self.job.sites[known.index as usize];
@@ -97,10 +100,13 @@ impl Builder {
         }
         let window = phases.main().axis.window;
         let last_growth = LastGrowth::of(&file, phases.last_work()).filter(|_| self.job.settings.until.is_none());
+        let in_python = file.sites.iter().zip(&known).filter(|(_, known)| known.has_python);
+        let script = scripts::script(in_python.map(|(site, _)| &**site.stack));
         let mut member = Member {
             footprint: Footprint::of(&mut file, window),
             phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &known)).collect(),
             main_phase: phases.main,
+            script,
             file: file.name,
             identity: file.identity,
             progress: file.progress,

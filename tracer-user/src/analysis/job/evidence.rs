@@ -36,6 +36,8 @@ pub struct Evidence {
     /// The amount at its highest.
     pub peak: f64,
     pub is_sampled: bool,
+    /// Its blocks are Python's arenas, and its twins all others that have those.
+    pub takes_arenas: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -87,6 +89,7 @@ impl Job {
             live: live as f64,
             peak: peak as f64,
             is_sampled: member.identity.sample != 0,
+            takes_arenas: site.stack.takes_arenas(),
         }
     }
 }

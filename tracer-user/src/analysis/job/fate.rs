@@ -108,20 +108,31 @@ impl Site {
     pub(crate) fn holder(&self) -> Option<&Holder<Arc<Stack>>> {
         self.fate()?.holder.as_ref()
     }
+
+    /// Whether its blocks are Python's objects or hang from those, as far as is known.
+    pub(crate) fn is_in_python_objects(&self) -> bool {
+        let is_interpreters = self.stack.frames.first().is_some_and(|frame| frame.is_python());
+        is_interpreters || self.holder().is_some_and(|holder| holder.root.is_python_objects())
+    }
+}
+
+/// Python's arenas are roots, and no blocks.
+fn is_scanned(stack: &Stack) -> bool {
+    stack.kind == Kind::Heap && !stack.takes_arenas()
 }
 
 impl Job {
     /// What an entry had lost at its process's last scan. `None` if there was none.
     pub(crate) fn lost(&self, site: &Site, entry: &Entry) -> Option<Amount> {
-        let is_known = site.stack.kind == Kind::Heap && self.member(entry).scans.count != 0;
+        let is_known = is_scanned(&site.stack) && self.member(entry).scans.count != 0;
         is_known.then(|| entry.scanned.as_ref().map_or(Amount::default(), |scanned| scanned.lost))
     }
 
-    /// `None` if a growing site has a fate, is not the heap's, or was recorded before there were scans.
+    /// `None` if a growing site has a fate, is not of the scans' blocks, or was recorded before there were scans.
     pub(crate) fn why_no_fate(&self, site: &Site) -> Option<Unknown> {
         let (entry, scans) = (site.worst(), self.member(site.worst()).scans);
         match scans.skipped {
-            _ if site.fate().is_some() || site.stack.kind != Kind::Heap => None,
+            _ if site.fate().is_some() || !is_scanned(&site.stack) => None,
             _ if entry.scanned.as_ref().is_some_and(|scanned| scanned.is_only_stale) => Some(Unknown::OnlyStale),
             Some(reason) => Some(Unknown::Skipped(reason)),
             None => (scans.count != 0).then_some(Unknown::NotSeen),

@@ -53,6 +53,8 @@ pub struct Member {
     pub(crate) main_phase: usize,
     /// It was killed, and sites that are no leaks had lately gained this many bytes.
     pub(crate) growth_when_killed: Option<u64>,
+    /// The name of the Python script that it runs.
+    pub(crate) script: Option<String>,
     pub(crate) header: Header,
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
@@ -61,6 +63,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// What it is called: after its script, or else its executable.
+    pub(crate) fn program(&self) -> &str {
+        self.script.as_deref().unwrap_or(self.identity.program())
+    }
+
     /// Its main phase.
     pub(crate) fn phase(&self) -> &JudgedPhase {
         static NONE: LazyLock<JudgedPhase> = LazyLock::new(JudgedPhase::default);

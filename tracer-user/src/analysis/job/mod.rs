@@ -12,6 +12,7 @@ mod member;
 pub mod owners;
 pub mod phases;
 mod roles;
+pub mod scripts;
 pub mod selection;
 mod site;
 mod verdicts;

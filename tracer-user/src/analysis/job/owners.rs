@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use crate::recording::{Frame, Stack};
+use super::scripts;
+use crate::recording::{Frame, Stack, installed_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -33,7 +34,7 @@ const RUNTIME: &str = "libc ld-linux ld-musl ld libm libdl librt libpthread libn
     libgfortran libquadmath libgomp libomp libiomp5 libifcore libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
 const SYSTEM: [&str; 7] =
     ["/usr/lib", "/usr/local/lib", "/lib", "/nix/store/", "/gnu/store/", "/opt/intel/", "[unknown]"];
-const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/opt/spack/", "/easybuild/", "/conda"];
+const PACKAGED: [&str; 3] = ["/opt/spack/", "/easybuild/", "/conda"];
 
 /// Functions of the C library that hand their caller a block to free.
 const WRAPPERS: [&str; 13] = [
@@ -91,10 +92,14 @@ pub(crate) fn owner_of(frame: &Frame) -> Owner {
 }
 
 fn owner_of_module(frame: &Frame) -> Owner {
+    if frame.is_python() {
+        return scripts::owner_of_source(frame);
+    }
     let (module, path) = (frame.module(), &*frame.module_path);
     let is_shared = module.contains(".so") || module.starts_with('[');
-    let is_installed =
-        SYSTEM.iter().any(|place| path.starts_with(place)) || PACKAGED.iter().any(|place| path.contains(place));
+    let is_installed = SYSTEM.iter().any(|place| path.starts_with(place))
+        || PACKAGED.iter().any(|place| path.contains(place))
+        || installed_part(path).is_some();
     if is_shared && is_among(module, MPI) {
         Owner::Mpi
     } else if is_among(module, RUNTIME) && (is_shared || module.starts_with("python")) {
@@ -110,7 +115,7 @@ pub(super) fn is_wrapper(frame: &Frame) -> bool {
     let is = |name: &str| {
         WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start))
     };
-    frame.function.as_deref().is_some_and(is)
+    frame.function.as_deref().is_some_and(|name| is(name) && !frame.is_python())
         || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
 }
 
@@ -121,7 +126,7 @@ pub(crate) fn is_users(frame: &Frame) -> bool {
 
 /// Whether the frame is the first that the kernel runs, which is linked into every executable.
 pub(super) fn is_program_entry(frame: &Frame) -> bool {
-    frame.function.as_deref() == Some("_start")
+    frame.function.as_deref() == Some("_start") && !frame.is_python()
 }
 
 /// The frames that say most about a stack, as indexes into it.
@@ -153,7 +158,13 @@ impl Origin {
         }
         let caller = if caller < frames.len() { caller } else { 0 };
         // An installed program may have all its code in a library, and nothing of its own but `main`.
-        let own = frames.iter().position(|frame| is_users(frame));
+        let own = match scripts::users_line(stack) {
+            // The libraries of a Python environment can be anywhere, so an extension is the user's only if it has lines.
+            Some(line) => {
+                frames[..line].iter().position(|frame| is_users(frame) && frame.line.is_some()).or(Some(line))
+            }
+            None => frames.iter().position(|frame| is_users(frame)),
+        };
         let is_packaged = |index: usize| frames[index].path.is_none() && frames[index].module_path.starts_with("/usr/");
         let library = || {
             frames

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::fate::{Fate, Scanned};
 use super::owners::{Origin, Owner, is_program_entry, is_users, owner_of};
+use super::scripts::{TOP_LEVEL, package};
 use crate::analysis::judge::{Axis, Judged, Pattern, Steps, Trend};
 use crate::analysis::{Judgement, Shape, Verdict};
 use crate::recording::{Frame, Stack, demangle};
@@ -165,7 +166,17 @@ impl Site {
     /// The frames that lead to its place, without the start-up code beneath every program.
     pub(crate) fn callers_of_place(&self) -> impl Iterator<Item = &Frame> {
         let outer = self.stack.frames.iter().skip(self.origin.user.unwrap_or(self.origin.caller) + 1);
-        outer.map(|frame| &**frame).filter(|frame| owner_of(frame) != Owner::Runtime && !is_program_entry(frame))
+        let is_python = self.place().is_some_and(Frame::is_python);
+        let helps = move |frame: &&Frame| owner_of(frame) != Owner::Runtime && (frame.function.is_some() || !is_python);
+        outer.map(|frame| &**frame).filter(helps).filter(|frame| !is_program_entry(frame))
+    }
+
+    /// The innermost Python package below the user's line: the one that allocated, or that called the library which did.
+    pub(crate) fn package(&self) -> Option<&str> {
+        let inner = &self.stack.frames[..self.origin.user.filter(|_| self.stack.has_python())?];
+        let among =
+            |owner: Owner| inner.iter().filter(|frame| owner_of(frame) == owner).find_map(|frame| package(frame));
+        among(Owner::Library).or_else(|| among(Owner::Runtime))
     }
 
     /// The MPI function that it passes through.
@@ -181,7 +192,10 @@ impl Site {
         let kept = frames.iter().filter(|frame| {
             is_users(frame) || (is_installed && owner_of(frame) != Owner::Runtime) || self.origin.user.is_none()
         });
-        let names = kept.map(|frame| frame.function.as_deref().unwrap_or(frame.module()).to_owned());
+        // Every file of Python's has a top level, so that goes by the file's name.
+        let names = kept.map(|frame| {
+            frame.function.as_deref().filter(|&name| name != TOP_LEVEL).unwrap_or(frame.module()).to_owned()
+        });
         let mut names: Vec<String> = self.mpi_call().map(Cow::into_owned).into_iter().chain(names).collect();
         // A baseline holds them as lines of text, in which `# ` starts a comment.
         names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).replace("# ", "#_"));

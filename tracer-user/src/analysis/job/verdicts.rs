@@ -2,7 +2,7 @@
 
 use super::site::Course;
 use crate::analysis::Verdict;
-use crate::analysis::judge::{Judged, MovingSite, SiteJudge, Steps, judge_together, judge_twins, twins};
+use crate::analysis::judge::{Judged, MovingSite, SiteJudge, Steps, judge_arenas, judge_together, judge_twins, twins};
 use crate::analysis::pace::Phases;
 use crate::recording::{SiteLog, Sites};
 
@@ -44,6 +44,7 @@ impl<'a> Verdicts<'a> {
             judge_twins(judge, sites, &mut moving, &places);
         }
         judge_together(judge, sites, &mut moving);
+        judge_arenas(judge, sites, &mut moving);
         Self { judges, main: phases.main, moving }
     }
 

@@ -21,7 +21,7 @@ impl Member {
     pub(crate) fn name(&self) -> ProcessName {
         match self.rank {
             Some(rank) => ProcessName::Rank(rank),
-            None => ProcessName::Program { name: self.identity.program().to_owned(), pid: self.identity.pid },
+            None => ProcessName::Program { name: self.program().to_owned(), pid: self.identity.pid },
         }
     }
 }

@@ -1,5 +1,6 @@
 //! From readings to verdicts. `docs/verdicts.md` explains the method.
 
+mod arenas;
 mod axis;
 mod copies;
 mod floor;
@@ -17,6 +18,7 @@ mod twins;
 mod verdict;
 mod window;
 
+pub(crate) use arenas::judge_arenas;
 pub(crate) use axis::{Axis, Cut};
 pub(crate) use copies::without_copies;
 pub use measure::Measure;

@@ -40,6 +40,10 @@ pub enum Advice {
     },
     /// It grows inside another library.
     InsideLibrary,
+    /// It is Python's arenas, and its line a guess.
+    CountObjects,
+    /// It belongs to Python objects, which something keeps.
+    DropReferences,
     Threads {
         running: u64,
         ended: u64,
@@ -58,6 +62,9 @@ pub enum MpiCause {
 }
 
 pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
+    if site.stack.takes_arenas() {
+        return (site.verdict >= Verdict::Undecided).then_some(Advice::CountObjects);
+    }
     let is_in_mpi = site.origin.owner == Owner::Mpi || site.mpi_call().is_some();
     if let Some(backlog) = backlog(job, site).filter(|_| is_in_mpi) {
         return Some(backlog);
@@ -70,6 +77,7 @@ pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
     }
     match site.stack.kind {
         Kind::Heap | Kind::Mmap if is_in_mpi => Some(inside_mpi(job, site)),
+        Kind::Heap if site.is_in_python_objects() => Some(Advice::DropReferences),
         Kind::Heap | Kind::Mmap => (site.origin.owner != Owner::Application).then_some(Advice::InsideLibrary),
         Kind::Thread => {
             let ended = site.worst().detail().ended;

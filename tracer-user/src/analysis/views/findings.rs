@@ -66,8 +66,23 @@ impl Job {
         let loop_function = self.member(a.worst()).identity.iteration_function.as_deref();
         other.is_some_and(|other| are_in_step(a.worst(), other))
             && leaking(a) == leaking(b)
-            && (share_a_container(a, b) || have_near_caller(a, b, loop_function))
+            && if a.place().is_some_and(Frame::is_python) {
+                are_one_cause_in_python(a, b)
+            } else {
+                share_a_container(a, b) || have_near_caller(a, b, loop_function)
+            }
     }
+}
+
+/// A line of Python does far more than one of C, and all that Python's objects hold seems to have one holder. So lines
+/// that keep objects each need a fix of their own. Those of one function are taken together only where a library keeps
+/// what they make, or where arenas cannot tell them apart.
+fn are_one_cause_in_python(a: &Site, b: &Site) -> bool {
+    let function = |site: &'_ Site| site.place().map(|frame| (frame.module_path.clone(), frame.function.clone()));
+    let are_estimates = a.stack.takes_arenas() && b.stack.takes_arenas();
+    let is_kept_by_a_library = |site: &Site| !site.is_in_python_objects() && site.holder().is_some();
+    let have_one_keeper = is_kept_by_a_library(a) && is_kept_by_a_library(b);
+    (have_one_keeper && share_a_container(a, b)) || (function(a) == function(b) && (are_estimates || have_one_keeper))
 }
 
 fn are_in_step(a: &Entry, b: &Entry) -> bool {
@@ -112,6 +127,11 @@ impl<'a> Finding<'a> {
     /// The site by which it is named.
     pub fn title(&self) -> &'a Site {
         self.first_maker.unwrap_or(self.lead())
+    }
+
+    /// Whether part of it is Python's arenas.
+    pub fn is_estimate(&self) -> bool {
+        self.sites.iter().any(|site| site.stack.takes_arenas())
     }
 
     /// The site that grows fastest, of those of the lead's kind.

@@ -125,7 +125,7 @@ pub fn groups(job: &Job) -> Vec<Group<'_>> {
     }
     let mut alike: BTreeMap<(Role, &str, &[usize]), Vec<u32>> = BTreeMap::new();
     for (index, member) in job.processes.iter().enumerate().filter(|(_, member)| member.role != Role::Other) {
-        alike.entry((member.role, member.identity.program(), &leaks[index].0)).or_default().push(index as u32);
+        alike.entry((member.role, member.program(), &leaks[index].0)).or_default().push(index as u32);
     }
     let heap = |process: &u32| job.processes[*process as usize].live_heap;
     let mut groups = Vec::new();

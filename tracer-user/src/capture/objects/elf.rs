@@ -42,7 +42,7 @@ pub struct Function<'a> {
     pub is_obsolete: bool,
 }
 
-/// A slot that the loader fills with something about the object itself.
+/// A slot that the loader fills.
 pub struct Relocation {
     pub kind: u32,
     pub slot: u64,
@@ -105,6 +105,11 @@ impl Object {
         Self::span(self.code_segments())
     }
 
+    /// The addresses of its variables.
+    pub fn writable_range(&self) -> Range<u64> {
+        Self::span(self.segments(PT_LOAD).filter(|segment| segment.p_flags(Le) & PF_W != 0))
+    }
+
     /// The addresses of its code and data.
     pub fn whole_range(&self) -> Range<u64> {
         Self::span(self.segments(PT_LOAD))
@@ -145,9 +150,14 @@ impl Object {
         self.symbols(|kind, _| kind == STT_FUNC, |function, _| visit(function));
     }
 
+    /// Visits the functions and all variables.
+    pub fn definitions<'a>(&'a self, mut visit: impl FnMut(Function<'a>)) {
+        self.symbols(|kind, _| kind == STT_FUNC || kind == STT_OBJECT, |symbol, _| visit(symbol));
+    }
+
     /// Visits the variables that can be written, and says of each whether it is thread-local.
     pub fn variables<'a>(&'a self, mut visit: impl FnMut(Function<'a>, bool)) {
-        let writable = Self::span(self.segments(PT_LOAD).filter(|segment| segment.p_flags(Le) & PF_W != 0));
+        let writable = self.writable_range();
         let is_wanted = |kind, address| kind == STT_TLS || (kind == STT_OBJECT && writable.contains(&address));
         self.symbols(is_wanted, |variable, kind| visit(variable, kind == STT_TLS));
     }
@@ -184,26 +194,30 @@ impl Object {
         segment.p_memsz(Le).checked_next_multiple_of(segment.p_align(Le).max(1))
     }
 
+    /// Visits the relocations, each with the name of the function or variable that it takes from another object, or none.
+    pub fn relocations(&self, mut visit: impl FnMut(Relocation, &str)) {
+        let Some(elf) = self.elf() else { return };
+        let symbols = elf.elf_dynamic_symbol_table();
+        let tables = elf.elf_section_table().iter().filter_map(|section| section.rela(Le, elf.data()).ok()?);
+        for relocation in tables.flat_map(|(relocations, _)| relocations) {
+            let symbol = relocation.symbol(Le, false).and_then(|index| symbols.symbol(index).ok());
+            let value = symbol.map_or(0, |symbol| symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend(Le));
+            let import = symbol.filter(|symbol| symbol.is_undefined(Le));
+            let name = import.and_then(|symbol| str::from_utf8(symbol.name(Le, symbols.strings()).ok()?).ok());
+            let (kind, slot) = (relocation.r_type(Le, false), relocation.r_offset(Le));
+            visit(Relocation { kind, slot, value }, name.unwrap_or_default());
+        }
+    }
+
     /// The first relocation of one of these kinds that concerns no other object.
     pub fn own_relocation(&self, kinds: &[u32]) -> Option<Relocation> {
-        let elf = self.elf()?;
-        let tables = elf.elf_section_table().iter().filter_map(|section| section.rela(Le, elf.data()).ok()?);
-        let mut all = tables.flat_map(|(relocations, _)| relocations);
-        all.find_map(|relocation| {
-            let kind = Some(relocation.r_type(Le, false)).filter(|kind| kinds.contains(kind))?;
-            let value = match relocation.symbol(Le, false) {
-                None => 0,
-                Some(index) => {
-                    let symbol = elf.elf_dynamic_symbol_table().symbol(index).ok()?;
-                    (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le))?
-                }
-            };
-            Some(Relocation {
-                kind,
-                slot: relocation.r_offset(Le),
-                value: value.wrapping_add_signed(relocation.r_addend(Le)),
-            })
-        })
+        let mut first = None;
+        self.relocations(|found, import| {
+            if first.is_none() && import.is_empty() && kinds.contains(&found.kind) {
+                first = Some(found);
+            }
+        });
+        first
     }
 
     /// Whether the debug information has this string. `None` if there is none that can be read in place.

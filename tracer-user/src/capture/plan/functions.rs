@@ -7,7 +7,7 @@ use tracer_common::calls::Op;
 use tracer_common::preload::Wrapped;
 use tracer_common::probe::Probe;
 
-use crate::recording::Kind;
+use crate::recording::{ARENA, Kind};
 
 /// What an object must be, or the user must ask for, for a function to be traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum Group {
     Mappings,
     Threads,
     Handles,
+    /// It is not found by its name, but in the code of a Python interpreter.
+    Python,
 }
 
 pub struct KnownFunction {
@@ -132,6 +134,7 @@ pub static KNOWN_FUNCTIONS: LazyLock<KnownFunctions> = LazyLock::new(|| {
         names.split(' ').for_each(|name| known.add(name, op, 0, group, kind));
     }
     known.add_handles();
+    known.add(ARENA, Op::MapArena, 0, Group::Python, Kind::Heap);
     known
 });
 

@@ -13,7 +13,8 @@ use self::functions::{Group, KNOWN_FUNCTIONS, KnownFunction, PREFIXES};
 use self::iteration::MARKER;
 use super::objects::{Function, Object};
 use super::options::Options;
-use crate::recording::Track;
+use super::python::{self, Build};
+use crate::recording::{ARENA, Track};
 
 /// A function to trace.
 #[derive(Clone, Debug)]
@@ -35,6 +36,8 @@ pub struct Plan {
     /// It is the C library.
     pub is_libc: bool,
     pub is_mpi: bool,
+    /// The Python interpreter that it has, or why that is not understood.
+    pub python: Option<Result<Rc<Build>, String>>,
 }
 
 /// Plans by object number. Each is made once, however many processes load the object.
@@ -49,17 +52,23 @@ impl Plans {
 
 fn plan(object: &Object, options: &Options) -> Plan {
     let mut found: Vec<(&KnownFunction, Function<'_>)> = Vec::new();
-    let (mut is_libc, mut is_open_mpi) = (false, false);
+    let (mut is_libc, mut is_open_mpi, mut is_python) = (false, false, false);
     object.functions(|function| {
         is_libc |= function.name == "__libc_start_main";
         is_open_mpi |= function.name == "ompi_mpi_init";
+        is_python |= function.name == python::SIGN;
         found.extend(KNOWN_FUNCTIONS.named(function.name).map(|known| (known, function)));
     });
     let has = |name: &str| found.iter().any(|(known, _)| known.name == name);
     // Older loaders have a `malloc` of their own, for use until the C library is ready.
     let is_loader = has("_dl_debug_state") && !is_libc;
+    let named = options.iteration.as_ref().map(|iteration| &*iteration.function);
+    let python = is_python.then(|| Build::of(object, named).map(Rc::new));
+    // Python has a copy of mimalloc from 3.13 on. Only a free-threaded build uses it, and that is not understood.
+    let is_unused = |prefix: &str| prefix == "mi_" && matches!(python, Some(Ok(_)));
     let prefixes: Vec<&str> = PREFIXES
         .into_iter()
+        .filter(|prefix| !is_unused(prefix))
         .filter(|prefix| !is_loader && has(&format!("{prefix}malloc")) && has(&format!("{prefix}free")))
         .collect();
     let has_own_new =
@@ -74,6 +83,7 @@ fn plan(object: &Object, options: &Options) -> Plan {
         Group::Mappings => is_libc && options.tracks(Track::Mmap),
         Group::Threads => is_libc && options.tracks(Track::Threads),
         Group::Handles => options.tracks(Track::MpiHandles),
+        Group::Python => false,
     };
     let target = |function: &Function<'_>, probe| Target {
         name: function.name.to_owned(),
@@ -94,8 +104,26 @@ fn plan(object: &Object, options: &Options) -> Plan {
     targets.sort_by_key(|target| (target.address, !target.probe.effect().throws(), target.probe.function));
     targets.dedup_by_key(|target| target.address);
 
-    let marker = options.iteration.as_ref().map_or(MARKER, |iteration| &iteration.function);
+    let marker = named.unwrap_or(MARKER);
     let marks =
         iteration::find(object, marker).iter().map(|function| target(function, Probe::new(Op::Iteration, 0))).collect();
-    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init") }
+    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init"), python }
+}
+
+/// What there is to trace in an interpreter.
+pub fn python_targets(build: &Build) -> impl Iterator<Item = Target> {
+    build.points.iter().map(|(op, code)| {
+        let name = match op {
+            Op::MapArena | Op::UnmapArena => ARENA,
+            Op::FreeCode => "code_dealloc",
+            _ => "_PyEval_EvalFrameDefault",
+        };
+        let function = KNOWN_FUNCTIONS.named(name).map_or(0, |known| known.probe.function);
+        Target {
+            name: name.to_owned(),
+            address: code.start,
+            size: code.end - code.start,
+            probe: Probe::new(*op, function),
+        }
+    })
 }

@@ -15,6 +15,8 @@ pub struct NewModule {
     pub is_executable: bool,
     pub is_libc: bool,
     pub is_mpi: bool,
+    /// It is the interpreter whose frames are read.
+    pub is_python: bool,
 }
 
 pub struct LibraryChanges {
@@ -65,14 +67,22 @@ impl Coverage {
             self.marked = Some(number);
             targets.extend_from_slice(&plan.marks);
         }
-        NewModule { index, loaded, targets, is_executable, is_libc: plan.is_libc, is_mpi: plan.is_mpi }
+        NewModule {
+            index,
+            loaded,
+            targets,
+            is_executable,
+            is_libc: plan.is_libc,
+            is_mpi: plan.is_mpi,
+            is_python: false,
+        }
     }
 
     pub fn is_allocator_library(&self, object: u32) -> bool {
         self.allocator_libraries.contains(&object)
     }
 
-    pub fn subject<'a>(&'a self, executable: &'a str, has_unknown_blocks: bool) -> Subject<'a> {
+    pub fn subject<'a>(&'a self, executable: &'a str, has_unknown_blocks: bool, arena_sites: &'a [u32]) -> Subject<'a> {
         let Self { modules, allocator_libraries, libc, has_other_allocator, .. } = self;
         Subject {
             modules,
@@ -81,6 +91,7 @@ impl Coverage {
             allocator_libraries,
             has_other_allocator: *has_other_allocator,
             has_unknown_blocks,
+            arena_sites,
         }
     }
 

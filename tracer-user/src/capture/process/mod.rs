@@ -4,6 +4,7 @@ mod clock;
 mod coverage;
 mod early;
 mod idle;
+mod interpreter;
 mod resources;
 mod scanning;
 mod schedule;
@@ -23,6 +24,7 @@ use self::clock::Clock;
 use self::coverage::Coverage;
 pub use self::coverage::{LibraryChanges, NewModule};
 use self::idle::IdleWatch;
+use self::interpreter::Interpreter;
 use self::resources::Resources;
 pub use self::schedule::Cost;
 use self::schedule::Schedule;
@@ -60,6 +62,7 @@ pub struct TracedProcess {
     counters: Option<Counters>,
     clock: Clock,
     coverage: Coverage,
+    interpreter: Option<Interpreter>,
     sites: SiteTable,
     surveys: Surveys,
     watched: Watched,
@@ -102,6 +105,7 @@ impl TracedProcess {
             counters,
             clock: Clock::start(),
             coverage: Coverage::default(),
+            interpreter: None,
             sites: SiteTable::new(every),
             surveys: Surveys::default(),
             watched: Watched::default(),
@@ -156,17 +160,22 @@ impl TracedProcess {
         options: &Options,
         own_code: Option<u64>,
     ) -> Option<LibraryChanges> {
-        let counters = self.counters.as_ref()?;
+        let counters = self.counters.clone()?;
         let changes = self.coverage.modules.refresh(&self.proc, &self.executable, objects);
         // Another library may take an unloaded one's addresses, so the engine must forget what it knew of them.
         if !changes.removed.is_empty() || counters.salt.get() == 0 {
             counters.salt.set(crate::random());
         }
+        self.forget_interpreter_among(&changes.removed);
         let mut added = Vec::new();
         for (index, loaded) in changes.added {
             let is_own = own_code.is_some_and(|address| loaded.contains(address));
             let plan = if is_own { Rc::default() } else { plans.of(&loaded.object, options) };
-            added.push(self.coverage.admit(index, loaded, &plan, &self.executable, options.iteration.is_some()));
+            let mut module = self.coverage.admit(index, loaded, &plan, &self.executable, options.iteration.is_some());
+            if let Some(build) = &plan.python {
+                self.admit_interpreter(&mut module, build);
+            }
+            added.push(module);
         }
         added.iter().for_each(|module| self.sites.start_up.add_module(module));
         Some(LibraryChanges { removed: changes.removed, added, table_length: self.coverage.modules.table_length() })
@@ -180,6 +189,8 @@ impl TracedProcess {
                 }
                 self.sites.receive(event);
             }
+            Message::Python(event) => self.sites.python.receive(&event),
+            Message::Resource(event) if self.is_about_an_arena(&event) => {}
             Message::Resource(event) => self.resources.receive(event, &self.proc, &self.coverage, &mut self.sites),
             Message::Notice(_) => {}
         }
@@ -250,7 +261,16 @@ impl TracedProcess {
     pub fn finish(mut self, ending: Ending, options: &Options) -> Vec<News> {
         if let Some(calls) = self.counters().map(|counters| counters.calls.get()) {
             let is_explained = self.notes.iter().any(|note| note.topic == Topic::Iteration);
-            let function = options.iteration.as_ref().map(|iteration| &*iteration.function);
+            let mut function = options.iteration.as_ref().map(|iteration| &*iteration.function);
+            if let Some(name) = function.take_if(|_| self.may_count_python_functions())
+                && calls == 0
+                && !is_explained
+            {
+                self.note_function_not_entered(name);
+            }
+            if options.python_objects {
+                self.note_any_arenas();
+            }
             for Note { topic, text } in
                 self.coverage.what_is_missing(&self.executable, function, calls == 0 && !is_explained)
             {

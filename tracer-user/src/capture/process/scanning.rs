@@ -95,7 +95,7 @@ impl TracedProcess {
     }
 
     pub fn subject(&self) -> Subject<'_> {
-        self.coverage.subject(&self.executable, self.is_attached || self.proc.is_forked_copy())
+        self.coverage.subject(&self.executable, self.is_attached || self.proc.is_forked_copy(), &self.sites.arena_sites)
     }
 
     pub fn skip_scan(&mut self, reason: Skipped) {

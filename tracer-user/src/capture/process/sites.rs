@@ -12,8 +12,9 @@ use zerocopy::{IntoBytes as _, TryFromBytes as _};
 use super::early::EarlyReadings;
 use super::start_up::StartUp;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
+use crate::capture::python;
 use crate::capture::writer::News;
-use crate::recording::{Address, Amount, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+use crate::recording::{ARENA, Address, Amount, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
@@ -74,6 +75,9 @@ pub struct SiteTable {
     large_blocks: u64,
     early: EarlyReadings,
     pub start_up: StartUp,
+    pub python: python::Stacks,
+    /// The numbers of the sites whose blocks are Python's arenas, in order.
+    pub arena_sites: Vec<u32>,
     /// How often a site has held more than ever before.
     pub records: u64,
 }
@@ -175,7 +179,7 @@ impl SiteTable {
     fn add_site(&mut self, event: events::NewSite) {
         let mut frames = self.partial_stacks.remove(&event.site).unwrap_or_default();
         frames.truncate(usize::from(event.depth).min(MAX_DEPTH));
-        let end = match End::try_read_from_bytes(event.end.as_bytes()) {
+        let mut end = match End::try_read_from_bytes(event.end.as_bytes()) {
             Ok(End::Complete) => StackEnd::Complete,
             Ok(End::TooDeep) => StackEnd::TooDeep,
             Ok(End::Broken) | Err(_) => StackEnd::Broken,
@@ -186,7 +190,10 @@ impl SiteTable {
         self.start_up.add_site(&frames);
         let calling_object = frames.first().map_or(0, |frame| frame.module);
         self.sites.insert(event.site, Site { number, kind, calling_object, ..Site::default() });
-        self.news.push(News::Site(NewSite { number, kind, allocator, frames, end, born: self.moment(event.now) }));
+        self.arena_sites.extend((allocator == ARENA).then_some(number));
+        let (has_python, born) = (self.python.splice(event.site, &mut frames, &mut end), self.moment(event.now));
+        self.news.extend(self.python.take_fresh().into_iter().map(News::PythonFrame));
+        self.news.push(News::Site(NewSite { number, kind, allocator, frames, has_python, end, born }));
         self.news.extend(timed(number, event.now, Reading::default()));
     }
 

@@ -19,7 +19,7 @@ use crate::capture::objects::{LoadedModule, Modules};
 use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::capture::os::smaps::ARENA_ALIGNMENT;
-use crate::recording::Skipped;
+use crate::recording::{PYTHON_OBJECTS, Skipped};
 
 /// What an engine knows of a stopped process's heap.
 #[derive(Default)]
@@ -44,6 +44,8 @@ pub struct Subject<'a> {
     pub has_other_allocator: bool,
     /// It has blocks from before it was traced, which lie among the free ones.
     pub has_unknown_blocks: bool,
+    /// The sites whose blocks are Python's arenas, in order.
+    pub arena_sites: &'a [u32],
 }
 
 /// Keeps what it has learnt of objects from one scan to the next.
@@ -60,7 +62,7 @@ impl Sweeper {
         subject: &Subject<'_>,
         (stopped, paused): (&Stopped, Option<Paused>),
         memory: &Memory,
-        ledger: Ledger,
+        mut ledger: Ledger,
         deadline: Deadline,
     ) -> Result<Snapshot, Skipped> {
         let threads = as_the_program_left_them(stopped, paused, memory)?;
@@ -74,6 +76,7 @@ impl Sweeper {
         for mapping in mappings {
             add_mapping(subject, mapping, &mut words, &mut regions);
         }
+        make_roots_of_arenas(subject, &mut ledger.blocks, &mut regions);
         let is_own = |module: &LoadedModule| ledger.own_code.is_some_and(|address| module.contains(address));
         for module in subject.modules.iter() {
             let place = Place::Globals { object: module.object.number, bias: module.bias };
@@ -159,6 +162,18 @@ fn add_mapping(subject: &Subject<'_>, mapping: &Mapping<'_>, words: &mut Words<'
     for heap in heaps {
         let region = subject.has_unknown_blocks.then(|| regions.add(Place::Stale, Precedence::STALE));
         regions.assign(heap, region);
+    }
+}
+
+/// Which objects in an arena are alive, and who holds those, cannot be told. So all of it is a root, and no block.
+fn make_roots_of_arenas(subject: &Subject<'_>, blocks: &mut Vec<Slot>, regions: &mut Regions) {
+    if subject.arena_sites.is_empty() {
+        return;
+    }
+    let objects = regions.add(Place::Mapping(PYTHON_OBJECTS.to_owned()), Precedence::MAPPING);
+    let is_arena = |slot: &mut Slot| subject.arena_sites.binary_search(&(slot.block().site as u32)).is_ok();
+    for arena in blocks.extract_if(.., is_arena) {
+        regions.assign(arena.address()..arena.address() + arena.block().size, Some(objects));
     }
 }
 

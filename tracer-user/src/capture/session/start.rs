@@ -46,7 +46,8 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let relay = Relay::start()?;
     let child = Child::hold(command, &caller, &inbox.original_mask)?;
     raise_limits();
-    let chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
+    let mut chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
+    chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
     let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, command));
     let scanner = Scanner::new(&options);

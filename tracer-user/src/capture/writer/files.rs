@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use crate::capture::arch::Code;
 use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
+use crate::capture::python::{NamedFrame, Names};
 use crate::capture::scan::Snapshot;
 use crate::recording::{Address, Claim, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
 
@@ -25,6 +26,8 @@ pub struct ProgramId(pub u64);
 /// Something to be added to a process's file.
 pub enum News {
     Site(NewSite),
+    /// It comes before the first site that has it.
+    PythonFrame(NamedFrame),
     /// Its pointers have yet to be followed.
     Scan(Scan, Box<Snapshot>),
     Update(Update),
@@ -42,6 +45,7 @@ struct OpenFile {
     /// `None` until it can be made.
     file: Option<File>,
     writer: Writer,
+    python: Names,
 }
 
 impl Files {
@@ -52,6 +56,7 @@ impl Files {
     pub fn begin(&mut self, program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Identity) {
         let mut open = replaces.and_then(|old| self.open.remove(&old)).unwrap_or_default();
         open.writer.begin(header, identity);
+        open.python = Names::default();
         self.open.insert(program, open);
         self.write(program, Vec::new());
     }
@@ -67,12 +72,13 @@ impl Files {
         let is_last = matches!(news.last(), Some(News::Update(Update::End(_))));
         let frames = news.iter().flat_map(|news| match news {
             News::Site(site) => site.frames.as_slice(),
-            News::Scan(..) | News::Update(_) => &[],
+            News::PythonFrame(_) | News::Scan(..) | News::Update(_) => &[],
         });
-        self.symbols.prepare(frames.copied());
+        self.symbols.prepare(frames.copied().filter(|&frame| !Names::is_python(frame)));
         for news in news {
             match news {
-                News::Site(site) => open.writer.add_site(&site, &self.symbols),
+                News::Site(site) => open.writer.add_site(&site, &open.python.beside(&self.symbols)),
+                News::PythonFrame(frame) => open.python.add(frame),
                 News::Scan(scan, snapshot) => {
                     let started = Instant::now();
                     let sites = snapshot.search(&mut self.symbols);

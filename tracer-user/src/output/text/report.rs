@@ -80,7 +80,12 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     if let Some(caller) =
         site.caller().filter(|_| site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && kind.has_size())
     {
-        page.say(2, format!("allocated by {}", names.place(caller)));
+        let allocator = match (site.package(), &caller.function) {
+            (Some(package), Some(_)) => format!("{package}, in {}", names.place(caller)),
+            (Some(package), None) => package.to_owned(),
+            (None, _) => names.place(caller),
+        };
+        page.say(2, format!("allocated by {allocator}"));
     }
     let outer: Vec<String> = site.callers_of_place().take(page.most(3)).map(|frame| names.place(frame)).collect();
     if !outer.is_empty() {
@@ -111,7 +116,7 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         }
         None => format!("{blocks} live"),
     };
-    let estimate = if member.identity.sample == 0 { "" } else { "about " };
+    let estimate = if member.identity.sample == 0 && !site.stack.takes_arenas() { "" } else { "about " };
     page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
     page.say(
         2,

@@ -21,6 +21,12 @@ pub fn advice(job: &Job, site: &Site) -> Option<String> {
         Advice::InsideLibrary => {
             "A library allocated this, perhaps for an object that your code must close or free.".to_owned()
         }
+        Advice::CountObjects => "Python takes small objects from large arenas, and each is charged to the line that needed a new \
+             one. That may be a line whose objects are soon freed. To count each object, record again with --python-objects."
+            .to_owned(),
+        Advice::DropReferences => {
+            "Python frees an object once nothing refers to it: look for the list, dict or cache that keeps these.".to_owned()
+        }
         Advice::Threads { running, ended } => format!(
             "{} still running, and {} ended but never joined or detached.",
             units::counted(running, "threads"),

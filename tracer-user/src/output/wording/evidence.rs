@@ -16,8 +16,16 @@ pub(super) fn sentence(evidence: &Evidence) -> String {
         Some(process) => format!("On {process} it"),
         None => "It".to_owned(),
     };
-    let estimate = if evidence.is_sampled { " (estimated from samples)" } else { "" };
-    let twins = if evidence.has_twins { " That is with the other calls from the same lines." } else { "" };
+    let estimate = match (evidence.takes_arenas, evidence.is_sampled) {
+        (true, _) => " (an estimate, from Python's arenas)",
+        (false, true) => " (estimated from samples)",
+        (false, false) => "",
+    };
+    let twins = match (evidence.has_twins, evidence.takes_arenas) {
+        (true, true) => " That is with the arenas of all other lines.",
+        (true, false) => " That is with the other calls from the same lines.",
+        (false, _) => "",
+    };
     let ended = evidence.ended.as_ref().map(|ended| format!(" {}", ended_growth(ended, evidence.scale.counted)));
     format!("{subject} {}{estimate}.{twins}{}", what_it_did(evidence), ended.unwrap_or_default())
 }

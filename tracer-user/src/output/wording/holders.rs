@@ -81,6 +81,7 @@ pub fn root(root: &Root, names: Names) -> String {
         (RootKind::Stack, Some(name)) => format!("the stack frame of `{name}`"),
         (RootKind::Stack, None) if module.is_empty() => "a thread's stack".to_owned(),
         (RootKind::Stack, None) => format!("the stack frame of a function in {module}"),
+        (RootKind::Mapping, _) if root.is_python_objects() => "a Python object".to_owned(),
         (RootKind::Mapping, Some(name)) => format!("a mapping of {name}"),
         (RootKind::Mapping, None) => "an anonymous mapping, such as an interpreter's or a pool's own heap".to_owned(),
     }

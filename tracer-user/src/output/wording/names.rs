@@ -2,6 +2,7 @@
 
 use crate::analysis::check::diff::{Name, Rate};
 use crate::analysis::job::evidence::Scale;
+use crate::analysis::job::scripts::package;
 use crate::analysis::judge::Steps;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::{Entry, Job, Site};
@@ -54,15 +55,34 @@ impl Names {
     /// The user's nearest line, and what it called if that is not the allocator itself.
     pub fn site(self, site: &Site) -> String {
         let Some(frame) = site.place() else { return "[no stack]".to_owned() };
-        let inner = site
-            .origin
-            .user
-            .filter(|&user| user > site.origin.caller)
-            .map(|user| self.function(&site.stack.frames[user - 1]));
+        let inner = site.origin.user.filter(|&user| user > site.origin.caller).map(|user| {
+            if frame.is_python() {
+                self.called_from_python(site, user)
+            } else {
+                self.function(&site.stack.frames[user - 1])
+            }
+        });
         match site.mpi_call().map(Into::into).or(inner) {
             Some(call) => format!("{call} in {}", self.place(frame)),
             None => self.place(frame),
         }
+    }
+
+    /// `numpy's append` or, for what has no name in Python, just the package. `user` is the index of the caller.
+    fn called_from_python(self, site: &Site, user: usize) -> String {
+        let inner = &site.stack.frames[..user];
+        match inner.iter().rev().find_map(|frame| Some((frame, package(frame)?))) {
+            Some((frame, package)) if frame.is_python() && !frame.name().starts_with(['<', '_']) => {
+                format!("{package}'s {}", frame.name())
+            }
+            Some((_, package)) => package.to_owned(),
+            None => self.function(&inner[user - 1]),
+        }
+    }
+
+    /// A frame in a flamegraph. One of Python's has its line, since a function there is often all of a script.
+    pub fn in_graph(self, frame: &Frame) -> String {
+        if frame.is_python() { self.place(frame) } else { self.function(frame) }
     }
 
     /// `remember_tile < send_tiles < main`.

@@ -38,7 +38,7 @@ pub fn subject(job: &Job) -> String {
     let distinct = |name: fn(&crate::analysis::Member) -> &str| {
         main.iter().map(|member| name(member)).collect::<std::collections::BTreeSet<_>>()
     };
-    let programs = distinct(|member| member.identity.program()).into_iter().take(3).collect::<Vec<_>>().join(" and ");
+    let programs = distinct(|member| member.program()).into_iter().take(3).collect::<Vec<_>>().join(" and ");
     let size = units::counted(main.len().max(1) as u64, if first.rank.is_some() { "ranks" } else { "processes" });
     let hosts = match distinct(|member| &member.identity.host).len() {
         0 | 1 => String::new(),
@@ -56,7 +56,7 @@ pub fn subject(job: &Job) -> String {
             first.identity.iteration_function.as_deref().unwrap_or("the marker")
         ),
     };
-    format!("{}: {size}{hosts}, {length}", if programs.is_empty() { first.identity.program() } else { &programs })
+    format!("{}: {size}{hosts}, {length}", if programs.is_empty() { first.program() } else { &programs })
 }
 
 /// `150 repetitions, paced by `assemble``.

@@ -59,8 +59,12 @@ impl Known {
         let instruction = Instruction { module_path: module_path.into(), offset, innermost_symbol };
         let functions = self.functions.entry(instruction).or_insert_with_key(|instruction| {
             let bare = Frame { module_path: instruction.module_path.clone(), offset, ..Frame::default() };
+            let spelled = |symbol: &Symbol<'_>| match symbol.file == module_path {
+                true => symbol.name.to_string(),
+                false => demangle(&symbol.name, is_fortran(&symbol.file)),
+            };
             let named = symbols.iter().enumerate().map(|(index, symbol)| Frame {
-                function: (!symbol.name.is_empty()).then(|| demangle(&symbol.name, is_fortran(&symbol.file)).into()),
+                function: (!symbol.name.is_empty()).then(|| spelled(symbol).into()),
                 symbol: (!symbol.name.is_empty()).then(|| symbol.name.as_ref().into()),
                 path: (!symbol.file.is_empty()).then(|| symbol.file.as_ref().into()),
                 line: (symbol.line != 0).then_some(symbol.line),

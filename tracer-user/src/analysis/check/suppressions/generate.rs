@@ -27,9 +27,13 @@ pub fn generate<'a>(sites: impl IntoIterator<Item = &'a Site>) -> String {
                 )
                 .collect::<String>()
         };
-        let line = |frame: &Arc<Frame>| match &frame.symbol {
-            Some(symbol) => format!("   fun:{}\n", literal(symbol)),
-            None => format!("   obj:*{}\n", literal(frame.module())),
+        let line = |frame: &Arc<Frame>| match (&frame.symbol, frame.line) {
+            // A function of Python's is often all of a script, and would hide its later leaks too.
+            (_, Some(line)) if frame.is_python() && site.user_frame() == Some(frame) => {
+                format!("   src:{}:{line}\n", literal(frame.module()))
+            }
+            (Some(symbol), _) => format!("   fun:{}\n", literal(symbol)),
+            (None, _) => format!("   obj:*{}\n", literal(frame.module())),
         };
         let frames: String = stack.iter().take(depth.min(MOST_FRAMES)).map(line).collect();
         if written.insert(frames.clone()) {

@@ -1,6 +1,8 @@
 //! All that the tracer knows of the instruction set: where a probe may go, how a function is hooked, and what a
 //! stopped thread holds.
 
+pub mod evaluator;
+pub mod imports;
 pub mod loops;
 pub mod placement;
 pub mod registers;
@@ -54,13 +56,13 @@ impl<'a> Code<'a> {
     }
 
     /// The instructions from the start, on past the function's end.
-    fn onwards(&self) -> impl Iterator<Item = Instruction> + 'a {
+    fn onwards(&self) -> impl Iterator<Item = Instruction> + use<'a> {
         Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE)
             .into_iter()
             .take_while(|found| !found.is_invalid())
     }
 
-    fn instructions(&self) -> impl Iterator<Item = Instruction> + 'a {
+    fn instructions(&self) -> impl Iterator<Item = Instruction> + use<'a> {
         let end = self.range().end;
         self.onwards().take_while(move |found| found.next_ip() <= end)
     }

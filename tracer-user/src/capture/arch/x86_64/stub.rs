@@ -19,6 +19,10 @@ pub enum Action {
     CountAndPause { counter: u64, due: u64, pause: u64 },
     /// Goes to the library's gate, at this address.
     Gate(u64, Probe),
+    /// On entry to Python's evaluator, calls the library's code at this address with the frame.
+    Evaluate(u64),
+    /// In the middle of the evaluator, calls the library's `code` as if the instruction at `from` did.
+    Resume { code: u64, from: u64 },
 }
 
 fn jump(from: u64, to: u64) -> Result<[u8; PATCH_BYTES], &'static str> {
@@ -26,6 +30,17 @@ fn jump(from: u64, to: u64) -> Result<[u8; PATCH_BYTES], &'static str> {
         .map_err(|_| "there is no free page near it")?;
     let [a, b, c, d] = distance.to_le_bytes();
     Ok([0xe9, a, b, c, d])
+}
+
+/// push low half; mov dword [rsp + 4], high half
+fn push(word: u64) -> Vec<u8> {
+    let halves = word.to_le_bytes();
+    [&b"\x68"[..], &halves[..4], b"\xc7\x44\x24\x04", &halves[4..]].concat()
+}
+
+/// push rax; push rcx; `set_argument`; mov rax, code; call rax; pop rcx; pop rax
+fn call_saving(set_argument: &[u8], code: u64) -> Vec<u8> {
+    [b"\x50\x51", set_argument, b"\x48\xb8", &code.to_le_bytes(), b"\xff\xd0\x59\x58"].concat()
 }
 
 impl Action {
@@ -52,6 +67,12 @@ impl Action {
                     b"\x59\x58",
                 ]
                 .concat()
+            }
+            // mov rcx, rsi
+            Self::Evaluate(code) => call_saving(b"\x48\x89\xf1", code),
+            // xor ecx, ecx; and afterwards lea rsp, [rsp + 8]
+            Self::Resume { code, from } => {
+                [push(from + 1), call_saving(b"\x31\xc9", code), b"\x48\x8d\x64\x24\x08".to_vec()].concat()
             }
             // mov r10d, probe; lea r11, [past the address]; jmp [address]; address
             Self::Gate(gate, probe) => [
@@ -108,17 +129,47 @@ pub fn build(code: Code<'_>, action: &Action, address: u64) -> Result<Patch, &'s
     };
     append(&mut bytes, &moved)?;
     if let Some(mut call) = call {
-        // push low half; mov dword [rsp + 4], high half
-        let halves = resume.to_le_bytes();
-        bytes.extend([&b"\x68"[..], &halves[..4], b"\xc7\x44\x24\x04", &halves[4..]].concat());
+        bytes.extend(push(resume));
         call.set_code(if call.is_call_near() { iced_x86::Code::Jmp_rel32_64 } else { iced_x86::Code::Jmp_rm64 });
         append(&mut bytes, &[call])?;
     }
     bytes.extend(jump(address + bytes.len() as u64, resume)?);
-    let mut stub = [BREAKPOINT; STUB_BYTES];
-    stub.get_mut(..bytes.len()).ok_or("its first instructions are too long")?.copy_from_slice(&bytes);
     let original = *code.bytes[(target - code.address) as usize..].first_chunk().ok_or("it is shorter than a jump")?;
-    Ok(Patch { target, stub_address: address, original, jump: jump(target, address)?, padding: [0; _], stub })
+    Ok(Patch {
+        target,
+        stub_address: address,
+        original,
+        jump: jump(target, address)?,
+        padding: [0; _],
+        stub: filled(&bytes)?,
+    })
+}
+
+fn filled(bytes: &[u8]) -> Result<[u8; STUB_BYTES], &'static str> {
+    let mut stub = [BREAKPOINT; STUB_BYTES];
+    stub.get_mut(..bytes.len()).ok_or("its first instructions are too long")?.copy_from_slice(bytes);
+    Ok(stub)
+}
+
+/// Makes the stub for one call or jump, `code`, which ends in a distance. Only that is changed, to lead through the stub.
+pub fn redirect(code: Code<'_>, action: &Action, address: u64) -> Result<Patch, &'static str> {
+    const UNKNOWN: &str = "it is called in an unknown way";
+    let transfer = code.instructions().next().filter(|found| found.len() >= PATCH_BYTES).ok_or(UNKNOWN)?;
+    let target = transfer.next_ip() - PATCH_BYTES as u64;
+    let original: [u8; PATCH_BYTES] = *code.bytes[transfer.len() - PATCH_BYTES..].first_chunk().ok_or(UNKNOWN)?;
+    let mut bytes = action.encode();
+    let here = address + bytes.len() as u64;
+    let mut patched = if transfer.is_ip_rel_memory_operand() {
+        // jmp [slot], and then a slot of our own that leads to the stub
+        let [_, distance @ ..] = jump(here + 1, transfer.ip_rel_memory_address())?;
+        bytes.extend([&b"\xff\x25"[..], &distance, &address.to_le_bytes()].concat());
+        jump(target, here + 6)?
+    } else {
+        bytes.extend(jump(here, transfer.near_branch_target())?);
+        jump(target, address)?
+    };
+    patched[0] = original[0];
+    Ok(Patch { target, stub_address: address, original, jump: patched, padding: [0; _], stub: filled(&bytes)? })
 }
 
 /// Whether the function calls or jumps to no other. Its callers may then rely on registers that the gate destroys.

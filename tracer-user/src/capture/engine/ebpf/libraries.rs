@@ -1,14 +1,24 @@
 //! Keeps the probes in step with what a process has loaded.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt as _;
+
+use tracer_common::arch::PAGE;
 use tracer_common::calls::{Effect, Resource};
+use tracer_common::clock::EARLY_ITERATIONS;
 use tracer_common::kernel::module_key;
 use tracer_common::unwind::Module;
 
 use super::{Ebpf, links};
 use crate::capture::engine::Processes;
+use crate::capture::objects::LoadedModule;
+use crate::capture::os::Proc;
 use crate::capture::plan::Target;
 use crate::capture::process::NewModule;
 use crate::recording::Topic;
+
+/// In place of a module's index, for the probes that see each Python function start.
+const PYTHON_ENTRIES: usize = usize::MAX;
 
 impl Ebpf {
     /// Gives the probes the rows of each new object, and attaches to its functions. `is_running` says that the process
@@ -33,25 +43,39 @@ impl Ebpf {
             if is_running && module.is_mpi {
                 processes.assume_in_mpi(pid);
             }
-            if !module.targets.is_empty() {
-                self.attach(pid, module).into_iter().for_each(|gap| processes.note(pid, Topic::Gap, gap));
+            if module.is_python {
+                bring_in_variables(&Proc::of(pid), &module.loaded);
+            }
+            let (entries, others) =
+                module.targets.iter().cloned().partition(|target| target.probe.effect().enters_python());
+            let sets: [(usize, Vec<Target>); 2] = [(module.index, others), (PYTHON_ENTRIES, entries)];
+            for (index, targets) in sets.iter().filter(|(_, targets)| !targets.is_empty()) {
+                let gaps = self.attach(pid, *index, &module.loaded, targets);
+                gaps.into_iter().for_each(|gap| processes.note(pid, Topic::Gap, gap));
             }
             module.loaded.object.release_pages();
         }
     }
 
+    /// Spares a job a trap at each Python function, once the iteration function has turned out to be a native one.
+    pub(super) fn drop_needless_python_probes(&mut self) {
+        for probed in self.probed.values_mut() {
+            if probed.counters.calls.get() > EARLY_ITERATIONS && probed.counters.python.entries.get() == 0 {
+                self.closer.close(probed.attached.remove(&PYTHON_ENTRIES).into_iter().flat_map(|set| set.links));
+            }
+        }
+    }
+
     /// Returns what could not be traced, and why.
-    fn attach(&mut self, pid: u32, module: &NewModule) -> Vec<String> {
+    fn attach(&mut self, pid: u32, index: usize, loaded: &LoadedModule, targets: &[Target]) -> Vec<String> {
         let Some(probed) = self.probed.get_mut(&pid) else { return Vec::new() };
-        let NewModule { index, loaded, targets, .. } = module;
         // Links that are still open fire in the file's new mapping too, and each call would count twice.
         if probed.unloaded.remove(&loaded.inode) {
             self.closer.wait();
         }
         let request = links::Request { pid, process: &probed.proc, tag: probed.tag, loaded, empty: self.empty_probes };
         let path = &loaded.object.path;
-        let mut gaps = match links::attach(&self.linker, &request, targets, probed.attached.entry(*index).or_default())
-        {
+        let mut gaps = match links::attach(&self.linker, &request, targets, probed.attached.entry(index).or_default()) {
             Ok(overwritten) => overwritten.into_iter().filter_map(gap_if_overwritten).collect(),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Vec::new(),
             Err(error) => vec![format!("probes could not be attached to {path}: {error}")],
@@ -61,6 +85,13 @@ impl Ebpf {
         }
         gaps
     }
+}
+
+/// A probe cannot wait for a page. The code objects that are built into an interpreter may lie on pages that nothing has read.
+fn bring_in_variables(process: &Proc, loaded: &LoadedModule) {
+    let Ok(memory) = File::open(process.living().path("mem")) else { return };
+    let variables = loaded.in_process(loaded.object.writable_range());
+    variables.step_by(PAGE as usize).for_each(|address| _ = memory.read_at(&mut [0], address));
 }
 
 fn gap_if_overwritten(target: &Target) -> Option<String> {

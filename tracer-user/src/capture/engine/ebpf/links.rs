@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt as _;
 use std::thread::JoinHandle;
 
 use tracer_common::arch::BREAKPOINT;
-use tracer_common::calls::{Effect, Exit};
+use tracer_common::calls::{Effect, Exit, Op};
 use tracer_common::kernel::Cookie;
 use tracer_common::probe::{Phase, Probe};
 
@@ -75,7 +75,8 @@ pub fn attach<'a>(
     let mut points: Vec<(u64, Probe)> = Vec::new();
     for target in targets {
         let code = Code::of(object, target.address, target.size);
-        let entry = if empty == Some(EmptyProbes::Symbols) {
+        let is_no_function = target.probe.effect().is_arena() || target.probe.op == Op::Resume;
+        let entry = if is_no_function || empty == Some(EmptyProbes::Symbols) {
             target.address
         } else {
             placement::entry(code, target.probe.effect() == Effect::Free)
@@ -89,6 +90,7 @@ pub fn attach<'a>(
                 }
             }
             Exit::ReturnProbe => points.push((entry, target.probe.at(Phase::Returned))),
+            Exit::NextInstruction => points.push((target.address + target.size, target.probe.at(Phase::AtRet))),
             Exit::Unwatched => {}
         }
         points.push((entry, target.probe));

@@ -240,6 +240,7 @@ impl Engine for Ebpf {
         self.look_for_headless(processes);
         self.look_for_newcomers(processes);
         self.review_pauses(processes);
+        self.drop_needless_python_probes();
     }
 
     fn pause(&self) -> Option<Pause> {

@@ -1,10 +1,10 @@
 //! Prepares hooks for the functions that the library cannot stand in for by name: the iteration function, MPI's start
-//! and end, `_exit`, and allocators other than the C library's.
+//! and end, `_exit`, allocators other than the C library's, and parts of Python's interpreter.
 
 use std::ops::Range;
 
 use tracer_common::arch::PAGE;
-use tracer_common::calls::Effect;
+use tracer_common::calls::{Effect, PythonOp};
 use tracer_common::pause::Point;
 use tracer_common::preload::{HOOKS, HookState, Shared};
 use tracer_common::word::Word;
@@ -81,13 +81,19 @@ impl Hooks {
             Effect::Allocate(_) | Effect::Free if module.is_executable && stub::is_leaf(code) => {
                 return Err("its callers may rely on the registers that it leaves alone");
             }
-            Effect::Allocate(_) | Effect::Free => Action::Gate(shared.gate.get(), target.probe),
+            Effect::Allocate(_) | Effect::Free | Effect::Python(PythonOp::MapArena | PythonOp::UnmapArena) => {
+                Action::Gate(shared.gate.get(), target.probe)
+            }
+            Effect::Python(PythonOp::FreeCode) => Action::Count(address(&process.python.freed_codes)),
+            Effect::Python(PythonOp::Evaluate) => Action::Evaluate(shared.python_entry.get()),
+            Effect::Python(PythonOp::Resume) => Action::Resume { code: shared.python_entry.get(), from: code.address },
         };
         let Some(page) = self.free_page(taken, code.address).filter(|_| self.pending.len() < HOOKS) else {
             return Err("there is no free page near it");
         };
         let hook = &shared.hooks[self.pending.len()];
-        hook.patch.set(stub::build(code, &action, page)?);
+        let make = if target.probe.effect().is_arena() { stub::redirect } else { stub::build };
+        hook.patch.set(make(code, &action, page)?);
         hook.mark(HookState::Wanted);
         if target.probe.effect().is_heap() {
             shared.is_gated.set(1);
@@ -116,6 +122,10 @@ impl Hooks {
 fn refusal(target: &Target, reason: &str) -> Option<Note> {
     let start = format!("`{}` cannot be hooked safely: {reason}", demangle(&target.name, false));
     match target.probe.effect() {
+        effect if effect.enters_python() => {
+            let text = format!("Python's functions cannot be counted, because {start}. Use --engine ebpf");
+            Some(Note { topic: Topic::Iteration, text })
+        }
         Effect::StartIteration => {
             let text = format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf");
             Some(Note { topic: Topic::Iteration, text })

@@ -88,7 +88,12 @@ impl Writer {
         let mut id = SiteId::default();
         id.start(site.kind);
         frames.iter().zip(&site.frames).for_each(|(frame, address)| id.add_frame(frame.build_hash, address.offset));
-        let mut is_plain = true;
+        // Without the interpreter's frames, one stack often calls several of the allocator's functions. Which of them
+        // comes first must not matter.
+        let mut is_plain = !site.has_python || site.allocator == "malloc";
+        if !is_plain {
+            id.add_name(site.allocator);
+        }
         // One call through a pointer can reach two of the allocator's functions.
         while !self.program.ids.insert(id.hash()) {
             id.add_name(site.allocator);
