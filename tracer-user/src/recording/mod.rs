@@ -32,7 +32,7 @@ pub use format::v1::records::{
 pub(crate) use format::v2::{CodeSource, Writer};
 pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Track, Unread, Update};
 pub use process::{Frame, History, Process, Stack};
-pub(crate) use python::{ARENA, PYTHON_OBJECTS, installed_part, package_part};
+pub(crate) use python::{ARENA, IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_part};
 pub(crate) use rhythm::{Beat, Call, Rhythm};
 pub(crate) use scans::{Amount, Holder, Occasion, Root, RootKind, Scan, Scans, SiteScan, Skipped};
 pub(crate) use sites::{FailedRequests, SiteLog, Sites};

@@ -4,6 +4,8 @@
 pub const ARENA: &str = "Python arena";
 /// The name of the mapping that those arenas are to a pointer scan.
 pub const PYTHON_OBJECTS: &str = "[Python objects]";
+/// The file that the interpreter's own code for `import` has.
+pub const IMPORT_SYSTEM: &str = "<frozen importlib._bootstrap>";
 
 const PACKAGE_DIRECTORIES: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 

@@ -79,7 +79,9 @@ impl Builder {
             let in_mpi_init = site.mpi_call().is_some_and(|call| {
                 ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
             });
-            KnownSite { index, hint: Hint { in_mpi_init, paces: false }, has_python: stack.has_python() }
+            let has_python = stack.has_python();
+            let hint = Hint { in_mpi_init, in_import: has_python && scripts::is_in_import(stack), paces: false };
+            KnownSite { index, hint, has_python }
         });
         // The first process to have it may have had a damaged copy.
         let site = &mut self.job.sites[known.index as usize];
@@ -185,7 +187,7 @@ impl Builder {
                 let entry = Entry { scanned, ..entry(process, log, &judged, course, &phases.main().axis, true) };
                 self.stopped.push(Stopped { site: known[index].index, entry });
             }
-            let (judged, course) = verdicts.over_all_phases(log, in_main_phase);
+            let (judged, course) = verdicts.over_all_phases(log, known[index].hint, in_main_phase);
             for FailedRequests { size, count } in log.failures() {
                 self.job.failures.push(Failure {
                     process,
@@ -300,7 +302,7 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
             .is_some_and(|last| (DOUBLING_BYTES..=last.saturating_mul(2)).contains(&totals.peak_bytes));
     let differs_at_the_end = matches!(trend.pattern, Pattern::Flat { held } if held != totals.live.bytes as f64);
     let needs_words = matches!(trend.pattern, Pattern::Once { .. }) || course.earlier.is_some();
-    let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words;
+    let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words && !judged.has_twins;
     let is_open = matches!(shape, Shape::Sparse | Shape::Unclear);
     let has_curve = trend.is_leak() || (!series.is_constant() && (is_large || is_open));
     let detail = (!is_plain || doubles || totals.ended != 0).then(|| Detail {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Owner;
-use crate::recording::{Frame, Stack, installed_part, package_part};
+use crate::recording::{Frame, IMPORT_SYSTEM, Stack, installed_part, package_part};
 
 /// What Python calls the code of a file that is outside any function.
 pub const TOP_LEVEL: &str = "<module>";
@@ -48,13 +48,27 @@ fn typed_program(stack: &Stack) -> Option<usize> {
     stack.frames.iter().position(|frame| frame.module_path == program.module_path && !is_worker)
 }
 
+/// Whether it is part of importing an installed module. The top level of the user's own may be all of the job's work.
+pub(super) fn is_in_import(stack: &Stack) -> bool {
+    let mut frames = stack.frames.iter().filter(|frame| frame.is_python());
+    let imports = |frame: &Frame| &*frame.module_path == IMPORT_SYSTEM;
+    frames
+        .find(|frame| imports(frame) || owner_of_source(frame) == Owner::Application)
+        .is_some_and(|frame| imports(frame))
+}
+
 /// The file whose top level is outermost in most of `stacks`, of the user's if there are any. For an installed program it
 /// is the package.
 pub(super) fn script<'a>(stacks: impl Iterator<Item = &'a Stack>) -> Option<String> {
     let mut counts: HashMap<(Owner, bool, &str), usize> = HashMap::default();
     for stack in stacks {
-        let mut frames = stack.frames.iter().rev().filter(|frame| frame.is_python());
-        if let Some(frame) = frames.find(|frame| owner_of_source(frame) != Owner::Runtime) {
+        let outermost = || stack.frames.iter().rev().filter(|frame| frame.is_python());
+        let own = outermost().find(|frame| owner_of_source(frame) == Owner::Application);
+        let installed = || {
+            let mut run_directly = outermost().take_while(|frame| &*frame.module_path != IMPORT_SYSTEM);
+            run_directly.find(|frame| owner_of_source(frame) == Owner::Library && frame.name() == TOP_LEVEL)
+        };
+        if let Some(frame) = own.or_else(installed) {
             let is_function = frame.function.as_deref() != Some(TOP_LEVEL);
             let name = package(frame).unwrap_or(frame.module());
             *counts.entry((owner_of_source(frame), is_function, name)).or_default() += 1;
@@ -98,7 +112,8 @@ mod tests {
     fn a_process_is_named_after_its_script_however_busy_its_threads_are() {
         let (main, thread) = (stack(&[NUMPY, "<module>@/a/run.py:8", JSON]), stack(&["work@/a/jobs.py:3", JSON]));
         assert_eq!(script([&thread, &thread, &main].into_iter()).as_deref(), Some("run.py"));
-        assert_eq!(script([&stack(&[NUMPY, JSON])].into_iter()).as_deref(), Some("numpy"));
-        assert_eq!(script([&stack(&["main"])].into_iter()), None);
+        let tool = "<module>@/env/site-packages/tool/__main__.py:1";
+        assert_eq!(script([&stack(&[NUMPY, tool, JSON])].into_iter()).as_deref(), Some("tool"));
+        assert_eq!(script([&stack(&[tool, "load@<frozen importlib._bootstrap>:1"])].into_iter()), None);
     }
 }

@@ -3,7 +3,7 @@
 use super::site::Course;
 use crate::analysis::Verdict;
 use crate::analysis::judge::{Judged, MovingSite, SiteJudge, Steps, judge_arenas, judge_together, judge_twins, twins};
-use crate::analysis::pace::Phases;
+use crate::analysis::pace::{Hint, Phases};
 use crate::recording::{SiteLog, Sites};
 
 /// Growth in a phase after the main one is a leak if the phase lasts as long as a run must. A shorter one is writing output.
@@ -65,12 +65,17 @@ impl<'a> Verdicts<'a> {
     }
 
     /// Takes the other phases into account. Returns the verdict that counts, and which phase gave it.
-    pub fn over_all_phases(&self, site: SiteLog<'_>, in_main: Judged) -> (Judged, Course) {
+    pub fn over_all_phases(&self, site: SiteLog<'_>, hint: Hint, in_main: Judged) -> (Judged, Course) {
+        let excused = |judge: &SiteJudge<'_>, judged: Judged| {
+            hint.in_import.then(|| judge.excuse_import(site, &judged)).flatten().unwrap_or(judged)
+        };
+        let in_main = excused(&self.judges[self.main], in_main);
         let course = |judged: &Judged, phase: usize| Course::new(judged, phase, self.judges[phase].axis);
         let others =
             self.judges.iter().enumerate().rev().filter(|&(phase, judge)| phase != self.main && judge.may_move(site));
-        let mut leaks =
-            others.map(|(phase, judge)| (phase, judge.judge(site))).filter(|(_, judged)| judged.trend.is_leak());
+        let mut leaks = others
+            .map(|(phase, judge)| (phase, excused(judge, judge.judge(site))))
+            .filter(|(_, judged)| judged.trend.is_leak());
         let mut found = course(&in_main, self.main);
         if in_main.trend.is_leak() {
             let ticks = |judge: &SiteJudge<'_>| judge.axis.window.end - judge.axis.window.start;

@@ -66,9 +66,15 @@ impl<'a> SiteJudge<'a> {
                 return joint;
             }
         }
-        let blocks = || self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
-        let is_wobble = together.verdict() >= Verdict::Undecided && self.only_wobbles(&together, &bytes, &blocks());
-        if is_wobble { floor::resting(&bytes) } else { together }
+        if together.verdict() < Verdict::Undecided {
+            return together;
+        }
+        let blocks = self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
+        if self.only_wobbles(&together, &bytes, &blocks) {
+            floor::resting(&bytes)
+        } else {
+            self.without_stragglers(together, &blocks)
+        }
     }
 
     pub fn judge(&self, site: SiteLog<'_>) -> Judged {
@@ -83,6 +89,18 @@ impl<'a> SiteJudge<'a> {
         found.byte_rate = trend.rate;
         found.block_rate = self.block_rate(&trend, &self.axis.blocks(site));
         trend.is_leak().then_some(found)
+    }
+
+    /// What a site under an import is, if it seems to grow against time and that import did not last. A module that is
+    /// imported again and again makes a loop, or goes on through the run.
+    pub fn excuse_import(&self, site: SiteLog<'_>, judged: &Judged) -> Option<Judged> {
+        let window = self.axis.window;
+        let Moment::Tick(born) = site.born else { return None };
+        let is_brief = site.last_allocation.saturating_sub(born) < window.end / 2;
+        let gained = judged.series.rise(judged.series.start, judged.series.end);
+        let seems_to_grow = judged.trend.verdict() >= Verdict::Undecided && gained > 0.0 && !self.axis.is_short();
+        (self.axis.steps == Steps::Ticks && is_brief && seems_to_grow)
+            .then(|| Judged::of(Trend::of(Pattern::InImport { gained }), judged.series.clone()))
     }
 
     fn judge_series(&self, site: SiteLog<'_>, series: Series) -> Judged {
@@ -161,10 +179,15 @@ impl<'a> SiteJudge<'a> {
         {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }
-        if let Pattern::Unclear(halves) = found.trend.pattern
-            && self.are_stragglers(halves, &blocks)
-        {
-            found.trend.pattern = Pattern::Sparse(halves);
+        found.trend = self.without_stragglers(found.trend, &blocks);
+    }
+
+    fn without_stragglers(&self, trend: Trend, blocks: &Series) -> Trend {
+        match trend.pattern {
+            Pattern::Unclear(halves) if self.are_stragglers(halves, blocks) => {
+                Trend { pattern: Pattern::Sparse(halves), ..trend }
+            }
+            _ => trend,
         }
     }
 

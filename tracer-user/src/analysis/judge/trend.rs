@@ -47,6 +47,10 @@ pub enum Pattern {
     InHelper {
         gained: f64,
     },
+    /// It gained this much while a module was being imported.
+    InImport {
+        gained: f64,
+    },
     Level(Extremes),
     Short,
     Afterwards,
@@ -83,7 +87,7 @@ impl Pattern {
             Self::GivesBack(_) => Shape::GivesBack,
             Self::Replaced { .. } => Shape::Replaced,
             Self::Flat { .. } | Self::Once { is_held: true } => Shape::Flat,
-            Self::Settled(_) | Self::InHelper { .. } => Shape::Settled,
+            Self::Settled(_) | Self::InHelper { .. } | Self::InImport { .. } => Shape::Settled,
             Self::Slowed(_) => Shape::Slowed,
             Self::Level(_) => Shape::Level,
             Self::Short => Shape::Short,
@@ -112,7 +116,7 @@ impl Pattern {
             Self::Replaced { gained, given_up } => (gained, given_up),
             Self::Lost { first, last } => (first, last),
             Self::Flat { held } => (held, 0.0),
-            Self::InHelper { gained } => (gained, 0.0),
+            Self::InHelper { gained } | Self::InImport { gained } => (gained, 0.0),
             Self::Spread { joint_rate } => (joint_rate, 0.0),
             Self::Empty
             | Self::Short

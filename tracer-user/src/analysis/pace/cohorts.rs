@@ -9,6 +9,9 @@ pub const FEWEST_REPETITIONS: u64 = 10;
 pub const SHORTEST_TICKS: u64 = 20;
 /// A witness has allocated at least this many times the most that it ever held.
 const TURNOVER: u64 = 5;
+/// The same for one that resizes blocks. A list that grows by an eighth at a time, as Python's do, comes to 9 by growing
+/// alone, and calls the allocator ever less often.
+const RESIZING_TURNOVER: u64 = 20;
 
 /// A site that allocates and frees again and again. One that only gains is no witness of a loop: against its own count,
 /// every cache that fills would look like a steady leak.
@@ -25,8 +28,9 @@ impl Witness {
     pub fn of(index: u32, site: SiteLog<'_>) -> Option<Self> {
         let (totals, Moment::Tick(start)) = (site.totals, site.born) else { return None };
         let span = Span { start, end: site.last_allocation };
+        let turnover = if site.stack.allocator.contains("realloc") { RESIZING_TURNOVER } else { TURNOVER };
         let gives_back =
-            totals.allocated_bytes / TURNOVER >= totals.peak_bytes && totals.live.blocks <= totals.allocations / 2;
+            totals.allocated_bytes / turnover >= totals.peak_bytes && totals.live.blocks <= totals.allocations / 2;
         let recurs = totals.allocations >= FEWEST_REPETITIONS && span.ticks() >= SHORTEST_TICKS;
         let is_witness = site.stack.kind == Kind::Heap && gives_back && recurs;
         is_witness.then(|| Self {

@@ -2,7 +2,7 @@
 
 use super::cohorts::{Cohort, cohorts};
 use super::span::Span;
-use super::startup::Births;
+use super::startup::{Births, Hint};
 use super::timeline::Timeline;
 use crate::analysis::judge::Cut;
 use crate::recording::ProcessFile;
@@ -11,14 +11,6 @@ use crate::recording::ProcessFile;
 const MOST_TRIED: usize = 200;
 /// A thread that keeps time or drives progress goes on through start-up and stalls, so its sites weigh this much less.
 const OTHER_THREAD: f64 = 0.1;
-
-/// What is known of a site before its process is judged.
-#[derive(Clone, Copy, Default)]
-pub struct Hint {
-    pub in_mpi_init: bool,
-    /// It paces another process of the job.
-    pub paces: bool,
-}
 
 pub struct Loop {
     pub count: u64,

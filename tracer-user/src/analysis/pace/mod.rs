@@ -11,5 +11,5 @@ mod tests;
 mod timeline;
 
 pub use cohorts::is_on_main_thread;
-pub use loops::Hint;
 pub use phases::{Limits, Phase, Phases};
+pub use startup::Hint;

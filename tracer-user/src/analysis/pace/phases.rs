@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::cohorts::SHORTEST_TICKS;
-use super::loops::{self, Hint, Loop, weight};
+use super::loops::{self, Loop, weight};
 use super::span::Span;
-use super::startup::Births;
+use super::startup::{Births, Hint};
 use crate::analysis::Window;
 use crate::analysis::judge::{Axis, without_copies};
 use crate::recording::{Ending, MILLIS_PER_TICK, Moment, ProcessFile};
@@ -58,7 +58,7 @@ impl Phases {
     /// Those of a process on the time clock. `hints` has one for each site.
     pub fn in_time(file: &ProcessFile, hints: &[Hint], limits: Limits) -> Self {
         let ticks = |seconds: f64| (seconds * 1e3) as u64 / MILLIS_PER_TICK;
-        let births = Births::of(file, |index| hints[index].in_mpi_init);
+        let births = Births::of(file, hints);
         let start_up = if file.identity.attached { 1 } else { births.end_of_startup(file.progress.ticks) };
         let allowed = Span {
             start: limits.warmup.map_or(0, ticks),

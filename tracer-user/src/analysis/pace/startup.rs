@@ -10,31 +10,50 @@ const CROWD_TICKS: u64 = 2;
 /// ...with pauses shorter than this share of the run.
 const STARTUP_PAUSE: f64 = 0.1;
 
+/// What is known of a site before its process is judged.
+#[derive(Clone, Copy, Default)]
+pub struct Hint {
+    pub in_mpi_init: bool,
+    /// It is part of importing an installed module of Python's.
+    pub in_import: bool,
+    /// It paces another process of the job.
+    pub paces: bool,
+}
+
 /// The ticks in which a process's sites first ran.
 pub struct Births {
     /// In order.
     ticks: Vec<u64>,
     /// The tick after the last of those under `MPI_Init`.
     initialised: u64,
+    /// Those of the sites under an import, in order.
+    imports: Vec<u64>,
 }
 
 impl Births {
-    /// `in_mpi_init` tells by a site's index whether it lies under `MPI_Init`.
-    pub fn of(file: &ProcessFile, in_mpi_init: impl Fn(usize) -> bool) -> Self {
+    /// `hints` has one for each site.
+    pub fn of(file: &ProcessFile, hints: &[Hint]) -> Self {
         let tick = |born: Moment| if let Moment::Tick(tick) = born { tick } else { 0 };
         let mut ticks: Vec<u64> = file.sites.iter().map(|site| tick(site.born)).collect();
-        let in_init = ticks.iter().enumerate().filter(|&(index, _)| in_mpi_init(index));
-        let initialised = in_init.map(|(_, born)| born.saturating_add(1)).max().unwrap_or(0);
+        let those = |test: fn(&Hint) -> bool| {
+            ticks.iter().zip(hints).filter(move |(_, hint)| test(hint)).map(|(&born, _)| born)
+        };
+        let initialised = those(|hint| hint.in_mpi_init).map(|born| born.saturating_add(1)).max().unwrap_or(0);
+        let mut imports: Vec<u64> = those(|hint| hint.in_import).collect();
         ticks.sort_unstable();
-        Self { ticks, initialised }
+        imports.sort_unstable();
+        Self { ticks, initialised, imports }
     }
 
     /// The tick at which start-up ended, in a run of `length` ticks that has no loop to tell.
     pub fn end_of_startup(&self, length: u64) -> u64 {
         let pause = (length as f64 * STARTUP_PAUSE) as u64;
+        let follows = |end: u64, &born: &u64| {
+            if born <= end.saturating_add(pause) { end.max(born.saturating_add(1)) } else { end }
+        };
+        let mut end = self.imports.iter().fold(self.initialised, follows);
         // A program that finds new paths all the time has no start-up that could be told from the rest.
-        let latest = self.initialised.max(length / 2);
-        let mut end = self.initialised;
+        let latest = end.max(length / 2);
         for &[first, .., last] in self.ticks.array_windows::<CROWD_SITES>() {
             if last - first <= CROWD_TICKS && first <= end.saturating_add(pause) && first <= latest {
                 end = end.max(last.saturating_add(1));
@@ -61,7 +80,13 @@ mod tests {
     use super::*;
 
     fn births(ticks: &[u64], initialised: u64) -> Births {
-        Births { ticks: ticks.to_vec(), initialised }
+        Births { ticks: ticks.to_vec(), initialised, imports: Vec::new() }
+    }
+
+    #[test]
+    fn imports_are_start_up_however_much_of_the_run_they_take_until_they_pause() {
+        let imports = (0..800).step_by(50).chain([990]).collect();
+        assert_eq!(Births { imports, ..births(&[], 0) }.end_of_startup(1000), 751);
     }
 
     #[test]

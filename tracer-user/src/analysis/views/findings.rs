@@ -1,6 +1,7 @@
 //! One cause, one finding: leaking sites that belong together.
 
 use super::causes::{Cause, Family, families, share_a_container};
+use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::first_maker;
 use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
@@ -31,9 +32,17 @@ impl Job {
             let first_maker =
                 (verdict == Verdict::Leak && findings.len() < COMPARED).then(|| first_maker(self, lead)).flatten();
             let place = first_maker.unwrap_or(lead).place();
-            let line = place.map(|frame| (&frame.module_path, &frame.function, frame.line.unwrap_or(frame.offset)));
+            // A comprehension is a function of its own to Python, on the line of the call that takes its items.
+            let line = place.map(|frame| {
+                (
+                    &frame.module_path,
+                    frame.function.as_ref().filter(|_| !frame.is_python()),
+                    frame.line.unwrap_or(frame.offset),
+                )
+            });
             let at_line = by_line.entry(line).or_default();
-            let agrees = |finding: &Finding<'_>| finding.cause.agrees_with(cause);
+            // One line of Python makes many blocks, and the shortest ways to them need not start at one root.
+            let agrees = |finding: &Finding<'_>| finding.cause.agrees_with(cause) || is_at_a_python_line(lead);
             let is_related = |finding: &Finding<'_>| {
                 // Each line that loses an object of its own needs a fix of its own.
                 let are_lost = (finding.cause, cause) == (Cause::Lost, Cause::Lost);
@@ -50,6 +59,9 @@ impl Job {
             let parts = sites.into_iter().filter(|site| site.stack.id != lead.stack.id);
             findings[index].sites.extend([lead].into_iter().chain(parts));
         }
+        for finding in findings.iter_mut().take(COMPARED).filter(|finding| finding.lead().stack.takes_arenas()) {
+            python_lines::put_keeper_first(self, &mut finding.sites);
+        }
         findings
     }
 
@@ -64,25 +76,13 @@ impl Job {
         };
         let other = b.entries.iter().find(|entry| entry.process == a.worst().process);
         let loop_function = self.member(a.worst()).identity.iteration_function.as_deref();
-        other.is_some_and(|other| are_in_step(a.worst(), other))
-            && leaking(a) == leaking(b)
-            && if a.place().is_some_and(Frame::is_python) {
-                are_one_cause_in_python(a, b)
-            } else {
-                share_a_container(a, b) || have_near_caller(a, b, loop_function)
-            }
+        let in_step = other.is_some_and(|other| are_in_step(a.worst(), other));
+        if is_at_a_python_line(a) || is_at_a_python_line(b) {
+            return python_lines::are_one_cause(a, b, in_step)
+                && leaking(b).iter().all(|process| leaking(a).contains(process));
+        }
+        in_step && leaking(a) == leaking(b) && (share_a_container(a, b) || have_near_caller(a, b, loop_function))
     }
-}
-
-/// A line of Python does far more than one of C, and all that Python's objects hold seems to have one holder. So lines
-/// that keep objects each need a fix of their own. Those of one function are taken together only where a library keeps
-/// what they make, or where arenas cannot tell them apart.
-fn are_one_cause_in_python(a: &Site, b: &Site) -> bool {
-    let function = |site: &'_ Site| site.place().map(|frame| (frame.module_path.clone(), frame.function.clone()));
-    let are_estimates = a.stack.takes_arenas() && b.stack.takes_arenas();
-    let is_kept_by_a_library = |site: &Site| !site.is_in_python_objects() && site.holder().is_some();
-    let have_one_keeper = is_kept_by_a_library(a) && is_kept_by_a_library(b);
-    (have_one_keeper && share_a_container(a, b)) || (function(a) == function(b) && (are_estimates || have_one_keeper))
 }
 
 fn are_in_step(a: &Entry, b: &Entry) -> bool {

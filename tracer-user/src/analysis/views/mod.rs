@@ -9,5 +9,6 @@ pub mod hints;
 pub mod hosts;
 pub mod losses;
 pub mod metric;
+mod python_lines;
 pub mod ranks;
 mod recycling;

@@ -57,7 +57,7 @@ impl TracedProcess {
         let before = std::mem::replace(&mut self.schedule.level, now);
         // In mid-step, the heap as a whole is up or down by chance.
         let has_grown = now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap);
-        let is_starting_up = self.sites.start_up.goes_on() || awaits_function;
+        let is_starting_up = self.sites.start_up.goes_on() || self.sites.python.is_importing || awaits_function;
         let counts = has_grown && (!is_starting_up || self.has_iterations() || self.age() >= LONG_START_UP);
         self.schedule.rises += u32::from(counts);
         counts

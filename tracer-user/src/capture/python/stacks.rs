@@ -12,7 +12,7 @@ use zerocopy::{IntoBytes as _, try_transmute};
 use super::names::{NamedFrame, Numbering};
 use super::versions::Layout;
 use super::{Build, lines};
-use crate::recording::{Address, StackEnd};
+use crate::recording::{Address, IMPORT_SYSTEM, StackEnd};
 
 /// A part of a code object, as far as it has come.
 #[derive(Default)]
@@ -50,6 +50,8 @@ pub struct Stacks {
     /// By code and instruction. `None` is a frame that Python itself does not show.
     addresses: HashMap<(u64, u32), Option<Address>>,
     numbering: Numbering,
+    /// The last site that had Python's frames was under an `import`.
+    pub is_importing: bool,
 }
 
 impl Stacks {
@@ -96,6 +98,9 @@ impl Stacks {
         let (Some(frames), Some((build, object))) = (self.partial_stacks.remove(&site), self.build.clone()) else {
             return false;
         };
+        let imports =
+            |frame: &PythonFrame| self.codes.get(&frame.code).is_some_and(|code| &*code.file == IMPORT_SYSTEM);
+        self.is_importing = frames.iter().any(imports);
         let mut calls: Vec<Vec<Address>> = vec![Vec::new()];
         for frame in &frames {
             if frame.mark == PythonFrame::CUT || (frame.code != 0 && !self.codes.contains_key(&frame.code)) {

@@ -15,7 +15,7 @@ use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
 use crate::output::wording::advice;
 use crate::output::wording::{self, summary};
 use crate::output::wording::{holders, names};
-use crate::recording::{Kind, StackEnd};
+use crate::recording::{Frame, Kind, StackEnd};
 use crate::units;
 
 pub fn report(page: &mut Page, job: &Job) {
@@ -100,6 +100,10 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     }
     let blocks = units::counted(finding.in_worst_process(|_, entry| entry.live_blocks as f64) as u64, kind.words().1);
     let live = match finding.usual_block() {
+        _ if finding.is_estimate() => format!(
+            "{} at the most, in small objects",
+            units::bytes(finding.in_worst_process(|_, entry| entry.peak_bytes as f64))
+        ),
         Some(usual) => {
             let in_blocks = Scale { counted: Some(kind), ..job.scale(site, entry) };
             let each = names::rate_in_phase(
@@ -116,13 +120,14 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         }
         None => format!("{blocks} live"),
     };
-    let estimate = if member.identity.sample == 0 && !site.stack.takes_arenas() { "" } else { "about " };
+    let estimate = if member.identity.sample == 0 && !finding.is_estimate() { "" } else { "about " };
     page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
     page.say(
         2,
         [
             Some(wording::reason(job, site)),
-            (finding.fastest().stack.id != site.stack.id).then(|| "That is without what its blocks hold.".to_owned()),
+            (finding.fastest().stack.id != site.stack.id && !finding.is_estimate())
+                .then(|| "That is without what its blocks hold.".to_owned()),
             finding.forecast(job).as_ref().map(wording::memory::forecast),
             advice(job, site),
         ]
@@ -134,25 +139,36 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
 
     holders::of_finding(job, finding, names).into_iter().for_each(|fate| page.say(2, fate));
 
-    let other = |other: &&Site| {
-        // Of two paths to one line, the frame in which they differ says which this is.
-        let fork = other
-            .stack
-            .frames
-            .iter()
-            .zip(&site.stack.frames)
-            .find(|(own, lead)| own != lead)
-            .filter(|_| names.site(other) == names.site(site));
-        let place = fork
-            .map_or_else(|| names.site(other), |(frame, _)| format!("the same line, through {}", names.place(frame)));
-        let worst = other.worst();
-        [names::rate_in_phase(job, worst, job.scale(other, worst), other.rate(worst)), place]
+    same_cause(page, job, finding);
+}
+
+/// A finding's other sites.
+fn same_cause(page: &mut Page, job: &Job, finding: &Finding<'_>) {
+    let (lead, names) = (finding.lead(), page.names());
+    let describe = |other: &Site| {
+        if names.site(other) != names.site(lead) {
+            return Some(names.site(other));
+        }
+        // Of two paths to one line, the frame in which they differ says which this is. Two instructions of a line of Python
+        // are not worth telling apart.
+        let differ =
+            |own: &Frame, leads: &Frame| own != leads && !(own.is_python() && names.place(own) == names.place(leads));
+        let fork = other.stack.frames.iter().zip(&lead.stack.frames).find(|(own, leads)| differ(own, leads));
+        match fork {
+            Some((frame, _)) => Some(format!("the same line, through {}", names.place(frame))),
+            None => (!other.stack.has_python()).then(|| names.site(other)),
+        }
     };
-    let rows: Vec<_> = finding.sites.iter().skip(1).take(page.most(3)).map(other).collect();
-    if !rows.is_empty() {
+    let row = |other: &&Site| {
+        let worst = other.worst();
+        Some([names::rate_in_phase(job, worst, job.scale(other, worst), other.rate(worst)), describe(other)?])
+    };
+    let rows: Vec<_> = finding.sites.iter().skip(1).filter_map(row).collect();
+    let shown = rows.len().min(page.most(3));
+    if shown != 0 {
         page.say(2, "The same cause is also behind:");
-        page.table(4, 1, &rows);
-        page.more(4, finding.sites.len() - 1, rows.len());
+        page.table(4, 1, &rows[..shown]);
+        page.more(4, rows.len(), shown);
     }
 }
 

@@ -122,6 +122,7 @@ fn what_it_did(evidence: &Evidence) -> String {
         Pattern::InHelper { gained } => {
             format!("grew by {}, but that process was a helper, which soon ended and gave it back", amount(gained))
         }
+        Pattern::InImport { gained } => format!("grew by {} while a module was being imported", amount(gained)),
         Pattern::Slowed(halves) => format!("{}: it is levelling off", by_halves(halves)),
         Pattern::Level(Extremes { least, most }) => format!(
             "stayed between {} and {} in the second half of {whole}, with no rising floor",
