@@ -66,27 +66,28 @@ pub trait Store: Context + Sized {
     fn weigh(&self, _address: u64, size: u64) -> Amount {
         Amount { bytes: size, blocks: 1 }
     }
-    /// Counts the end of a block that has left the table. The probes override it to keep one copy of the code.
+    /// Counts the end of a block that has left the table, as [`Tally::remove`] does. The probes override it to keep one copy
+    /// of the code.
     #[inline(always)]
-    fn retire(&self, address: u64, block: Block) {
-        retire(self, address, block);
+    fn retire(&self, address: u64, block: Block, replaced_by: u64) {
+        retire(self, address, block, replaced_by);
     }
 }
 
 /// The body of [`Store::retire`].
 #[inline(always)]
-pub fn retire(store: &impl Store, address: u64, block: Block) {
+pub fn retire(store: &impl Store, address: u64, block: Block, replaced_by: u64) {
     if block.site != 0
         && let Some(tally) = store.tally(block.site)
     {
-        tally.remove(store, block.site, store.weigh(address, block.size));
+        tally.remove(store, block.site, store.weigh(address, block.size), replaced_by);
     }
 }
 
 /// Handles a free. A block that was never seen is passed over.
 #[inline(always)]
 pub fn free(store: &impl Store, address: u64) {
-    store.retire(address, store.take(address));
+    store.retire(address, store.take(address), 0);
 }
 
 /// A request that the allocator has yet to answer.
@@ -162,7 +163,7 @@ impl Request {
             }
             (self.address, self.old)
         } else {
-            store.retire(self.address, self.old);
+            store.retire(self.address, self.old, if site == self.old.site { self.size } else { 0 });
             (result, Block { size: self.size, site })
         };
         if address == 0 || block.site == 0 {
@@ -170,7 +171,7 @@ impl Request {
         }
         let Some(displaced) = store.put(address, block) else { return store.process().lose(Loss::Blocks) };
         // The allocator has handed this address out again, so what was there has been freed unseen.
-        store.retire(address, displaced);
+        store.retire(address, displaced, 0);
         if !failed && let Some(tally) = store.tally(site) {
             tally.add(store, site, self.size, store.weigh(address, self.size));
         }

@@ -246,14 +246,14 @@ impl Tally {
         }
     }
 
-    /// Counts a free.
+    /// Counts a free. `replaced_by` are the bytes of the block that it has been resized to, if that is this site's too.
     #[inline(always)]
-    pub fn remove(&self, context: &impl Context, site: u64, amount: Amount) {
+    pub fn remove(&self, context: &impl Context, site: u64, amount: Amount, replaced_by: u64) {
         self.catch_up(context, site);
         let freed = self.freed.add(amount.bytes);
         self.frees.add(amount.blocks);
         context.process().heap.add(amount.bytes.wrapping_neg());
-        let live = self.allocated.get().wrapping_sub(freed);
+        let live = self.allocated.get().wrapping_sub(freed).wrapping_add(replaced_by);
         if live < self.floor.get() {
             self.floor.set(live);
         }
@@ -316,7 +316,7 @@ mod tests {
         }
 
         fn free(&self, tally: &Tally, bytes: u64) {
-            tally.remove(self, 1, Amount { bytes, blocks: 1 });
+            tally.remove(self, 1, Amount { bytes, blocks: 1 }, 0);
         }
 
         fn next_iteration(&self) {
@@ -359,6 +359,18 @@ mod tests {
             Reading { site: 1, at: clock::CALLS + 7, bytes: 58, blocks: 2, floor: 8 },
         ];
         assert_eq!(rig.readings(), expected);
+    }
+
+    #[test]
+    fn a_block_that_is_resized_is_never_gone() {
+        let (rig, tally) = (Rig::default(), Tally::default());
+        rig.allocate(&tally, 100);
+        rig.next_iteration();
+        for (old, new) in [(100, 120), (120, 90), (90, 200)] {
+            tally.remove(&rig, 1, Amount { bytes: old, blocks: 1 }, new);
+            rig.allocate(&tally, new);
+        }
+        assert_eq!((tally.floor.get(), tally.peak.get()), (90, 200));
     }
 
     #[test]

@@ -86,8 +86,8 @@ impl Tables {
     }
 
     #[inline(never)]
-    fn retire_block(&self, size: u64, site: u64) {
-        ledger::retire(self, 0, Block { size, site });
+    fn retire_block(&self, size: u64, site: u64, replaced_by: u64) {
+        ledger::retire(self, 0, Block { size, site }, replaced_by);
     }
 }
 
@@ -161,9 +161,9 @@ impl Store for Tables {
     }
 
     #[inline(always)]
-    fn retire(&self, _address: u64, block: Block) {
+    fn retire(&self, _address: u64, block: Block, replaced_by: u64) {
         if block.site != 0 {
-            self.retire_block(block.size, block.site);
+            self.retire_block(block.size, block.site, replaced_by);
         }
     }
 }

@@ -97,7 +97,15 @@ impl Job {
     pub fn is_short(&self) -> bool {
         let mut main = self.main_processes().peekable();
         // A serial program's forked copies may be short-lived, however long it runs itself.
-        main.peek().is_none()
-            || main.any(|member| member.phase().is_short && (member.rank.is_some() || member.role == Role::Master))
+        let matters =
+            |member: &Member| member.rank.is_some() || (member.role == Role::Master && !self.only_waits(member));
+        main.peek().is_none() || main.any(|member| member.phase().is_short && matters(member))
+    }
+
+    /// Whether it is a serial program that is idle from its start-up on, while a worker runs for long enough to be judged.
+    pub(crate) fn only_waits(&self, member: &Member) -> bool {
+        let is_judged = |other: &Member| other.role == Role::Worker && !other.phase().is_short;
+        let is_idle = member.window.is_time && member.phase().is_short && !member.window.is_short();
+        member.rank.is_none() && member.role == Role::Master && is_idle && self.processes.iter().any(is_judged)
     }
 }

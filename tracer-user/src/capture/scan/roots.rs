@@ -170,7 +170,7 @@ fn make_roots_of_arenas(subject: &Subject<'_>, blocks: &mut Vec<Slot>, regions: 
     if subject.arena_sites.is_empty() {
         return;
     }
-    let objects = regions.add(Place::Mapping(PYTHON_OBJECTS.to_owned()), Precedence::MAPPING);
+    let objects = regions.add(Place::Mapping(PYTHON_OBJECTS.to_owned()), Precedence::PROGRAM);
     let is_arena = |slot: &mut Slot| subject.arena_sites.binary_search(&(slot.block().site as u32)).is_ok();
     for arena in blocks.extract_if(.., is_arena) {
         regions.assign(arena.address()..arena.address() + arena.block().size, Some(objects));

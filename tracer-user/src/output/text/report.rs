@@ -213,7 +213,8 @@ fn ended_growth(page: &mut Page, job: &Job) {
 }
 
 fn undecided(page: &mut Page, job: &Job) {
-    let is_notable = |entry: &Entry| entry.shape != Shape::Short || entry.live_blocks != 0;
+    let is_notable =
+        |entry: &Entry| entry.shape != Shape::Short || (entry.live_blocks != 0 && !job.only_waits(job.member(entry)));
     let mut findings = job.findings(Verdict::Undecided);
     findings.retain(|finding| {
         finding.entries().any(|(_, entry)| job.member(entry).role != Role::Other && is_notable(entry))

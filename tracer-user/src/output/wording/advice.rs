@@ -25,7 +25,8 @@ pub fn advice(job: &Job, site: &Site) -> Option<String> {
              one. That may be a line whose objects are soon freed. To count each object, record again with --python-objects."
             .to_owned(),
         Advice::DropReferences => {
-            "Python frees an object once nothing refers to it: look for the list, dict or cache that keeps these.".to_owned()
+            "Python frees an object once nothing refers to it: look for the list, dict or cache that keeps these. \
+             Cycles wait for the garbage collector, and gc.collect() in the loop shows whether it is those.".to_owned()
         }
         Advice::Threads { running, ended } => format!(
             "{} still running, and {} ended but never joined or detached.",

@@ -56,7 +56,7 @@ impl Accounts {
 
     pub fn remove(&self, site: u64, amount: Amount) {
         if let Some(tally) = self.tallies.get(&site) {
-            tally.remove(self, site, amount);
+            tally.remove(self, site, amount, 0);
         }
     }
 
