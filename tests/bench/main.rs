@@ -7,6 +7,7 @@ mod footprint;
 mod measure;
 mod profile;
 mod programs;
+mod python;
 mod scale;
 mod scans;
 mod tools;
@@ -51,11 +52,12 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     ("verdicts", accuracy::run),
     ("apps", apps::run),
     ("churn", churn::run),
     ("programs", programs::run),
+    ("python", python::run),
     ("profile", profile::run),
     ("footprint", footprint::run),
     ("ledger", footprint::ledger),

@@ -20,6 +20,7 @@ mod newer_files;
 mod outputs;
 mod preload;
 mod privilege;
+mod python;
 mod recordings;
 mod shipped;
 mod tickets;

@@ -1,6 +1,7 @@
 """Scripts that leak, and scripts that only seem to, with nothing but the standard library.
 
-Usage: python_cases.py CASE STEPS. A line that should be found ends in the name of its case.
+Usage: python_cases.py CASE STEPS [START_METHOD]. With a method, a worker runs the case.
+A line that should be found ends in the name of its case.
 """
 import functools
 import importlib
@@ -37,12 +38,11 @@ def fresh_code(number):
 
 
 def cycles(number):
-    """Rings that live for a few steps, and so wait for a collection of an older generation."""
-    for _ in range(100):
-        ring = {"load": bytes(600), "items": [(number, index + 0.5) for index in range(5)]}
+    """Each ring is dropped after a step. One that is in use during a collection waits for a much later one."""
+    for _ in range(10):
+        ring = {"load": bytes(20_000), "items": [number + 0.5]}
         ring["self"] = ring
-        history.append(ring)
-    del history[:-300]
+    history[:] = [ring]
 
 
 @functools.lru_cache(maxsize=40)
@@ -95,8 +95,8 @@ def daemons():
 if __name__ == "__main__":
     name, steps = sys.argv[1], int(sys.argv[2])
     print("pid", os.getpid(), flush=True)
-    if name in multiprocessing.get_all_start_methods():
-        worker = multiprocessing.get_context(name).Process(target=run, args=["two_lines", steps])
+    if sys.argv[3:]:
+        worker = multiprocessing.get_context(sys.argv[3]).Process(target=run, args=[name, steps])
         worker.start()
         worker.join()
     elif name == "daemons":

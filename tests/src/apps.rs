@@ -8,13 +8,16 @@ use crate::lab::{Lab, repository};
 pub const PLANTED: [&str; 4] = ["planted_steady", "planted_one_in_20", "planted_doubling", "planted_late"];
 
 /// One application, with an input whose length can be chosen.
+#[derive(Clone, Copy)]
 pub struct App {
     /// What tables call it.
     pub name: &'static str,
-    script: &'static str,
-    mode: &'static str,
+    /// Its script in `tests/apps`.
+    pub script: &'static str,
+    /// What the script is given as `MODE`.
+    pub mode: &'static str,
     /// A function of a shared library that its loop calls.
-    hook: &'static str,
+    pub hook: &'static str,
     /// The length of a short run. It has at least five of the leaks that come at one step in 20.
     pub steps: u64,
     /// Whether each step allocates, so that the repetitions should be the steps.

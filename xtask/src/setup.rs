@@ -9,9 +9,9 @@ use crate::shell::{as_root, cache, command, output, run};
 pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
     pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
-    python3-numpy python3-petsc4py python3-sklearn libhdf5-openmpi-dev iproute2 libcap2-bin util-linux procps tmux";
+    python3-numpy python3-petsc4py python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin util-linux procps tmux";
 pub const BENCH: &str = "heaptrack liblsan0 linux-perf quantum-espresso quantum-espresso-data cp2k cp2k-data gromacs openfoam \
-    openfoam-examples python3-dolfinx freefem++ calculix-ccx python3-meep python3-matplotlib";
+    openfoam-examples python3-dolfinx freefem++ calculix-ccx python3-meep python3-matplotlib python3-pip";
 
 /// Installs those of Debian's `packages` that are missing.
 pub fn packages(packages: &str) -> Result<()> {
@@ -52,6 +52,33 @@ pub fn conda(name: &str, version: &str, inside: &str) -> Result<PathBuf> {
         run(command("micromamba create -y -c conda-forge --no-deps -p").arg(&prefix).arg(format!("{name}={version}")))?;
     }
     Ok(prefix.join(inside))
+}
+
+/// Installs in the cache the oldest and the newest Python that leakrank knows. Without them some tests are skipped.
+pub fn pythons() -> Result<()> {
+    for version in ["3.9", "3.15"] {
+        let prefix = cache(&format!("python-{version}"))?;
+        if prefix.join("bin/python").exists() {
+            continue;
+        }
+        if output(&mut command("micromamba --version")).is_none() {
+            eprintln!(
+                "Python {version} is not installed, since that takes micromamba. Install that, and run this again."
+            );
+            continue;
+        }
+        run(command("micromamba create -y -q -c conda-forge -p").arg(&prefix).arg(format!("python={version}")))?;
+    }
+    Ok(())
+}
+
+/// Installs memray in the cache, for Debian's Python.
+pub fn memray() -> Result<()> {
+    let directory = cache("memray")?;
+    if directory.join("memray").exists() {
+        return Ok(());
+    }
+    run(command("/usr/bin/python3 -m pip install -q memray==1.21.0 --target").arg(directory))
 }
 
 /// The source of `core`, from which the probes' copy of it is built.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::shell::{command, is_root, run as run_command};
+use crate::shell::{cache, command, is_root, run as run_command};
 use crate::{api, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
@@ -34,11 +34,13 @@ fn privileged(targets: &str, verb: &str, arguments: &[String]) -> Result<()> {
             .arg("--config")
             .arg(format!("target.'cfg(all())'.runner = ['sudo', '-E', 'env', {:?}]", format!("PATH={path}")));
     }
+    cargo.env("LEAKRANK_CACHE", cache("")?);
     run_command(cargo.arg("--").args(arguments).env("LEAKRANK", std::fs::canonicalize("target/release/leakrank")?))
 }
 
 pub fn run() -> Result<()> {
     prepare("")?;
+    setup::pythons()?;
     setup::rust_component("rustfmt", "cargo fmt --version")?;
     setup::rust_component("clippy", "cargo clippy --version")?;
     LINTS.iter().try_for_each(|lint| run_command(&mut command(lint)))?;
@@ -53,5 +55,6 @@ pub fn run() -> Result<()> {
 
 pub fn bench(arguments: &[String]) -> Result<()> {
     prepare(setup::BENCH)?;
+    setup::memray()?;
     privileged("--bins", "cargo run --release --locked --package leakrank-tests --example bench", arguments)
 }

@@ -83,6 +83,11 @@ impl Stack {
         self.frames.iter().any(|frame| frame.is_python())
     }
 
+    /// Whether the interpreter itself allocated, for a line of Python.
+    pub(crate) fn is_interpreters(&self) -> bool {
+        self.frames.first().is_some_and(|frame| frame.is_python())
+    }
+
     /// Whether it is charged with whole arenas, of which other sites may use a part.
     pub(crate) fn takes_arenas(&self) -> bool {
         self.allocator == ARENA

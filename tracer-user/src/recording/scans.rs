@@ -44,6 +44,11 @@ pub struct Root {
 }
 
 impl Root {
+    pub fn python_objects() -> Self {
+        let name = super::PYTHON_OBJECTS.to_owned();
+        Self { kind: RootKind::Mapping, name, module: String::new(), file: String::new(), line: 0 }
+    }
+
     /// Whether it is Python's small objects, which the scan cannot tell from each other.
     pub fn is_python_objects(&self) -> bool {
         self.kind == RootKind::Mapping && self.name == super::PYTHON_OBJECTS

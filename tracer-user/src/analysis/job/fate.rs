@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Entry, Job, Site};
 use crate::analysis::Verdict;
 use crate::analysis::judge::Reach;
-use crate::recording::{Amount, Holder, Kind, Occasion, Scans, SiteScan, Skipped, Stack};
+use crate::recording::{Amount, Holder, Kind, Occasion, Root, Scans, SiteScan, Skipped, Stack};
 
 /// What has become of a site's growth or, if it has none, of its blocks.
 #[derive(Clone, Debug)]
@@ -21,17 +21,30 @@ pub struct Fate {
 }
 
 impl Fate {
-    /// `None` if all that holds the blocks is memory that may be free. `stack` gives a site's by its index.
-    pub(super) fn new(reach: Reach, found: &SiteScan, stack: impl Fn(u32) -> Arc<Stack>) -> Option<Self> {
+    /// `None` if all that holds the blocks is memory that may be free. `own` is their site's stack, and `stack` gives
+    /// any other's by its index.
+    pub(super) fn new(reach: Reach, found: &SiteScan, own: &Stack, stack: impl Fn(u32) -> Arc<Stack>) -> Option<Self> {
         let holder = match (reach, &found.holder) {
             (Reach::Lost, _) => None,
             (Reach::Held | Reach::Mixed, None) => return None,
             (_, Some(Holder { root, through })) => {
-                Some(Holder { root: root.clone(), through: through.iter().copied().map(&stack).collect() })
+                let way = Holder { root: root.clone(), through: through.iter().copied().map(&stack).collect() };
+                Some(without_pythons_own_links(way, own))
             }
         };
         let lost_with = found.lost_with.filter(|_| reach != Reach::Held).map(stack);
         Some(Self { reach, holder, lost_with, bytes: found.held.bytes + found.lost.bytes })
+    }
+}
+
+/// The shortest way to one of Python's objects leads along the garbage collector's lists, the free lists and the frames,
+/// and names nothing that the user could clear. All that is kept of it is the last block that the interpreter made.
+fn without_pythons_own_links(mut way: Holder<Arc<Stack>>, own: &Stack) -> Holder<Arc<Stack>> {
+    let last_object = way.through.iter().rposition(|stack| stack.is_interpreters());
+    let first_kept = if own.is_interpreters() { Some(way.through.len().saturating_sub(1)) } else { last_object };
+    match first_kept {
+        Some(first) => Holder { root: Root::python_objects().into(), through: way.through.split_off(first) },
+        None => way,
     }
 }
 
@@ -111,8 +124,7 @@ impl Site {
 
     /// Whether its blocks are Python's objects or hang from those, as far as is known.
     pub(crate) fn is_in_python_objects(&self) -> bool {
-        let is_interpreters = self.stack.frames.first().is_some_and(|frame| frame.is_python());
-        is_interpreters || self.holder().is_some_and(|holder| holder.root.is_python_objects())
+        self.stack.is_interpreters() || self.holder().is_some_and(|holder| holder.root.is_python_objects())
     }
 }
 

@@ -28,7 +28,9 @@ pub fn assign(members: &mut [Member], master: u32) {
         && let Some(main) = leader(members, &programs)
     {
         for index in programs {
-            if members[index].identity.executable == members[main].identity.executable {
+            // multiprocessing starts an interpreter of its own to keep track of resources, which runs none of the script.
+            let is_bare = members[index].script.is_none() && members[main].script.is_some();
+            if members[index].identity.executable == members[main].identity.executable && !is_bare {
                 members[index].role = if index == main { Role::Master } else { Role::Worker };
             }
         }

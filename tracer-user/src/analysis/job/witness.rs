@@ -25,8 +25,10 @@ impl<'a> Witness<'a> {
 
     /// The leak that the scans make of a site, where its curve does not.
     pub fn rising_loss(&self, index: usize, site: SiteLog<'_>, axis: &Axis, by_curve: &Judged) -> Option<Judged> {
-        let scans = self.scans.of_site(index as u32);
-        Sightings::new(&scans, axis).rising_loss(site, by_curve).filter(|_| !by_curve.trend.is_leak())
+        if by_curve.trend.is_leak() {
+            return None;
+        }
+        Sightings::new(&self.scans.of_site(index as u32), axis).rising_loss(site, by_curve)
     }
 
     /// What to keep with a site's entry. `None` if it neither grows nor has lost anything.
@@ -35,7 +37,8 @@ impl<'a> Witness<'a> {
         let (_, last) = scans.last()?;
         let is_growing = judged.trend.verdict() >= Verdict::Undecided;
         let growth = is_growing.then(|| Sightings::new(&scans, axis).reach_of_growth(judged)).flatten();
-        let fate = growth.and_then(|(reach, found)| Fate::new(reach, found, |index| self.stack(index)));
+        let fate =
+            growth.and_then(|(reach, found)| Fate::new(reach, found, &self.stacks[index], |index| self.stack(index)));
         (growth.is_some() || last.lost.blocks != 0).then(|| {
             let is_only_stale = growth.is_some() && fate.is_none();
             let lost_with = last.lost_with.map(|index| self.stack(index));
@@ -49,7 +52,7 @@ impl<'a> Witness<'a> {
         let scans = self.scans.of_site(index as u32);
         if let Some((reach, found)) = Sightings::new(&scans, axis).reach_of_pool()
             && largest.as_ref().is_none_or(|fate| fate.bytes < found.held.bytes + found.lost.bytes)
-            && let Some(fate) = Fate::new(reach, found, |index| self.stack(index))
+            && let Some(fate) = Fate::new(reach, found, &self.stacks[index], |index| self.stack(index))
         {
             *largest = Some(Box::new(fate));
         }

@@ -4,6 +4,7 @@ mod arenas;
 mod axis;
 mod copies;
 mod floor;
+mod garbage;
 mod measure;
 #[cfg(test)]
 mod real_series;

@@ -1,7 +1,7 @@
 //! Judges one site of one process: by its bytes, then by their floor, then by its count of blocks.
 
 use super::shape::trend;
-use super::{Axis, Halves, Pattern, Ruler, Series, Steps, Trend, Verdict, floor};
+use super::{Axis, Halves, Pattern, Ruler, Series, Steps, Trend, Verdict, floor, garbage};
 use crate::recording::{Moment, SiteLog};
 
 /// Floors that only rise are a leak if they do so in more steps than this. A few can be a saw's long teeth.
@@ -68,6 +68,9 @@ impl<'a> SiteJudge<'a> {
         }
         if together.verdict() < Verdict::Undecided {
             return together;
+        }
+        if all.clone().any(|(site, _)| site.stack.has_python()) && garbage::is_collected(&bytes) {
+            return floor::resting(&bytes);
         }
         let blocks = self.sum(&all.map(|(site, _)| self.axis.blocks(site)).collect::<Vec<Series>>());
         if self.only_wobbles(&together, &bytes, &blocks) {
@@ -174,8 +177,11 @@ impl<'a> SiteJudge<'a> {
             found.is_counted = true;
             found.byte_rate = by_blocks.rate * site.totals.smallest as f64;
         }
+        let is_garbage = |found: &Judged| {
+            site.stack.has_python() && garbage::is_collected(&found.series) && garbage::is_collected(&blocks)
+        };
         if found.trend.verdict() >= Verdict::Undecided
-            && self.only_wobbles(&found.trend, &self.axis.floors(site), &blocks)
+            && (self.only_wobbles(&found.trend, &self.axis.floors(site), &blocks) || is_garbage(found))
         {
             *found = Judged::of(floor::resting(&found.series), std::mem::take(&mut found.series));
         }

@@ -40,7 +40,15 @@ fn writer() -> Writer {
 
 fn site(number: u32, allocator: &'static str, frames: &[(u32, u32)]) -> NewSite {
     let frames = frames.iter().map(|&(module, offset)| Address { module, offset }).collect();
-    NewSite { number, kind: Kind::Heap, allocator, frames, end: StackEnd::Complete, born: Moment::Tick(3) }
+    NewSite {
+        number,
+        kind: Kind::Heap,
+        allocator,
+        frames,
+        has_python: false,
+        end: StackEnd::Complete,
+        born: Moment::Tick(3),
+    }
 }
 
 fn read(writer: &mut Writer) -> ProcessFile {
