@@ -1,7 +1,7 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
 //! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
-//! `arch`, `objects` and `os`.
+//! `arch`, `objects`, `os` and `parts`.
 
 mod arch;
 mod engine;
@@ -9,6 +9,7 @@ mod launch;
 mod objects;
 mod options;
 mod os;
+mod parts;
 mod plan;
 mod process;
 mod python;

@@ -11,6 +11,7 @@ use zerocopy::{IntoBytes as _, TryFromBytes as _};
 
 use super::early::EarlyReadings;
 use super::start_up::StartUp;
+use crate::capture::parts::Parts;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::python;
 use crate::capture::writer::News;
@@ -66,7 +67,7 @@ pub struct SiteTable {
     /// By the engine's key.
     sites: HashMap<u64, Site>,
     /// Stacks whose last event is still to come.
-    partial_stacks: HashMap<u64, Vec<Address>>,
+    partial_stacks: Parts<u64>,
     /// How often each has failed since the last news.
     failures: HashMap<Request, u64>,
     news: Vec<News>,
@@ -128,10 +129,9 @@ impl SiteTable {
 
     pub fn receive(&mut self, event: SiteEvent) {
         match event {
-            // Two threads that meet a site together both describe it.
-            SiteEvent::Frames(Frames { site, .. }) | SiteEvent::NewSite(events::NewSite { site, .. })
-                if self.sites.contains_key(&site) => {}
-            SiteEvent::Frames(part) => self.add_frames(&part),
+            SiteEvent::Frames(Frames { site, first, frames, .. }) => {
+                self.partial_stacks.add(site, (first as usize).min(MAX_DEPTH), &frames);
+            }
             SiteEvent::NewSite(site) => self.add_site(site),
             SiteEvent::Reading(events::Reading { site, at, bytes, blocks, floor }) => {
                 self.add_reading(site, at, Reading { at: self.boundary(at), bytes, blocks, floor: floor.min(bytes) });
@@ -166,19 +166,14 @@ impl SiteTable {
         self.news.extend(ready.into_iter().flatten().map(|reading| News::Update(Update::Reading { site, reading })));
     }
 
-    fn add_frames(&mut self, part: &Frames) {
-        let stack = self.partial_stacks.entry(part.site).or_default();
-        let first = (part.first as usize).min(MAX_DEPTH);
-        stack.resize(stack.len().max(first + Frames::CAPACITY), Address::default());
-        for (slot, frame) in stack[first..].iter_mut().zip(part.frames) {
-            let (module, offset) = frame_parts(frame);
-            *slot = Address { module, offset };
-        }
-    }
-
     fn add_site(&mut self, event: events::NewSite) {
-        let mut frames = self.partial_stacks.remove(&event.site).unwrap_or_default();
-        frames.truncate(usize::from(event.depth).min(MAX_DEPTH));
+        let packed = self.partial_stacks.take(event.site).iter().take(usize::from(event.depth).min(MAX_DEPTH));
+        let mut frames: Vec<Address> =
+            packed.map(|&frame| frame_parts(frame)).map(|(module, offset)| Address { module, offset }).collect();
+        // Two threads that meet a site together both describe it.
+        if self.sites.contains_key(&event.site) {
+            return self.python.forget(event.site);
+        }
         let mut end = match End::try_read_from_bytes(event.end.as_bytes()) {
             Ok(End::Complete) => StackEnd::Complete,
             Ok(End::TooDeep) => StackEnd::TooDeep,

@@ -12,6 +12,7 @@ use zerocopy::{IntoBytes as _, try_transmute};
 use super::names::{NamedFrame, Numbering};
 use super::versions::Layout;
 use super::{Build, lines};
+use crate::capture::parts::{Parts, write_at};
 use crate::recording::{Address, IMPORT_SYSTEM, StackEnd};
 
 /// A part of a code object, as far as it has come.
@@ -38,18 +39,64 @@ struct Code {
     lines: Vec<u8>,
 }
 
+/// What a frame comes to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    At {
+        address: Address,
+        imports: bool,
+    },
+    /// Python itself does not show it.
+    Unshown,
+    /// It could not be read, and nothing beyond it can be trusted.
+    Unknown,
+}
+
+/// The code objects that have come whole.
+#[derive(Default)]
+struct Codes {
+    all: HashMap<u64, Code>,
+    /// By code and instruction.
+    places: HashMap<(u64, u32), Place>,
+    numbering: Numbering,
+}
+
+impl Codes {
+    fn place(&mut self, layout: &Layout, frame: &PythonFrame) -> Place {
+        if frame.code == 0 {
+            return if frame.mark == PythonFrame::CUT { Place::Unknown } else { Place::Unshown };
+        }
+        *self.places.entry((frame.code, frame.instruction)).or_insert_with(|| {
+            let Some(code) = self.all.get(&frame.code) else { return Place::Unknown };
+            let instruction = i64::from(frame.instruction as i32);
+            let offset = match layout.minor {
+                ..=9 => instruction,
+                10 => instruction * 2,
+                _ => instruction - layout.code_bytes as i64,
+            };
+            let line = match u64::try_from(offset) {
+                _ if layout.minor > 10 && offset < 2 * i64::from(code.prologue) => return Place::Unshown,
+                Ok(offset) => lines::line(layout.minor, &code.lines, code.first_line, offset).unwrap_or(0),
+                // A frame that has yet to run is at the line of its `def`.
+                Err(_) => code.first_line,
+            };
+            let address = self.numbering.address(&code.function, &code.file, line, offset as u64);
+            Place::At { address, imports: &*code.file == IMPORT_SYSTEM }
+        })
+    }
+}
+
 /// One process's.
 #[derive(Default)]
 pub struct Stacks {
     /// With the number of its object. It is kept after that is unloaded, for the events that are still to be read.
     build: Option<(Rc<Build>, u32)>,
     partial_codes: HashMap<u64, [Piece; 3]>,
-    codes: HashMap<u64, Code>,
+    codes: Codes,
     /// By the site's key.
-    partial_stacks: HashMap<u64, Vec<PythonFrame>>,
-    /// By code and instruction. `None` is a frame that Python itself does not show.
-    addresses: HashMap<(u64, u32), Option<Address>>,
-    numbering: Numbering,
+    partial_stacks: Parts<PythonFrame>,
+    /// The frames of the last stack, outermost first. The next mostly starts with the same.
+    last: Vec<(PythonFrame, Place)>,
     /// The last site that had Python's frames was under an `import`.
     pub is_importing: bool,
 }
@@ -64,19 +111,19 @@ impl Stacks {
             PythonEvent::PythonFrames(part) => self.add_frames(part),
             // Two threads that meet a code object together both send it, and so does one that has forgotten it.
             PythonEvent::CodeBytes(CodeBytes { code, .. }) | PythonEvent::NewCode(NewCode { code, .. })
-                if self.codes.contains_key(code) => {}
+                if self.codes.all.contains_key(code) => {}
             PythonEvent::CodeBytes(part) => self.add_bytes(part),
             &PythonEvent::NewCode(NewCode { code, first_line, prologue }) => {
                 let [name, file, lines] = self.partial_codes.remove(&code).unwrap_or_default();
                 let (function, file, lines) = (name.text(), file.text(), lines.bytes);
-                self.codes.insert(code, Code { function, file, first_line, prologue, lines });
+                self.codes.all.insert(code, Code { function, file, first_line, prologue, lines });
             }
         }
     }
 
     fn add_frames(&mut self, part: &PythonFrames) {
         let frames = &part.frames[..(part.count as usize).min(PythonFrames::CAPACITY)];
-        write_at(self.partial_stacks.entry(part.site).or_default(), (part.first as usize).min(MAX_DEPTH), frames);
+        self.partial_stacks.add(part.site, (part.first as usize).min(MAX_DEPTH), frames);
     }
 
     fn add_bytes(&mut self, event: &CodeBytes) {
@@ -90,63 +137,44 @@ impl Stacks {
 
     /// The frames that have been given addresses since the last call.
     pub fn take_fresh(&mut self) -> Vec<NamedFrame> {
-        std::mem::take(&mut self.numbering.fresh)
+        std::mem::take(&mut self.codes.numbering.fresh)
+    }
+
+    /// Drops the frames that have come for a site.
+    pub fn forget(&mut self, site: u64) {
+        self.partial_stacks.take(site);
     }
 
     /// Puts the Python frames that have come for a site in its `native` ones. Returns false if there are none.
     pub fn splice(&mut self, site: u64, native: &mut Vec<Address>, end: &mut StackEnd) -> bool {
-        let (Some(frames), Some((build, object))) = (self.partial_stacks.remove(&site), self.build.clone()) else {
-            return false;
-        };
-        let imports =
-            |frame: &PythonFrame| self.codes.get(&frame.code).is_some_and(|code| &*code.file == IMPORT_SYSTEM);
-        self.is_importing = frames.iter().any(imports);
-        let mut calls: Vec<Vec<Address>> = vec![Vec::new()];
-        for frame in &frames {
-            if frame.mark == PythonFrame::CUT || (frame.code != 0 && !self.codes.contains_key(&frame.code)) {
-                *end = if frames.len() > MAX_DEPTH { StackEnd::TooDeep } else { StackEnd::Broken };
-                break;
-            }
-            let address = self.address(&build.layout, frame);
-            calls.last_mut().into_iter().for_each(|call| call.extend(address));
-            if is_outermost_of_its_call(&build.layout, frame) {
-                calls.push(Vec::new());
-            }
+        let frames = self.partial_stacks.take(site);
+        let Some((build, object)) = self.build.as_ref().filter(|_| !frames.is_empty()) else { return false };
+        let same = self.last.iter().zip(frames.iter().rev()).take_while(|((last, _), frame)| last == *frame).count();
+        self.last.truncate(same);
+        self.last.extend(frames.iter().rev().skip(same).map(|frame| (*frame, self.codes.place(&build.layout, frame))));
+        self.is_importing = self.last.iter().any(|(_, place)| matches!(place, Place::At { imports: true, .. }));
+
+        let known = self.last.iter().rev().take_while(|(_, place)| *place != Place::Unknown);
+        let is_whole = *end == StackEnd::Complete;
+        if known.clone().count() < frames.len() {
+            *end = if frames.len() > MAX_DEPTH { StackEnd::TooDeep } else { StackEnd::Broken };
         }
-        let role = |frame: Address| match frame.module == object {
+        let python = known.map(|(frame, place)| Step {
+            address: if let Place::At { address, .. } = *place { Some(address) } else { None },
+            ends_call: is_outermost_of_its_call(&build.layout, frame),
+        });
+        let role = |frame: Address| match frame.module == *object {
             true if build.evaluator.iter().any(|part| part.contains(&frame.offset.into())) => Role::Evaluator,
             true if build.is_hidden => Role::Hidden,
             _ => Role::Shown,
         };
-        *native = merge(native, calls, *end == StackEnd::Complete, role);
+        *native = merge(native, python, is_whole, role);
         if native.len() > MAX_DEPTH {
             native.truncate(MAX_DEPTH);
             *end = StackEnd::TooDeep;
         }
         true
     }
-
-    fn address(&mut self, layout: &Layout, frame: &PythonFrame) -> Option<Address> {
-        *self.addresses.entry((frame.code, frame.instruction)).or_insert_with(|| {
-            let code = self.codes.get(&frame.code)?;
-            let instruction = i64::from(frame.instruction as i32);
-            let offset = match layout.minor {
-                ..=9 => instruction,
-                10 => instruction * 2,
-                _ => Some(instruction - layout.code_bytes as i64).filter(|&at| at >= 2 * i64::from(code.prologue))?,
-            };
-            // A frame that has yet to run is at the line of its `def`.
-            let line = u64::try_from(offset).map_or(Some(code.first_line), |offset| {
-                lines::line(layout.minor, &code.lines, code.first_line, offset)
-            });
-            Some(self.numbering.address(&code.function, &code.file, line.unwrap_or(0), offset as u64))
-        })
-    }
-}
-
-fn write_at<T: Copy + Default>(all: &mut Vec<T>, first: usize, part: &[T]) {
-    all.resize(all.len().max(first + part.len()), T::default());
-    all[first..first + part.len()].copy_from_slice(part);
 }
 
 /// Since Python 3.11, one call of the evaluator runs a function and all that this calls directly.
@@ -167,13 +195,31 @@ enum Role {
     Shown,
 }
 
-/// `calls` has the frames of each call of the evaluator. All lists are innermost first.
-fn merge(native: &[Address], calls: Vec<Vec<Address>>, is_whole: bool, role: impl Fn(Address) -> Role) -> Vec<Address> {
-    let (mut calls, mut merged, mut after_python) = (calls.into_iter(), Vec::new(), 0);
+/// One of Python's frames.
+struct Step {
+    /// `None` if it is not shown.
+    address: Option<Address>,
+    /// The next is run by an outer call of the evaluator.
+    ends_call: bool,
+}
+
+/// All frames are innermost first.
+fn merge(
+    native: &[Address],
+    mut python: impl Iterator<Item = Step>,
+    is_whole: bool,
+    role: impl Fn(Address) -> Role,
+) -> Vec<Address> {
+    let (mut merged, mut after_python) = (Vec::with_capacity(native.len()), 0);
     for (depth, &frame) in (1..).zip(native) {
         match role(frame) {
             Role::Evaluator => {
-                merged.extend(calls.next().unwrap_or_default());
+                for step in python.by_ref() {
+                    merged.extend(step.address);
+                    if step.ends_call {
+                        break;
+                    }
+                }
                 after_python = merged.len();
             }
             // The outermost tells the main thread from the others.
@@ -182,7 +228,7 @@ fn merge(native: &[Address], calls: Vec<Vec<Address>>, is_whole: bool, role: imp
         }
     }
     let place = if is_whole { after_python } else { merged.len() };
-    merged.splice(place..place, calls.flatten());
+    merged.splice(place..place, python.filter_map(|step| step.address));
     merged
 }
 
@@ -199,7 +245,11 @@ mod tests {
             b'i' => Role::Hidden,
             _ => Role::Shown,
         };
-        let all = merge(&frames(native), calls.iter().map(|call| frames(call)).collect(), is_whole, role);
+        let steps = |call: &&str| {
+            let shown = frames(call).into_iter().map(|address| Step { address: Some(address), ends_call: false });
+            shown.chain([Step { address: None, ends_call: true }])
+        };
+        let all = merge(&frames(native), calls.iter().flat_map(steps), is_whole, role);
         all.iter().map(|frame| frame.offset as u8 as char).collect()
     }
 

@@ -46,6 +46,8 @@ struct Program {
     /// The numbers of the frames that have been looked at, and whether each is outside any loop.
     outside_loops: HashMap<u32, bool>,
     tree: TreeWriter,
+    /// Outermost first. The next mostly starts with the same frames.
+    last_stack: Vec<StackFrame>,
     ids: HashSet<u64>,
     scans: ScanWriter,
     /// Some of its bytes have been dropped, on which later scans would build.
@@ -56,6 +58,12 @@ struct Program {
 struct WrittenFrame {
     number: u32,
     build_hash: u64,
+}
+
+struct StackFrame {
+    address: Address,
+    build_hash: u64,
+    node: u32,
 }
 
 fn append(block: &mut Vec<u8>, body: Body) {
@@ -82,12 +90,10 @@ impl Writer {
     }
 
     pub fn add_site(&mut self, site: &NewSite, source: &impl CodeSource) {
-        let frames: Vec<WrittenFrame> = site.frames.iter().map(|&address| self.frame(address, source)).collect();
-        let node = frames.iter().rev().fold(ROOT, |caller, frame| self.program.tree.node(caller, frame.number));
-
+        let node = self.node_of(&site.frames, source);
         let mut id = SiteId::default();
         id.start(site.kind);
-        frames.iter().zip(&site.frames).for_each(|(frame, address)| id.add_frame(frame.build_hash, address.offset));
+        self.program.last_stack.iter().rev().for_each(|frame| id.add_frame(frame.build_hash, frame.address.offset));
         // Without the interpreter's frames, one stack often calls several of the allocator's functions. Which of them
         // comes first must not matter.
         let mut is_plain = !site.has_python || site.allocator == "malloc";
@@ -105,6 +111,21 @@ impl Writer {
         let allocator = self.rows.allocator(site.allocator);
         self.rows.sites.push(SiteRow { number, node, kind: Some(kind), allocator, end, born, id });
         self.close_block_if_full();
+    }
+
+    /// Makes `frames`, innermost first, the last stack, and returns its node.
+    fn node_of(&mut self, frames: &[Address], source: &impl CodeSource) -> u32 {
+        let last = &mut self.program.last_stack;
+        let same = last.iter().zip(frames.iter().rev()).take_while(|(last, frame)| last.address == **frame).count();
+        last.truncate(same);
+        let mut node = last.last().map_or(ROOT, |caller| caller.node);
+        let new: Vec<_> =
+            frames[..frames.len() - same].iter().map(|&address| (address, self.frame(address, source))).collect();
+        for (address, WrittenFrame { number, build_hash }) in new.into_iter().rev() {
+            node = self.program.tree.node(node, number);
+            self.program.last_stack.push(StackFrame { address, build_hash, node });
+        }
+        node
     }
 
     /// Writes the frame, and its module, if they are new.
@@ -197,6 +218,7 @@ impl Writer {
         self.program.modules.clear();
         self.program.frames.clear();
         self.program.tree.forget();
+        self.program.last_stack.clear();
         self.program.has_hole = true;
     }
 
