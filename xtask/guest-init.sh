@@ -51,5 +51,16 @@ for program in new_and_delete odd_calls odd_calls_with_frame_pointers; do
         result=failed
     fi
 done
+printf 'kept = []\ndef step():\n    kept.append(bytes(999))\n    kept.append([0.5 + x for x in range(4000)])\nfor _ in range(40):\n    step()\n' > /tmp/run.py
+for engine in ebpf preload; do
+    PYTHONHOME=/usr leakrank run -q --engine $engine -o /tmp/python-$engine --iteration step -- /usr/bin/python3 -S /tmp/run.py
+    leakrank report /tmp/python-$engine > /tmp/report
+    if grep -q '40 iterations of step' /tmp/report && grep -q 'step (run.py:3)' /tmp/report && grep -q arenas /tmp/report; then
+        echo "ok: $engine: Python's lines, calls and arenas are seen"
+    else
+        echo "FAILED: $engine: Python's lines, calls or arenas are missing"
+        result=failed
+    fi
+done
 echo "all kernel checks $result"
 poweroff -f

@@ -71,9 +71,11 @@ pub struct Interpreter {
     pub entries: Word,
     /// The address of `PyGILState_GetThisThreadState`, for the preload library.
     pub this_thread: Word,
+    /// The first word of its code, by which the library can tell that it is still there.
+    pub this_thread_code: Word,
     /// The address of `Py_IsFinalizing`, likewise.
     pub is_finalizing: Word,
-    /// Not zero if the first of those may call the loader's `__tls_get_addr`.
+    /// Not zero if `this_thread` may call the loader's `__tls_get_addr`.
     pub asks_loader: Word,
     /// The device of the process's pid namespace, for the probes.
     pub namespace_device: Word,

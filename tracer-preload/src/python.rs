@@ -125,11 +125,12 @@ impl Drop for Reading<'_> {
 /// its removal only some time after.
 #[inline(always)]
 fn may_ask(ledger: &Ledger, python: &Interpreter, stack: &Walked<'_>) -> bool {
-    let is_mapped = stack.frames().any(|frame| python.has(frame))
-        || (stack.end != End::Complete && sys::is_readable(python.main.get()));
+    let (main, function) = (python.main.get(), python.this_thread.get());
+    let is_intact = || sys::is_readable(function) && ledger.word(function) == python.this_thread_code.get();
+    let is_mapped = stack.frames().any(|frame| python.has(frame)) || (stack.end != End::Complete && is_intact());
     // An interpreter that keeps the answer in a thread-local variable asks the loader for it, which is not re-entrant.
     let would_reenter = python.asks_loader.get() != 0 && loader::is_loader(stack.innermost_address());
-    is_mapped && !would_reenter && ledger.word(python.main.get()) != 0
+    main != 0 && is_mapped && !would_reenter && ledger.word(main) != 0
 }
 
 /// Must come before any memory is given back. An interpreter that shuts down frees the frames of threads that are still

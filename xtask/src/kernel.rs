@@ -18,7 +18,7 @@ const PROGRAMS: [(&str, &str); 4] = [
 ];
 
 pub fn run() -> Result<()> {
-    setup::packages("gcc g++ qemu-system-x86 busybox-static cpio")?;
+    setup::packages("gcc g++ qemu-system-x86 busybox-static cpio python3")?;
     run_command(&mut command("cargo build --release --locked"))?;
     let kernel = cache("debian-kernel")?;
     if !kernel.join("vmlinuz").exists() {
@@ -40,7 +40,8 @@ pub fn run() -> Result<()> {
     }
     run_command(command("install -D /bin/busybox target/release/leakrank -t").arg(root.join("bin")))?;
     run_command(command("install xtask/guest-init.sh").arg(root.join("init")))?;
-    let pack = "ldd bin/leakrank new_and_delete | grep -oE '/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t . && find . | cpio --quiet -o -H newc > ../initrd";
+    run_command(command("cp -rL --parents /usr/bin/python3 /usr/lib/python3.11/encodings -t").arg(&root))?;
+    let pack = "ldd bin/leakrank new_and_delete usr/bin/python3 | grep -oE '/(usr/)?lib[^ ]*' | sort -u | xargs cp -L --parents -t . && find . | cpio --quiet -o -H newc > ../initrd";
     run_command(command("sh -c").arg(pack).current_dir(&root))?;
 
     let mut boot = command(

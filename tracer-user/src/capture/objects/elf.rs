@@ -145,6 +145,11 @@ impl Object {
             .unwrap_or_default()
     }
 
+    /// Zero if the file has none there.
+    pub fn word_at(&self, address: u64) -> u64 {
+        self.bytes_at(address).first_chunk().map_or(0, |&word| u64::from_le_bytes(word))
+    }
+
     /// Visits the functions of both symbol tables, so most are seen twice.
     pub fn functions<'a>(&'a self, mut visit: impl FnMut(Function<'a>)) {
         self.symbols(|kind, _| kind == STT_FUNC, |function, _| visit(function));

@@ -1,6 +1,13 @@
 //! Letting go of a thread that ptrace has stopped.
 
-/// The ways to do so.
+use nix::unistd::Pid;
+
+/// A thread's id, as nix takes it.
+pub fn pid(thread: u32) -> Pid {
+    Pid::from_raw(thread as i32)
+}
+
+/// The ways to let go.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Restart {

@@ -72,7 +72,7 @@ impl TracedProcess {
     pub(super) fn note_function_not_entered(&mut self, name: &str) {
         let text = format!(
             "no function called `{name}` was entered, Python's or native, so the clock is time. Spell it as after `def`, \
-             or as Class.method. Python's are not counted under a debugger, a profiler or coverage"
+             or as Class.method"
         );
         self.note(Topic::Iteration, text);
     }

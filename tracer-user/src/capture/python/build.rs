@@ -108,6 +108,7 @@ impl Build {
         shared.code_type.set(at(self.code_type));
         shared.wanted_name.set(self.wanted_name);
         shared.this_thread.set(at(self.this_thread));
+        shared.this_thread_code.set(loaded.object.word_at(self.this_thread));
         shared.is_finalizing.set(at(self.is_finalizing));
         // From 3.15 on a thread's state is in a thread-local variable, which only an executable reaches by itself.
         shared.asks_loader.set((self.layout.minor >= 15 && loaded.object.is_static()).into());

@@ -157,14 +157,15 @@ impl Layout {
     }
 
     /// The instructions with which a frame starts or resumes. Before 3.11 there are none, and the evaluator is called.
+    /// From 3.12 on, the last is the one that a debugger or a profiler puts in their place.
     pub fn resume_opcodes(&self) -> &'static [u8] {
         match self.minor {
             ..=10 => &[],
             11 => &[150, 151],
-            12 => &[151],
-            13 => &[149, 207],
-            14 => &[128, 196],
-            _ => &[128, 200, 201],
+            12 => &[151, 240],
+            13 => &[149, 207, 236],
+            14 => &[128, 196, 245],
+            _ => &[128, 200, 201, 244],
         }
     }
 }

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
-use nix::unistd::Pid;
 
 use crate::capture::arch::registers::{Registers, undo_interruption};
 use crate::capture::os::procfs::{self, Proc, field};
-use crate::capture::os::ptrace::{Restart, restart};
+use crate::capture::os::ptrace::{Restart, pid, restart};
 use crate::recording::Skipped;
 
 /// A thread needs a core to stop on. One that takes longer than this is stuck in the kernel.
@@ -120,10 +119,6 @@ fn is_in_transfer(call: &str) -> bool {
         Some(libc::SYS_recvmsg) => waits_for_all(2),
         _ => false,
     }
-}
-
-fn pid(thread: u32) -> Pid {
-    Pid::from_raw(thread as i32)
 }
 
 /// Knows the threads that have been asked to stop, until the session's loop has seen them do so.

@@ -6,6 +6,7 @@ use crate::analysis::views::hints;
 use crate::analysis::views::hosts::{self, Host};
 use crate::analysis::{Job, Role};
 use crate::output::wording::{self};
+use crate::recording::Track;
 use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
@@ -68,7 +69,7 @@ pub fn climbs(page: &mut Page, job: &Job) {
         .filter(|(_, member)| member.role != Role::Other)
         .filter_map(|(index, member)| Some((index, member.footprint.climb.as_ref()?)))
         .collect();
-    let Some((_, worst)) = climbing.iter().max_by_key(|(_, climb)| climb.rss_growth) else { return };
+    let Some(&(process, worst)) = climbing.iter().max_by_key(|(_, climb)| climb.rss_growth) else { return };
     let who = job.describe(climbing.iter().filter(|(_, climb)| climb.part == worst.part).map(|(index, _)| *index));
     page.gap();
     page.paint(
@@ -80,7 +81,8 @@ pub fn climbs(page: &mut Page, job: &Job) {
             units::size(worst.rss_growth)
         ),
     );
-    let (part, cause) = (wording::memory::part(worst.part), wording::memory::cause_of_climb(worst.part));
+    let is_tracked = job.processes[process as usize].identity.tracks(Track::Mmap);
+    let (part, cause) = (wording::memory::part(worst.part), wording::memory::cause_of_climb(worst.part, is_tracked));
     page.say(2, format!("The part that grows: {part}. {cause}"));
 }
 

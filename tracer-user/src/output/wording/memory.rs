@@ -22,12 +22,15 @@ pub fn part(part: Part) -> &'static str {
 }
 
 /// Why a part grows while the live heap does not.
-pub fn cause_of_climb(part: Part) -> &'static str {
+pub fn cause_of_climb(part: Part, mappings_were_tracked: bool) -> &'static str {
     match part {
         Part::Allocator => {
             "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator."
         }
         Part::LiveHeap => "Blocks that were allocated earlier are being touched for the first time.",
+        Part::OtherAnonymous | Part::Shared | Part::Files | Part::Stacks if mappings_were_tracked => {
+            "That memory does not come from malloc, or another allocator holds it. Mappings were tracked, so any that leak are listed too."
+        }
         Part::OtherAnonymous | Part::Shared | Part::Files | Part::Stacks => {
             "That memory does not come from malloc, or another allocator holds it. --track mmap finds who maps it."
         }

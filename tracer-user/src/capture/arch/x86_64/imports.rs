@@ -32,8 +32,7 @@ impl<'a> Pointers<'a> {
 
     /// Zero if the file has nothing there.
     pub fn at(&self, address: u64) -> u64 {
-        let in_file = || self.object.bytes_at(address).first_chunk().map_or(0, |&word| u64::from_le_bytes(word));
-        self.relocated.get(&address).copied().unwrap_or_else(in_file)
+        self.relocated.get(&address).copied().unwrap_or_else(|| self.object.word_at(address))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keeps the probes in step with what a process has loaded.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt as _;
 
 use tracer_common::arch::PAGE;
@@ -9,7 +10,7 @@ use tracer_common::clock::EARLY_ITERATIONS;
 use tracer_common::kernel::module_key;
 use tracer_common::unwind::Module;
 
-use super::{Ebpf, links};
+use super::{Ebpf, Probed, links};
 use crate::capture::engine::Processes;
 use crate::capture::objects::LoadedModule;
 use crate::capture::os::Proc;
@@ -19,6 +20,12 @@ use crate::recording::Topic;
 
 /// In place of a module's index, for the probes that see each Python function start.
 const PYTHON_ENTRIES: usize = usize::MAX;
+
+impl Probed {
+    fn take_python_entry_links(&mut self) -> Vec<OwnedFd> {
+        self.attached.remove(&PYTHON_ENTRIES).unwrap_or_default().links
+    }
+}
 
 impl Ebpf {
     /// Gives the probes the rows of each new object, and attaches to its functions. `is_running` says that the process
@@ -32,6 +39,9 @@ impl Ebpf {
                 probed.unloaded.insert(attached.inode);
                 self.closer.close(attached.links);
             }
+        }
+        if !probed.counters.python.exists() {
+            self.closer.close(probed.take_python_entry_links());
         }
         for NewModule { index, loaded, .. } in &changes.added {
             let entry = Module::default();
@@ -61,7 +71,7 @@ impl Ebpf {
     pub(super) fn drop_needless_python_probes(&mut self) {
         for probed in self.probed.values_mut() {
             if probed.counters.calls.get() > EARLY_ITERATIONS && probed.counters.python.entries.get() == 0 {
-                self.closer.close(probed.attached.remove(&PYTHON_ENTRIES).into_iter().flat_map(|set| set.links));
+                self.closer.close(probed.take_python_entry_links());
             }
         }
     }

@@ -8,15 +8,10 @@ use std::io;
 use anyhow::Context as _;
 use libc::c_int;
 use nix::sys::ptrace::{self, Options};
-use nix::unistd::Pid;
 use tracer_common::kernel::HOLD_SIGNAL;
 
 use crate::capture::os::Proc;
-use crate::capture::os::ptrace::{Restart, restart};
-
-fn pid(thread: u32) -> Pid {
-    Pid::from_raw(thread as i32)
-}
+use crate::capture::os::ptrace::{Restart, pid, restart};
 
 pub fn seize(process: u32) -> anyhow::Result<()> {
     let events = Options::PTRACE_O_TRACEFORK

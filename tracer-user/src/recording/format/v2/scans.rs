@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::tables::cell;
 use super::wire::{self, record::Body};
 use crate::recording::{Amount, Holder, Root, Scan, SiteScan, Update};
 
@@ -86,9 +87,6 @@ impl ScanReader {
     }
 
     pub fn add_sites(&mut self, table: &wire::ScannedSites) {
-        fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
-            column.get(row).copied().unwrap_or_default()
-        }
         let (mut site, mut through) = (0u32, table.through.iter().copied());
         for (row, &step) in table.site_step.iter().enumerate() {
             site = site.wrapping_add(step as u32);
