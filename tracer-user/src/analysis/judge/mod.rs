@@ -32,6 +32,6 @@ pub use shape::judge;
 pub(crate) use site::{Judged, SiteJudge};
 pub(crate) use together::{MovingSite, judge_together};
 pub(crate) use trend::{Extremes, Halves, Pattern, Trend};
-pub(crate) use twins::{judge_twins, twins};
+pub(crate) use twins::{judge_twins, source_of, twins};
 pub use verdict::{Judgement, Shape, Verdict};
 pub use window::Window;

@@ -15,7 +15,7 @@ fn outline(stack: &Stack) -> Option<(usize, u32)> {
 }
 
 /// A hash of a stack's functions and lines. A frame with no line is known by its address.
-fn source_of(stack: &Stack) -> u64 {
+pub fn source_of(stack: &Stack) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
     (stack.kind, &stack.allocator).hash(&mut hasher);
     for frame in &stack.frames {

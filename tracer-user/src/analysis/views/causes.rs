@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::judge::Reach;
+use crate::analysis::judge::{Reach, source_of};
 use crate::analysis::{Site, Verdict};
 use crate::recording::Root;
 
@@ -55,11 +55,13 @@ pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
         });
         way.filter_map(|stack| by_id.get(&stack.id).copied())
     };
+    let growing_twins = growing_twins(sites);
     let mut families: Vec<Family<'a>> = Vec::new();
     let mut by_outermost: HashMap<u64, usize> = HashMap::default();
     for &site in sites {
         // Sites can be on the way to each other. Any of such a circle will do, if all choose the same.
-        let mut chain = vec![site];
+        let first = growing_twins.get(&site.stack.id).copied().unwrap_or(site);
+        let mut chain = vec![first];
         let outermost = loop {
             let last = chain[chain.len() - 1];
             let Some(next) = outer(last).next() else { break last.stack.id };
@@ -69,13 +71,22 @@ pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
             }
         };
         let index = *by_outermost.entry(outermost).or_insert_with(|| {
-            let lead = outer(site).chain([site]).find(|outer| grows_in_number(outer)).unwrap_or(by_id[&outermost]);
+            let lead = outer(first).chain([first]).find(|outer| grows_in_number(outer)).unwrap_or(by_id[&outermost]);
             families.push(Family { lead, cause: Cause::of(by_id[&outermost]), sites: Vec::new() });
             families.len() - 1
         });
         families[index].sites.push(site);
     }
     families
+}
+
+/// For the id of each site that leaks only as the twin of one that grows: that one. Its own blocks tell nothing of the cause.
+fn growing_twins<'a>(sites: &[&'a Site]) -> HashMap<u64, &'a Site> {
+    let has_twins = |site: &&Site| site.worst().course().is_some_and(|course| course.has_twins);
+    let twins = sites.iter().copied().filter(|site| site.verdict == Verdict::Leak).filter(has_twins);
+    let (growing, still): (Vec<&Site>, Vec<&Site>) = twins.partition(|site| site.rate(site.worst()) > 0.0);
+    let fastest: HashMap<u64, &Site> = growing.into_iter().rev().map(|site| (source_of(&site.stack), site)).collect();
+    still.into_iter().filter_map(|site| Some((site.stack.id, *fastest.get(&source_of(&site.stack))?))).collect()
 }
 
 /// Whether the objects of both hang from the blocks of one site, as the fields of a table's records do.

@@ -177,7 +177,8 @@ impl<'a> Finding<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Seen, job, job_of_files, rank, scanned, site};
+    use crate::analysis::fixtures::{Seen, job, job_of_files, rank, scanned, site, stack};
+    use crate::recording::Stack;
 
     /// The first function of each site of each finding.
     fn grouped(job: &Job) -> Vec<Vec<String>> {
@@ -238,6 +239,19 @@ mod tests {
             Seen { held, global, through, ..Seen::default() }
         };
         assert_eq!(grouped_by_scans(&sites, seen), [vec!["item", "part", "buffer"], vec!["item"]]);
+    }
+
+    #[test]
+    fn a_twin_that_does_not_grow_goes_with_the_one_that_does() {
+        const KEY: [&str; 1] = ["key@/work/app:8"];
+        let mut first_key = site(&[], |_| 10);
+        first_key.stack = Stack { id: 1, ..stack(&KEY) }.into();
+        let sites = vec![site(&["table@/work/app:6"], |at| 90 * at), site(&KEY, |at| 10 * at), first_key];
+        let seen = |site, held| match site {
+            1 => Seen { held, through: vec![0], ..Seen::default() },
+            _ => Seen { held: 1, ..Seen::default() },
+        };
+        assert_eq!(grouped(&job_of_files([scanned(sites, &[2, 50], seen)])), [["table", "key", "key"]]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The report: the answer first, and then as much as fits a screen.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::memory;
 use super::page::{Ink, Page};
@@ -99,6 +99,8 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         );
     }
     let blocks = units::counted(finding.in_worst_process(|_, entry| entry.live_blocks as f64) as u64, kind.words().1);
+    let bytes = finding.in_worst_process(|_, entry| entry.live_bytes as f64);
+    let gained = finding.in_worst_process(|_, entry| entry.detail().growth as f64);
     let live = match finding.usual_block() {
         _ if finding.is_estimate() => format!(
             "{} at the most, in small objects",
@@ -112,11 +114,13 @@ fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
                 in_blocks,
                 finding.in_worst_process(|_, entry| entry.detail().block_rate),
             );
-            format!(
-                "{} live in {blocks}, usually of {}; {each}",
-                units::bytes(finding.in_worst_process(|_, entry| entry.live_bytes as f64)),
-                units::size(usual)
-            )
+            // Shutdown has freed most of it, as Python's always does.
+            let amount = if bytes < gained / 2.0 {
+                format!("{} gained, and freed only at the end, in blocks", units::bytes(gained))
+            } else {
+                format!("{} live in {blocks},", units::bytes(bytes))
+            };
+            format!("{amount} usually of {}; {each}", units::size(usual))
         }
         None => format!("{blocks} live"),
     };
@@ -163,7 +167,8 @@ fn same_cause(page: &mut Page, job: &Job, finding: &Finding<'_>) {
         let worst = other.worst();
         Some([names::rate_in_phase(job, worst, job.scale(other, worst), other.rate(worst)), describe(other)?])
     };
-    let rows: Vec<_> = finding.sites.iter().skip(1).filter_map(row).collect();
+    let grows = |other: &&&Site| other.rate(other.worst()) > 0.0;
+    let rows: Vec<_> = finding.sites.iter().skip(1).filter(grows).filter_map(row).collect();
     let shown = rows.len().min(page.most(3));
     if shown != 0 {
         page.say(2, "The same cause is also behind:");
@@ -242,9 +247,15 @@ fn undecided(page: &mut Page, job: &Job) {
     page.more(2, findings.len(), page.most(1));
 }
 
+/// The pools of one owner, to which one line leads.
+struct Pools<'a> {
+    bytes: u64,
+    largest: &'a Site,
+    processes: BTreeSet<u32>,
+}
+
 fn pools(page: &mut Page, job: &Job) {
-    // By owner and the line that leads to them: the bytes, and the site that has most.
-    let mut groups: BTreeMap<(Owner, String), (u64, &Site)> = BTreeMap::new();
+    let mut groups: BTreeMap<(Owner, String), Pools<'_>> = BTreeMap::new();
     let (mut by_owner, mut count) = (BTreeMap::<Owner, u64>::new(), 0);
     let held =
         |site: &Site| site.total(|entry| if job.member(entry).role == Role::Other { 0 } else { entry.live_bytes });
@@ -255,8 +266,13 @@ fn pools(page: &mut Page, job: &Job) {
             && held(site) != 0
     }) {
         let owner = if site.origin.mpi_call.is_some() { Owner::Mpi } else { site.origin.owner };
-        let group = groups.entry((owner, page.names().site(site))).or_insert((0, site));
-        *group = (group.0.saturating_add(held(site)), if held(site) > held(group.1) { site } else { group.1 });
+        let empty = Pools { bytes: 0, largest: site, processes: BTreeSet::new() };
+        let group = groups.entry((owner, page.names().site(site))).or_insert(empty);
+        group.bytes = group.bytes.saturating_add(held(site));
+        group.processes.extend(site.entries.iter().filter(|entry| entry.live_bytes != 0).map(|entry| entry.process));
+        if held(site) > held(group.largest) {
+            group.largest = site;
+        }
         by_owner.entry(owner).and_modify(|sum| *sum = sum.saturating_add(held(site))).or_insert(held(site));
         count += 1;
     }
@@ -279,16 +295,15 @@ fn pools(page: &mut Page, job: &Job) {
     );
     let mut groups: Vec<_> = groups.into_iter().collect();
     // A pool that filled while the loop ran is the kind that is taken for a leak, so it counts for more.
-    groups.sort_by_key(|(_, (bytes, site))| {
-        Reverse(bytes.saturating_add(site.total(|entry| entry.detail().growth).saturating_mul(8)))
+    groups.sort_by_key(|(_, pools)| {
+        Reverse(pools.bytes.saturating_add(pools.largest.total(|entry| entry.detail().growth).saturating_mul(8)))
     });
-    let row = |((owner, name), (bytes, site)): &((Owner, String), (u64, &Site))| {
-        let who = job.describe(site.entries.iter().filter(|entry| entry.live_bytes != 0).map(|entry| entry.process));
-        [units::size(*bytes), owner.name().to_owned(), who, name.clone()]
+    let row = |((owner, name), pools): &((Owner, String), Pools<'_>)| {
+        [units::size(pools.bytes), owner.name().to_owned(), job.describe(pools.processes.iter().copied()), name.clone()]
     };
     page.table(2, 1, &groups.iter().take(page.most(3)).map(row).collect::<Vec<_>>());
-    for ((_, name), (_, site)) in groups.iter().take(page.most(1)) {
-        if let Some(holder) = site.holder() {
+    for ((_, name), pools) in groups.iter().take(page.most(1)) {
+        if let Some(holder) = pools.largest.holder() {
             page.say(
                 2,
                 format!("The largest pool of {name} is held by {}.", holders::root(&holder.root, page.names())),
@@ -296,7 +311,7 @@ fn pools(page: &mut Page, job: &Job) {
         }
     }
     let is_backlog = |site: &&Site| matches!(advice::advice(job, site), Some(Advice::Backlog { .. }));
-    if let Some(site) = groups.iter().take(page.most(3)).map(|(_, (_, site))| *site).find(is_backlog) {
+    if let Some(site) = groups.iter().take(page.most(3)).map(|(_, pools)| pools.largest).find(is_backlog) {
         let (name, grown) = (page.names().site(site), units::size(site.worst().detail().growth));
         page.say(2, format!("{name} grew by {grown} after start-up. {}", advice(job, site).unwrap_or_default()));
     } else if by_owner.contains_key(&Owner::Mpi) {
