@@ -19,15 +19,19 @@ pub fn are_one_cause(a: &Site, b: &Site, are_in_step: bool) -> bool {
     let (Some(own), Some(other)) = (a.place(), b.place()) else { return false };
     let is_one_function = (&own.module_path, &own.function) == (&other.module_path, &other.function);
     if a.stack.takes_arenas() && b.stack.takes_arenas() {
-        return is_one_function;
+        // The line that keeps an object shares the arenas with the constructor that it calls.
+        return is_one_function || is_called_from(a, other) || is_called_from(b, own);
     }
     // A function's objects are dropped as it returns, so what a library notes of that is charged to its caller's line.
-    let is_its_return =
-        a.callers_of_place().any(|caller| (&caller.module_path, caller.line) == (&other.module_path, other.line));
+    let is_its_return = is_called_from(a, other);
     is_kept_by_a_library(a)
         && is_kept_by_a_library(b)
         && a.package() == b.package()
         && ((is_one_function && are_in_step) || is_its_return)
+}
+
+fn is_called_from(site: &Site, line: &Frame) -> bool {
+    site.callers_of_place().any(|caller| (&caller.module_path, caller.line) == (&line.module_path, line.line))
 }
 
 /// Which line of a function needs each new arena is partly chance. The one to name is that whose list or dict grows, which
@@ -63,7 +67,8 @@ fn is_kept_by_a_library(site: &Site) -> bool {
 #[cfg(test)]
 mod tests {
     use crate::analysis::Verdict;
-    use crate::analysis::fixtures::{job, rank, site};
+    use crate::analysis::fixtures::{arena_site, job, rank, site, stack};
+    use crate::recording::{ARENA, Stack};
 
     const BINDING: &str = "wrap@/env/site-packages/solver/core.so";
 
@@ -79,6 +84,24 @@ mod tests {
     fn lines_that_keep_objects_stay_apart_and_a_comprehension_is_its_line() {
         assert_eq!(findings(&[BINDING], &["step@/a/run.py:3", "step@/a/run.py:4"]), 2);
         assert_eq!(findings(&[], &["step@/a/run.py:3", "<listcomp>@/a/run.py:3", "step@/a/run.py:4"]), 2);
+    }
+
+    #[test]
+    fn the_arenas_of_a_constructor_go_with_those_of_the_line_that_calls_it() {
+        let arenas = |frames: &[&str], steps: u64| {
+            let mut history = arena_site("", move |at| (at / steps) << 20);
+            history.stack = Stack { allocator: ARENA.to_owned(), ..stack(frames) }.into();
+            history
+        };
+        let (keep, top) = ("keep@/a/run.py:7", "<module>@/a/run.py:20");
+        let sites = [
+            arenas(&["__init__@/a/run.py:3", keep, top], 2),
+            arenas(&[keep, top], 5),
+            arenas(&["log@/a/run.py:9", top], 4),
+        ];
+        let sizes: Vec<_> =
+            job([rank(0, 1, sites)]).findings(Verdict::Leak).iter().map(|found| found.sites.len()).collect();
+        assert_eq!(sizes, [2, 1]);
     }
 
     #[test]

@@ -37,7 +37,8 @@ fn entry(site: &Site) -> Option<&str> {
 
 /// The site that made the first of the objects which pile up at `lead`, if that is another and the library reuses blocks.
 pub fn first_maker<'a>(job: &'a Job, lead: &Site) -> Option<&'a Site> {
-    let (own_call, holder) = (call(lead)?, lead.holder()?);
+    // Nearly all that a script keeps has that one root, so sharing it shows nothing.
+    let (own_call, holder) = (call(lead)?, lead.holder().filter(|way| !way.root.is_python_objects())?);
     let inner = lead.stack.frames.get(..=lead.origin.caller + INNER_FRAMES)?;
     let is_alike = |site: &&Site| {
         site.verdict == Verdict::Pool && site.stack.frames.starts_with(inner) && block_size(site) == block_size(lead)
