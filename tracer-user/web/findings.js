@@ -7,7 +7,8 @@
 function findingDetail(finding) {
   const frames = finding.stack.map((number) => {
     const [name, source, isUsers] = DATA.frames[number];
-    return make("li", isUsers ? { class: "user" } : {}, `${isUsers ? "▶" : "\u00a0"} ${name}  ${source}`);
+    const isUnnamed = name.startsWith(`${source}+0x`);
+    return make("li", isUsers ? { class: "user" } : {}, `${isUsers ? "▶" : "\u00a0"} ${name}  ${isUnnamed ? "" : source}`);
   });
   const stack = make("ol", { class: "stack code", tabindex: "0", "aria-label": "Stack" }, ...frames, finding.whole ? "" : make("li", {}, "… the stack is cut short"));
   const others = finding.sites > 1 ? [`One of ${finding.sites} sites shown together, with: ${[...new Set(finding.others)].join("; ")}`] : [];

@@ -29,7 +29,7 @@ function flameTree(view, metric, inverted) {
     }
   };
   for (const { stack, figures } of DATA.flame.sites) {
-    const names = stack.map((number) => DATA.frames[number][0]);
+    const names = stack.map((number) => DATA.frames[number]).map(([name, source, , isPython]) => (isPython ? `${name} (${source})` : name));
     add(inverted ? names : names.reverse(), figures[view][metric], figures[view][4]);
   }
   add([`[${DATA.flame.restSites} smaller sites]`], DATA.flame.rest[view][metric], 0);

@@ -26,8 +26,8 @@ interface ReportData {
   flame: { views: string[]; sites: { stack: number[]; figures: number[][] }[]; rest: number[][]; restSites: number };
   memory: { summed_rss: number; summed_pss: number; explanation: string; hosts: Host[] };
   groups: { name: string; role: string; heap: number; rss: number; leaks: number; parts: number[] | null }[];
-  /** Name, source, and whether it is the user's. */
-  frames: [string, string, boolean][];
+  /** Name, source, whether it is the user's, and whether it is Python's. */
+  frames: [string, string, boolean, boolean][];
 }
 
 interface FlameNode { name: string; bytes: number; verdict: number; parent: FlameNode | null; children: Map<string, FlameNode> }

@@ -65,7 +65,7 @@ impl Data<'_> {
             let key =
                 (printable(&self.names.function(frame)).into_owned(), printable(&names::source(frame)).into_owned());
             *self.numbers.entry(key.clone()).or_insert_with(|| {
-                self.frames.push(json!([key.0, key.1, is_users(frame)]));
+                self.frames.push(json!([key.0, key.1, is_users(frame), frame.is_python()]));
                 self.frames.len() - 1
             })
         };
