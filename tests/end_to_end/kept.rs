@@ -7,8 +7,8 @@ use crate::support::*;
 /// What `tests/recordings/record.sh` makes for each format version.
 const KEPT: [&str; 7] =
     ["mpi-tracked", "preload-time", "sampled", "odd-calls", "job-killed", "attached", "tracer-killed"];
-/// Those with records that version 1 lacks: the beats by which a loop is found, and pointer scans.
-const NEWER: [&str; 4] = ["found-phases", "seldom-named", "idle", "scanned"];
+/// Those with what version 1 lacks: the beats by which a loop is found, pointer scans, and Python's frames.
+const NEWER: [&str; 5] = ["found-phases", "seldom-named", "idle", "scanned", "python"];
 
 /// Asserts that `now` has every field and value of `then`. It may have more fields.
 fn assert_keeps(then: &Value, now: &Value, path: &str) {

@@ -11,7 +11,7 @@ programs=$(realpath "$(dirname "$0")/../programs")
 hostname node1
 mount -t tmpfs none /srv
 cd /srv
-cp "$programs"/{common.h,every_kind.c,shapes.c,long_running.c,odd_calls.c,loops.c,losses.c} .
+cp "$programs"/{common.h,every_kind.c,shapes.c,long_running.c,odd_calls.c,loops.c,losses.c,python_cases.py} .
 mpicc.mpich -O2 -g -pthread every_kind.c -o every_kind
 for program in shapes long_running odd_calls loops losses; do cc -O2 -g -pthread $program.c -o $program; done
 export HOME=/srv UCX_TLS=self,sm HYDRA_IFACE=lo
@@ -25,6 +25,7 @@ export HOME=/srv UCX_TLS=self,sm HYDRA_IFACE=lo
 "$leakrank" run -q -o "$kept/seldom-named" --engine preload --iteration steps -- ./loops plain
 "$leakrank" run -q -o "$kept/idle" --engine preload -- ./loops idle
 "$leakrank" run -q -o "$kept/scanned" --engine preload --iteration step -- ./losses beneath 40
+"$leakrank" run -q -o "$kept/python" --engine preload --iteration step -- /usr/bin/python3 -S python_cases.py small_objects 200
 "$leakrank" run -q -o "$kept/job-killed" --engine ebpf --iteration step -- ./long_running kill || [ $? = 137 ]
 
 ./long_running &
