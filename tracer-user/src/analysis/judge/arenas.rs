@@ -55,8 +55,9 @@ mod tests {
     #[test]
     fn lines_that_share_a_leak_have_their_part_of_it_and_one_that_is_charged_once_has_none() {
         // An arena in each fourth step, which goes to one of three lines by a rule that is nobody's own.
-        let owner =
-            |arena: u64| if arena == 9 { 2 } else { u64::from(xxhash_rust::xxh3::xxh3_64(&[arena as u8]) % 3 == 0) };
+        let owner = |arena: u64| {
+            if arena == 9 { 2 } else { u64::from(xxhash_rust::xxh3::xxh3_64(&[arena as u8]).is_multiple_of(3)) }
+        };
         let taken =
             |line: u64| move |at: u64| (1..=at / 4).filter(|&arena| owner(arena) == line).count() as u64 * ARENA;
         let job = job([rank(
