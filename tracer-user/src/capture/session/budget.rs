@@ -17,6 +17,17 @@ pub enum Worth {
     Last,
 }
 
+/// The least time in which a scan of this `cost` is begun. One that is cut short has taken its time for nothing.
+pub fn time_needed(cost: Duration) -> Duration {
+    cost + cost / 4
+}
+
+/// What to expect of the next scan, after one that was cut short when it had `worked` so long on a core.
+pub fn cost_after_cut(expected: Duration, worked: Duration) -> Duration {
+    let has_waited_for_its_core = worked < time_needed(expected);
+    if has_waited_for_its_core { expected.max(worked) } else { 2 * worked }
+}
+
 pub struct Budget {
     pub is_unlimited: bool,
     pub spent: Duration,
@@ -51,6 +62,12 @@ impl Budget {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_scan_that_is_cut_short_makes_the_next_seem_dearer_only_if_it_had_its_core() {
+        let after = |worked| cost_after_cut(Duration::from_millis(20), Duration::from_millis(worked)).as_millis();
+        assert_eq!([3, 22, 25, 100].map(after), [20, 22, 50, 200]);
+    }
 
     #[test]
     fn however_long_the_run_and_however_dear_the_scans_they_stay_within_the_limit_and_go_on() {

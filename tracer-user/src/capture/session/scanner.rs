@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tracer_common::pause::Point;
 
-use super::budget::{Budget, Worth};
+use super::budget::{Budget, Worth, cost_after_cut, time_needed};
 use super::sampler::thread_time;
 use super::table::{Company, ProcessTable};
 use crate::capture::engine::{Engine, Pause};
@@ -96,7 +96,9 @@ impl Scanner {
         let outcome = match self.decide(process, due.occasion, cost, &company) {
             Decision::Wait => None,
             Decision::Skip(reason) => Some(Err(reason)),
-            Decision::Scan(deadline) => Some(self.timed_scan(engine, table, due, deadline, resident_bytes)),
+            Decision::Scan(deadline) => {
+                Some(self.timed_scan(engine, table, due, deadline, Cost { time: cost, resident_bytes }))
+            }
         };
         let Some(process) = table.get_mut(due.pid) else { return true };
         let schedule = &mut process.schedule;
@@ -156,8 +158,7 @@ impl Scanner {
             }
         }
         match granted {
-            // One that is cut short has taken its time for nothing.
-            Some(granted) if granted < cost + cost / 4 => Decision::Skip(Skipped::TooSlow),
+            Some(granted) if granted < time_needed(cost) => Decision::Skip(Skipped::TooSlow),
             _ => Decision::Scan(Deadline(granted.map(|granted| Instant::now() + granted))),
         }
     }
@@ -169,7 +170,7 @@ impl Scanner {
         table: &mut ProcessTable,
         due: Due,
         deadline: Deadline,
-        resident_bytes: u64,
+        expected: Cost,
     ) -> Result<(Snapshot, Duration), Skipped> {
         let (started, cpu) = (Instant::now(), thread_time());
         let snapshot = self.scan(engine, table, due, deadline);
@@ -185,12 +186,12 @@ impl Scanner {
         table.stop_clocks_for(stopped);
         let time = match snapshot {
             Ok(_) => Some(worked),
-            Err(Skipped::CutShort) => Some(2 * stopped),
+            Err(Skipped::CutShort) => Some(cost_after_cut(expected.time, worked)),
             Err(_) => None,
         };
         if let Some((process, time)) = table.get_mut(due.pid).zip(time) {
-            process.schedule.last_cost = Some(Cost { time, resident_bytes });
-            self.costs.insert(process.executable.clone(), Cost { time, resident_bytes });
+            process.schedule.last_cost = Some(Cost { time, ..expected });
+            self.costs.insert(process.executable.clone(), Cost { time, ..expected });
         }
         snapshot.map(|snapshot| (snapshot, stopped))
     }
