@@ -4,8 +4,7 @@ use aya_ebpf::bindings::bpf_pidns_info;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{bpf_get_ns_current_pid_tgid, bpf_probe_read_user};
 use tracer_common::arch::THREAD_ID_IN_PTHREAD;
-use tracer_common::interpreter::Offsets;
-use tracer_common::python::{Chunk, CodeCache, Entry, Host, Walk, innermost_frame};
+use tracer_common::python::{Chunk, CodeCache, Host, innermost_frame};
 use tracer_common::stack::MAX_DEPTH;
 use tracer_common::tally::Process;
 
@@ -13,6 +12,7 @@ use crate::maps;
 use crate::memory::{read, read_as};
 use crate::repeat::{CONTINUE, STOP, repeat};
 use crate::store::Tables;
+use crate::thread::PythonScratch;
 
 /// A list of thread states that is longer than this is taken for one that has been torn.
 const MAX_THREADS: u32 = 1 << 14;
@@ -38,23 +38,9 @@ impl Host for Tables {
     }
 }
 
-/// What the loops below work on. It lies in a map, where it takes no stack and the verifier knows none of its values.
-#[repr(C)]
-pub struct Scratch {
-    offsets: Offsets,
-    /// The thread's id, as its process knows it.
-    id: u64,
-    /// The next state to look at, in the search for the thread's own.
-    state: u64,
-    /// The thread's innermost frame, or zero.
-    pub frame: u64,
-    pub walk: Walk,
-    entry: Entry,
-}
-
 struct Loop<'a> {
     tables: &'a Tables,
-    scratch: &'a mut Scratch,
+    scratch: &'a mut PythonScratch,
 }
 
 #[inline(always)]
@@ -69,7 +55,7 @@ fn thread_id(process: &Process) -> u64 {
 
 /// Sets `frame`. A probe cannot reach the thread's own variables, so its state is looked for among all.
 #[inline(never)]
-pub fn find_frame(process: &Process, scratch: &mut Scratch) {
+pub fn find_frame(process: &Process, scratch: &mut PythonScratch) {
     extern "C" fn step(_: u64, Loop { tables, scratch }: &mut Loop) -> u64 {
         let (state, offsets) = (scratch.state, &scratch.offsets);
         if state == 0 {
@@ -92,7 +78,7 @@ pub fn find_frame(process: &Process, scratch: &mut Scratch) {
 
 /// Walks from the frame that has been found. The frames are sent as those of `site`, unless that is zero.
 #[inline(never)]
-pub fn walk(process: &Process, scratch: &mut Scratch, site: u64) {
+pub fn walk(process: &Process, scratch: &mut PythonScratch, site: u64) {
     extern "C" fn step(_: u64, Loop { tables, scratch }: &mut Loop) -> u64 {
         if scratch.walk.step(*tables, &scratch.offsets) { CONTINUE } else { STOP }
     }
@@ -103,7 +89,7 @@ pub fn walk(process: &Process, scratch: &mut Scratch, site: u64) {
 
 /// Whether the start of `frame` is that of an iteration.
 #[inline(never)]
-pub fn starts_iteration(process: &Process, scratch: &mut Scratch) -> bool {
+pub fn starts_iteration(process: &Process, scratch: &mut PythonScratch) -> bool {
     extern "C" fn step(_: u64, Loop { tables, scratch }: &mut Loop) -> u64 {
         if scratch.entry.step(*tables, &scratch.offsets) { CONTINUE } else { STOP }
     }

@@ -1,13 +1,14 @@
 //! The traced calls that a thread is inside, which pair each return with its entry.
 
 use tracer_common::calls::{Effect, Exit, HandleOp, Resource};
+use tracer_common::interpreter::Offsets;
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
+use tracer_common::python::{Entry, Walk};
 use tracer_common::tally::{Loss, Process};
 
 use crate::arch::is_trampoline;
 use crate::memory::read;
-use crate::python::Scratch;
 use crate::stack_copy::StackCopy;
 
 /// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
@@ -42,13 +43,27 @@ pub struct Caller {
     pub bp: u64,
 }
 
+/// What the loops over Python's frames work on. In a map it takes no stack, and the verifier knows none of its values.
+#[repr(C)]
+pub struct PythonScratch {
+    pub offsets: Offsets,
+    /// The thread's id, as its process knows it.
+    pub id: u64,
+    /// The next state to look at, in the search for the thread's own.
+    pub state: u64,
+    /// The thread's innermost frame, or zero.
+    pub frame: u64,
+    pub walk: Walk,
+    pub entry: Entry,
+}
+
 #[repr(C)]
 pub struct Thread {
     tag: u64,
     depth: u64,
     calls: [Call; NEST as usize],
     pub stack: StackCopy,
-    pub python: Scratch,
+    pub python: PythonScratch,
     /// The hash of the native frames that would be shown beside Python's. Zero if the stack can have none of those.
     pub hash_beside_python: u64,
     /// The size of the arena that Python is mapping, or zero.
