@@ -146,7 +146,8 @@ fn hpcc_and_mpi4py_show_no_false_leak() {
         report.assert_complete();
         report.assert_no_leak();
         assert_eq!(report.main().iter().map(|process| number(&process["iterations"])).collect::<Vec<_>>(), [300, 300]);
-        assert_eq!(report.site("_PyEval_EvalFrameDefault")["stack_complete"], true);
+        assert_eq!(report.site("<module>")["stack_complete"], true);
+        assert!(report.through("_PyEval_EvalFrameDefault").is_empty());
     }
 }
 

@@ -9,7 +9,8 @@ use crate::shell::{as_root, cache, command, output, run};
 pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
     pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
-    python3-numpy python3-petsc4py python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin util-linux procps tmux";
+    python3-numpy python3-petsc4py libpetsc-real-dev python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin \
+    util-linux procps tmux";
 pub const BENCH: &str = "heaptrack liblsan0 linux-perf quantum-espresso quantum-espresso-data cp2k cp2k-data gromacs openfoam \
     openfoam-examples python3-dolfinx freefem++ calculix-ccx python3-meep python3-matplotlib python3-pip";
 
