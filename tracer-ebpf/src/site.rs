@@ -24,17 +24,22 @@ const UNSENT: u64 = u64::MAX;
 
 struct Walk<'a> {
     cursor: Cursor,
-    hash: u64,
-    /// The same without the frames that Python's would hide.
-    shown_hash: u64,
     /// An [`End`], or [`UNSENT`].
     end: u64,
     salt: u64,
-    /// Not zero once a frame has been in Python's interpreter.
-    is_in_python: u64,
     cache: &'a Cache,
     process: &'a Process,
     thread: &'a Thread,
+}
+
+/// A walk that hashes its frames.
+struct Hashes<'a> {
+    walk: Walk<'a>,
+    hash: u64,
+    /// The same without the frames that Python's would hide.
+    shown_hash: u64,
+    /// Not zero once a frame has been in Python's interpreter.
+    is_in_python: u64,
 }
 
 /// A walk that sends its frames.
@@ -73,18 +78,22 @@ pub fn site(process: &Process, thread: &mut Thread, caller: &Caller) -> u64 {
 /// Of the native frames, or zero if there is no walk. It also sets the thread's `hash_beside_python`.
 #[inline(never)]
 fn hash(process: &Process, thread: &mut Thread, caller: &Caller) -> u64 {
-    extern "C" fn step(_: u64, walk: &mut Walk) -> u64 {
-        let frame = walk.advance();
-        walk.hash = mix(walk.hash, frame);
-        walk.is_in_python |= u64::from(walk.process.python.has(frame));
-        if !walk.process.python.hides(frame) {
-            walk.shown_hash = mix(walk.shown_hash, frame);
+    extern "C" fn step(_: u64, hashes: &mut Hashes) -> u64 {
+        let frame = hashes.walk.advance();
+        let python = &hashes.walk.process.python;
+        hashes.hash = mix(hashes.hash, frame);
+        hashes.is_in_python |= u64::from(python.has(frame));
+        if !python.hides(frame) {
+            hashes.shown_hash = mix(hashes.shown_hash, frame);
         }
-        u64::from(walk.end != UNFINISHED)
+        u64::from(hashes.walk.end != UNFINISHED)
     }
-    let Some(mut walk) = Walk::new(process, thread, caller) else { return 0 };
-    repeat(MAX_DEPTH as u32, step, &mut walk);
-    let Walk { hash, shown_hash, is_in_python, end, .. } = walk;
+    let Some(zero) = hidden_zero() else { return 0 };
+    let Some(walk) = Walk::new(process, thread, caller, zero) else { return 0 };
+    let seed = mix(0, process.tag.get() << 32 | u64::from(caller.probe.to_bits()));
+    let mut hashes = Hashes { walk, hash: seed, shown_hash: seed, is_in_python: zero };
+    repeat(MAX_DEPTH as u32, step, &mut hashes);
+    let Hashes { walk: Walk { end, .. }, hash, shown_hash, is_in_python } = hashes;
     thread.hash_beside_python = if is_in_python != 0 || end != End::Complete as u64 { shown_hash | 1 } else { 0 };
     hash | 1
 }
@@ -106,7 +115,7 @@ fn report(process: &Process, thread: &Thread, caller: &Caller, site: u64) -> u64
         u64::from(ended)
     }
     let tables = Tables::of(process);
-    let Some(walk) = Walk::new(process, thread, caller) else { return 0 };
+    let Some(walk) = hidden_zero().and_then(|zero| Walk::new(process, thread, caller, zero)) else { return 0 };
     let mut report = Report { walk, frames: Frames { site, ..Frames::default() } };
     repeat(MAX_DEPTH as u32, step, &mut report);
     // The counters are made last, so that a site whose stack did not get through is tried again.
@@ -121,6 +130,7 @@ fn report(process: &Process, thread: &Thread, caller: &Caller, site: u64) -> u64
 }
 
 // An event is made in a function of its own, since a chain of calls has only 512 bytes of stack in all.
+// Older kernels round each function's share up to 32 bytes, and by that count this chain has none to spare.
 #[inline(never)]
 fn send_frames(process: &Process, frames: &Frames) -> bool {
     Tables::of(process).send(*frames)
@@ -138,18 +148,14 @@ fn send_site(Report { walk, frames }: &Report, caller: &Caller) -> bool {
 }
 
 impl<'a> Walk<'a> {
+    /// `zero` is a [`hidden_zero`].
     #[inline(always)]
-    fn new(process: &'a Process, thread: &'a Thread, caller: &Caller) -> Option<Self> {
+    fn new(process: &'a Process, thread: &'a Thread, caller: &Caller, zero: u64) -> Option<Self> {
         thread.stack.clear();
-        let zero = hidden_zero()?;
-        let hash = mix(0, process.tag.get() << 32 | u64::from(caller.probe.to_bits()));
         Some(Self {
             cursor: Cursor::of_caller(caller.return_address, caller.sp, caller.bp).map(|word| word + zero),
-            hash,
-            shown_hash: hash,
             end: UNFINISHED + zero,
             salt: process.salt.get(),
-            is_in_python: zero,
             cache: maps::CACHE.get(0)?,
             process,
             thread,
