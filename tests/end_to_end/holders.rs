@@ -296,9 +296,12 @@ fn identifiers_that_hdf5_keeps_are_led_back_to_the_calls_that_made_them() {
     let hdf5 = "-I/usr/include/hdf5/openmpi -lhdf5_openmpi";
     lab.build_with("mpicc.openmpi", "open_identifiers.c", "identifiers", hdf5);
     for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} --iteration save -- ./identifiers"));
-        let mut lines: Vec<u64> = findings(&report).iter().map(|each| number(&each["user_frame"]["line"])).collect();
-        lines.sort_unstable();
-        assert_eq!(lines, [10, 11], "{}", lab.run("leakrank report rec"));
+        for (left_open, expected) in [("sp", &[10, 11][..]), ("s", &[10]), ("p", &[11]), ("t", &[21])] {
+            let report = trace(&lab, &format!("--engine {engine} --iteration save -- ./identifiers {left_open}"));
+            let mut lines: Vec<u64> =
+                findings(&report).iter().map(|each| number(&each["user_frame"]["line"])).collect();
+            lines.sort_unstable();
+            assert_eq!(lines, expected, "{}", lab.run("leakrank report rec"));
+        }
     }
 }

@@ -263,7 +263,7 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
         "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
         "where": job.describe(finding.processes()), "mpi_call": finding.title().mpi_call(), "user_frame": finding.title().user_frame().map(frame),
         "package": finding.title().package(), "estimated": finding.is_estimate() || member.identity.sample != 0,
-        "first_made_at": finding.first_maker.map(id),
+        "first_made_at": finding.maker.first().map(id),
         "bytes_per_iteration": bytes.per_iteration, "bytes_per_second": bytes.per_second, "blocks_per_iteration": blocks.per_iteration, "blocks_per_second": blocks.per_second,
         "usual_block_bytes": finding.usual_block(),
         "since_iteration": (job.phase(lead.worst()).steps != Steps::Ticks).then(|| job.evidence(lead).trend.since),

@@ -16,6 +16,8 @@ pub struct Fate {
     pub holder: Option<Holder<Arc<Stack>>>,
     /// The site of the outermost lost blocks, of which this site's are parts.
     pub lost_with: Option<Arc<Stack>>,
+    /// For a pool: the root that pointed straight at it in some scan, as the head of a free list does now and then.
+    pub direct_root: Option<Arc<Root>>,
     /// The bytes that it is about.
     pub(super) bytes: u64,
 }
@@ -33,7 +35,7 @@ impl Fate {
             }
         };
         let lost_with = found.lost_with.filter(|_| reach != Reach::Held).map(stack);
-        Some(Self { reach, holder, lost_with, bytes: found.held.bytes + found.lost.bytes })
+        Some(Self { reach, holder, lost_with, direct_root: None, bytes: found.held.bytes + found.lost.bytes })
     }
 }
 

@@ -50,11 +50,12 @@ impl<'a> Witness<'a> {
     /// of entries, and their holders are much the same.
     pub fn offer_pool(&self, index: usize, axis: &Axis, largest: &mut Option<Box<Fate>>) {
         let scans = self.scans.of_site(index as u32);
-        if let Some((reach, found)) = Sightings::new(&scans, axis).reach_of_pool()
+        let sightings = Sightings::new(&scans, axis);
+        if let Some((reach, found)) = sightings.reach_of_pool()
             && largest.as_ref().is_none_or(|fate| fate.bytes < found.held.bytes + found.lost.bytes)
             && let Some(fate) = Fate::new(reach, found, &self.stacks[index], |index| self.stack(index))
         {
-            *largest = Some(Box::new(fate));
+            *largest = Some(Box::new(Fate { direct_root: sightings.direct_root().cloned(), ..fate }));
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The second witness: what the pointer scans say of one site. `docs/holders.md` explains the rules.
 
+use std::sync::Arc;
+
 use super::{Axis, Judged, Pattern, Steps, Trend};
-use crate::recording::{Amount, Occasion, Scan, SiteLog, SiteScan};
+use crate::recording::{Amount, Occasion, Root, Scan, SiteLog, SiteScan};
 
 /// Growth is lost, or held, if this share of it is.
 const NEARLY_ALL: f64 = 0.9;
@@ -211,6 +213,12 @@ impl<'a> Sightings<'a> {
         let voters: Vec<&SiteScan> = up_to_last.filter(|found| found.held.blocks != 0).take(VOTERS).collect();
         let votes = |found: &&'a SiteScan| voters.iter().filter(|&&other| root(other) == root(found)).count();
         voters.iter().copied().rev().max_by_key(votes).unwrap_or(last.found)
+    }
+
+    /// The latest root that led to the site's blocks through no other site's.
+    pub fn direct_root(&self) -> Option<&'a Arc<Root>> {
+        let mut ways = self.in_loop.iter().rev().filter_map(|scan| scan.found.holder.as_ref());
+        ways.find(|way| way.through.is_empty()).map(|way| &way.root)
     }
 
     /// Where the blocks of a site that does not grow are.

@@ -2,7 +2,7 @@
 
 use super::causes::{Cause, Family, families, share_a_container};
 use super::python_lines::{self, is_at_a_python_line};
-use super::recycling::first_maker;
+use super::recycling::{Maker, maker};
 use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
 use crate::recording::{Frame, without_templates};
@@ -17,8 +17,8 @@ const COMPARED: usize = 200;
 /// Sites with one cause. The first leads: it made the outermost objects or, where no scan says so, it is the worst.
 pub struct Finding<'a> {
     pub sites: Vec<&'a Site>,
-    /// The site that made the first of the objects, where a library's reuse of blocks hides that.
-    pub first_maker: Option<&'a Site>,
+    /// Where the objects are made, which a library's reuse of blocks can hide.
+    pub maker: Maker<'a>,
     cause: Cause<'a>,
 }
 
@@ -29,9 +29,9 @@ impl Job {
         let mut findings: Vec<Finding<'_>> = Vec::new();
         let mut by_line = foldhash::HashMap::<_, Vec<usize>>::default();
         for Family { lead, cause, sites } in families(&self.sites.iter().filter(is_shown).collect::<Vec<_>>()) {
-            let first_maker =
-                (verdict == Verdict::Leak && findings.len() < COMPARED).then(|| first_maker(self, lead)).flatten();
-            let place = first_maker.unwrap_or(lead).place();
+            let is_examined = verdict == Verdict::Leak && findings.len() < COMPARED;
+            let maker = if is_examined { maker(self, lead, &sites) } else { Maker::Lead };
+            let place = maker.first().unwrap_or(lead).place();
             // A comprehension is a function of its own to Python, on the line of the call that takes its items.
             let line = place.map(|frame| {
                 (
@@ -50,7 +50,7 @@ impl Job {
             };
             let index = at_line.iter().copied().find(|&index| agrees(&findings[index])).unwrap_or_else(|| {
                 let index = findings.iter().take(COMPARED).position(is_related).unwrap_or_else(|| {
-                    findings.push(Finding { sites: Vec::new(), first_maker, cause });
+                    findings.push(Finding { sites: Vec::new(), maker, cause });
                     findings.len() - 1
                 });
                 at_line.push(index);
@@ -126,7 +126,7 @@ impl<'a> Finding<'a> {
 
     /// The site by which it is named.
     pub fn title(&self) -> &'a Site {
-        self.first_maker.unwrap_or(self.lead())
+        self.maker.first().unwrap_or(self.lead())
     }
 
     /// Whether part of it is Python's arenas.

@@ -11,4 +11,4 @@ pub mod losses;
 pub mod metric;
 mod python_lines;
 pub mod ranks;
-mod recycling;
+pub mod recycling;

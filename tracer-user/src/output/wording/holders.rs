@@ -7,6 +7,7 @@ use crate::analysis::job::fate::Unknown;
 use crate::analysis::judge::Reach;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::losses::Loss;
+use crate::analysis::views::recycling::Maker;
 use crate::analysis::{Job, Origin, Role, Site, Verdict};
 use crate::recording::{Holder, Root, RootKind, Skipped, Stack};
 use crate::units;
@@ -46,14 +47,20 @@ pub fn fate(job: &Job, site: &Site, names: Names) -> Option<String> {
 
 /// The same for a finding, and where its blocks were allocated if that is not where its objects are made.
 pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<String> {
-    let reuse = finding.first_maker.map(|_| {
-        format!(
-            " This call made the first of the objects that pile up there. The library reuses freed blocks, \
+    let reuse = match finding.maker {
+        Maker::Lead => String::new(),
+        Maker::First(_) => format!(
+            " This call seems to have made the first of the objects that pile up there. The library reuses freed blocks, \
              so the memory for the later ones was allocated elsewhere, under {}.",
             names.site(finding.lead())
-        )
-    });
-    fate(job, finding.lead(), names).map(|fate| fate + &reuse.unwrap_or_default())
+        ),
+        Maker::Unclear => {
+            " The library reuses freed blocks, so this call may only be where it ran out of them: check what \
+                           the calls beside it make, too."
+                .to_owned()
+        }
+    };
+    fate(job, finding.lead(), names).map(|fate| fate + &reuse)
 }
 
 /// `held by the global `history` (solver.cpp:12), through the vector allocated in `record` (solver.cpp:40)`.
