@@ -75,7 +75,7 @@ fn lies_with(site: &Site, lead: &Site) -> bool {
 /// `lead` allocates the outermost blocks of some leaking objects. `family` are all of their sites.
 pub fn maker<'a>(job: &'a Job, lead: &Site, family: &[&'a Site]) -> Maker<'a> {
     // Nearly all that a script keeps has that one root, so sharing it shows nothing.
-    if lead.holder().is_none_or(|way| way.root.is_python_objects()) {
+    if call(lead).is_none() || lead.holder().is_none_or(|way| way.root.is_python_objects()) {
         return Maker::Lead;
     }
     let is_in_loop = |site: &&Site| is_pool_like(site, lead) && are_side_by_side(site, lead);
@@ -100,7 +100,8 @@ fn of_one_call<'a>(sites: &[&'a Site]) -> Option<&'a Site> {
 /// Whether a scan has seen the blocks of `pool` at the head of a list of the library that allocated them.
 fn was_spare(pool: &Site) -> bool {
     let root = pool.fate().and_then(|fate| fate.direct_root.as_ref());
-    root.is_some_and(|root| *root.module == *pool.stack.frames[pool.origin.caller].module_path)
+    root.zip(pool.stack.frames.get(pool.origin.caller))
+        .is_some_and(|(root, caller)| *root.module == *caller.module_path)
 }
 
 /// Whether `site` is reached from `pool`, and the call that made that also made it and all blocks in between.
@@ -188,6 +189,8 @@ mod tests {
             under("read", ID, |_| 10, 1),
             under("make", SCRATCH, |_| 0, repeats),
             under("read", SCRATCH, |_| 0, repeats),
+            // A pool whose stack could not be read.
+            site(&[], |_| 10),
         ];
         let first_body = sites.len();
         sites.extend(bodies.iter().map(|&(call, grows, _)| {

@@ -56,7 +56,7 @@ pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<Stri
         ),
         Maker::Unclear => {
             " The library reuses freed blocks, so this call may only be where it ran out of them: check what \
-                           the calls beside it make, too."
+             the calls beside it make, too."
                 .to_owned()
         }
     };
