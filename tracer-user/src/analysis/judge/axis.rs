@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Series, SeriesSum, Steps, Window, without_copies};
+use super::{Series, SeriesSum, Steps, Trend, Window, without_copies};
 use crate::recording::{Boundaries, Reading, SiteLog};
 
 /// An idle stretch is the program's own pause between steps if it has at least this many...
@@ -74,6 +74,22 @@ impl Axis {
     /// How many times sites were read from one repetition to another. A fast loop goes round often between two readings.
     pub(super) fn readings_between(&self, from: u64, to: u64) -> usize {
         self.cuts.partition_point(|cut| cut.step <= to) - self.cuts.partition_point(|cut| cut.step <= from)
+    }
+
+    /// A trend of [`Axis::bytes`] or of floors, with its rate for the repetitions in which the rise came about. A growing
+    /// site had its floor when the stretch of the reading began, and a fast loop has gone round often since then.
+    pub(super) fn with_true_rate(&self, trend: Trend) -> Trend {
+        if self.steps != Steps::Repetitions {
+            return trend;
+        }
+        let floor_reached = |step: u64| {
+            let stretches_read = self.cuts[1..].partition_point(|next| next.step <= step + 1);
+            self.cuts[stretches_read.saturating_sub(1)].step
+        };
+        match floor_reached(trend.to) - floor_reached(trend.from) {
+            0 => trend,
+            passed => Trend { rate: trend.rate * ((trend.to - trend.from) as f64 / passed as f64), ..trend },
+        }
     }
 
     pub fn length(&self) -> u64 {

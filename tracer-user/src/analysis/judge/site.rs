@@ -56,10 +56,14 @@ impl<'a> SiteJudge<'a> {
         Series::sum(self.axis.first_step(), self.axis.last_step(), all)
     }
 
+    fn trend_of_floors(&self, floors: &Series) -> Trend {
+        self.axis.with_true_rate(trend(floors, self.ruler))
+    }
+
     /// The trend of what several sites hold together.
     pub(super) fn trend_of_sum<'s>(&self, all: impl Iterator<Item = (SiteLog<'s>, &'s Series)> + Clone) -> Trend {
         let bytes = self.sum(all.clone().map(|(_, series)| series));
-        let together = trend(&bytes, self.ruler);
+        let together = self.trend_of_floors(&bytes);
         if self.axis.steps == Steps::Repetitions && !together.is_leak() {
             let joint = trend(&self.axis.joint_bytes(all.clone().map(|(site, _)| site)), self.ruler);
             if joint.pattern == Pattern::Doubling {
@@ -87,7 +91,7 @@ impl<'a> SiteJudge<'a> {
     /// A site's verdict if the window had ended with its last rise, should that make it a leak.
     pub fn judge_while_growing(&self, site: SiteLog<'_>, whole: &Series) -> Option<Judged> {
         let (last_rise, _) = whole.changes().rfind(|&(_, change)| change > 0.0)?;
-        let trend = trend(&whole.until(last_rise), self.ruler);
+        let trend = self.trend_of_floors(&whole.until(last_rise));
         let mut found = Judged::of(trend, whole.clone());
         found.byte_rate = trend.rate;
         found.block_rate = self.block_rate(&trend, &self.axis.blocks(site));
@@ -108,7 +112,7 @@ impl<'a> SiteJudge<'a> {
 
     fn judge_series(&self, site: SiteLog<'_>, series: Series) -> Judged {
         let has_size = site.stack.kind.has_size();
-        let mut trend = trend(&series, self.ruler);
+        let mut trend = self.trend_of_floors(&series);
         if let Some(pattern) = self.without_evidence(site, &series, trend.pattern) {
             trend = Trend::of(pattern);
         }
@@ -158,7 +162,7 @@ impl<'a> SiteJudge<'a> {
     fn look_beneath_churn(&self, site: SiteLog<'_>, found: &mut Judged) {
         let falls = found.series.changes().any(|(_, change)| change < 0.0);
         if falls && !found.trend.is_leak() {
-            let floors = trend(&self.axis.floors(site), self.ruler);
+            let floors = self.trend_of_floors(&self.axis.floors(site));
             let is_no_saw = matches!(floors.pattern, Pattern::RisingFloor(_) | Pattern::Doubling);
             if is_no_saw || (floors.is_leak() && floors.steps > FLOOR_STEPS) {
                 found.trend = floors;
@@ -167,7 +171,7 @@ impl<'a> SiteJudge<'a> {
         found.byte_rate = found.trend.rate;
 
         let blocks = self.axis.blocks(site);
-        let by_blocks = trend(&blocks, self.ruler);
+        let by_blocks = self.trend_of_floors(&blocks);
         // Sampled counts of blocks are too coarse to stand alone.
         let count_leaks = by_blocks.is_leak() && self.ruler.quantum == 0.0;
         found.block_rate = if count_leaks { by_blocks.rate } else { self.block_rate(&found.trend, &blocks) };
@@ -213,7 +217,7 @@ impl<'a> SiteJudge<'a> {
 
     fn block_rate(&self, trend: &Trend, blocks: &Series) -> f64 {
         let rise = if trend.rate > 0.0 { blocks.rise(trend.from, trend.to).max(0.0) } else { 0.0 };
-        rise / (trend.to - trend.from).max(1) as f64
+        self.axis.with_true_rate(Trend { rate: rise / (trend.to - trend.from).max(1) as f64, ..*trend }).rate
     }
 
     /// Whether all that it keeps is a few small blocks, among as many that come and go. A garbage collector that gets to
@@ -265,6 +269,22 @@ mod tests {
             named(&job_of_files([timed_rank(0, 200, sites)]), "cache").worst().shape
         };
         assert_eq!([shape(1, 1), shape(1, 10), shape(5, 1)], [Shape::Sparse, Shape::Unclear, Shape::Unclear]);
+    }
+
+    #[test]
+    fn a_found_loop_that_starts_far_faster_than_its_readings_leaks_at_its_true_rate() {
+        let steps_in = |tick: u64| (60.0 / (tick as f64 + 1.0).sqrt()) as usize + tick as usize % 3 * 2;
+        let ticks = (0..200).flat_map(|tick| std::iter::repeat_n(tick, steps_in(tick)));
+        let mut leak = Timed::keeps("leak", ticks.clone());
+        leak.history.readings.dedup_by(|later, first| {
+            let is_same_tick = later.at == first.at;
+            if is_same_tick {
+                (first.bytes, first.blocks) = (later.bytes, later.blocks);
+            }
+            is_same_tick
+        });
+        let job = job_of_files([timed_rank(0, 200, vec![Timed::scratch("step", ticks), leak])]);
+        assert_eq!(named(&job, "leak").worst().course().unwrap().trend.rate.round(), 10_000.0);
     }
 
     #[test]
