@@ -19,6 +19,8 @@ mod capture;
 #[doc(hidden)]
 pub mod cli;
 mod facade;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod output;
 pub mod recording;
 mod units;

@@ -3,6 +3,7 @@
 mod api;
 mod demo;
 mod dist;
+mod fuzz;
 mod kernel;
 mod probes;
 mod setup;
@@ -30,6 +31,15 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Fuzz the readers of recordings, suppressions and baselines
+    Fuzz {
+        /// Which to fuzz, if not all
+        #[arg(value_parser = ["format-1", "format-2", "suppressions", "baseline"])]
+        names: Vec<String>,
+        /// How long each runs
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+    },
     /// Compile the eBPF probes, and replace the copy that the binary is built with
     Probes,
     /// Build a tarball and a Debian package in target/dist
@@ -44,6 +54,7 @@ fn main() -> Result<()> {
         Task::Test { kernel: true } => kernel::run(),
         Task::Api => api::check(),
         Task::Bench { arguments } => test::bench(&arguments),
+        Task::Fuzz { names, seconds } => fuzz::run(&names, seconds),
         Task::Probes => probes::build(),
         Task::Dist => dist::run(),
     }

@@ -6,9 +6,12 @@ use crate::shell::{cache, command, is_root, run as run_command};
 use crate::{api, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
-const LINTS: [&str; 8] = [
+const LINTS: [&str; 10] = [
     "cargo fmt --all --check",
     "cargo fmt --check --manifest-path tracer-ebpf/Cargo.toml",
+    "cargo fmt --check --manifest-path fuzz/Cargo.toml",
+    "cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz \
+     --config build.rustflags=['--cfg=fuzzing'] -- -D warnings",
     "rustfmt --check --edition 2024 tests/programs/forgets.rs",
     "cargo clippy --locked --workspace --all-targets -- -D warnings",
     "cargo clippy --locked --package tracer-preload --features standalone --profile preload -- -D warnings",

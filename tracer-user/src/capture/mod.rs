@@ -17,8 +17,8 @@ mod scan;
 mod session;
 mod writer;
 
+pub use launch::command::names_a_starter;
 pub use launch::command::{LaunchError, program_index};
-pub use launch::launchers::is_starter;
 pub use launch::privilege::drop_capabilities;
 pub use launch::signal_dispositions::note_inherited_signals;
 pub use options::{EmptyProbes, EngineChoice, Iteration, Options, ScanChoice};

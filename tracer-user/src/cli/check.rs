@@ -8,7 +8,7 @@ use super::arguments::{Check, CheckFormat, Diff, PlainFormat};
 use super::show::{load, read, suppress};
 use super::terminal::{self, deliver};
 use crate::analysis::Job;
-use crate::analysis::check::diff::{self, Name, Rate};
+use crate::analysis::check::diff::{self, Name, Rate, Status};
 use crate::analysis::check::{self, Rules, baseline, suppressions};
 use crate::output::wording::{self};
 use crate::output::{json, junit, text};
@@ -62,12 +62,7 @@ pub fn diff(asked: &Diff) -> Result<()> {
             wording::warnings(job).iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())),
         );
     }
-    if changes.iter().any(|change| {
-        change
-            .before
-            .zip(change.after.as_ref())
-            .is_some_and(|(before, after)| before.per_second != after.rate.per_second)
-    }) {
+    if changes.iter().any(|change| change.status == Status::Undecided && change.after.is_some()) {
         warnings.push("one recording counts iterations and the other time, so rates were not compared".to_owned());
     }
     match asked.format {

@@ -111,8 +111,7 @@ fn suggest_one_tracer_per_rank(job: &Job, outcome: &Outcome, command: &[OsString
     let seen = job.processes.iter().filter(|member| member.rank.is_some()).count() as u32;
     let size = job.processes.iter().filter_map(|member| member.identity.rank.as_ref()?.size).max();
     let is_missing = size.map_or(seen == 0, |size| seen < size);
-    let Some(program) =
-        capture::program_index(command).filter(|_| is_missing && capture::is_starter(&command[0].to_string_lossy()))
+    let Some(program) = capture::program_index(command).filter(|_| is_missing && capture::names_a_starter(&command[0]))
     else {
         return;
     };

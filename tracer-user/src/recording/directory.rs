@@ -1,10 +1,11 @@
 //! Finding a recording's files, and reading them a few at a time.
 
-use std::fs::{self, File};
-use std::io::{self, Read as _};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
+use super::files::{Copies, Start, copies, read};
 use super::format::{self, SharedStacks, blocks};
 use super::{Note, Process, ProcessFile, Topic};
 
@@ -19,7 +20,7 @@ const LARGE_FILE: u64 = 512 << 10;
 #[non_exhaustive]
 pub enum Error {
     /// The directory cannot be listed.
-    #[error("cannot read the recording {0}: {1}. Name the directory that `leakrank run` wrote")]
+    #[error("cannot read the recording {0}: {1}. {advice}", advice = advice(.1, "Name the directory that `leakrank run` wrote"))]
     Unreadable(PathBuf, io::Error),
     /// It holds no process's file.
     #[error("{0} is not a recording: it has no {EXTENSION} file. Name the directory that `leakrank run` wrote")]
@@ -38,6 +39,14 @@ pub enum Error {
     Taken(PathBuf),
 }
 
+fn advice(error: &io::Error, otherwise: &'static str) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EACCES) => "A recording is private to the user who made it: ask for a copy, or for `chmod -R go+rX`",
+        Some(libc::EMFILE) => "Raise `ulimit -n`",
+        _ => otherwise,
+    }
+}
+
 pub(super) fn list(directory: &Path) -> io::Result<Vec<String>> {
     let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     names
@@ -49,6 +58,8 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<String>> {
 pub struct Recording {
     directory: PathBuf,
     names: Vec<String>,
+    /// The files that are left out as copies, by the name of their original.
+    copies: Copies,
     has_large_file: bool,
 }
 
@@ -60,27 +71,31 @@ impl Recording {
             return Err(Error::Empty(directory.to_owned()));
         }
         names.sort();
-        let mut any_sound = false;
-        let mut has_large_file = false;
-        for path in names.iter().map(|name| directory.join(name)) {
-            let (header, size) = match header_and_size(&path) {
-                Ok(found) => found,
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && names.len() == 1 => {
-                    return Err(Error::Unreadable(path, error));
+        let (mut any_sound, mut refusal, mut starts) = (false, None, Vec::new());
+        for name in &names {
+            let path = directory.join(name);
+            let start = match Start::of(&path) {
+                Ok(start) => start,
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EACCES | libc::EMFILE)) => {
+                    refusal = Some(Error::Unreadable(path, error));
+                    continue;
                 }
                 Err(_) => continue,
             };
-            has_large_file |= size >= LARGE_FILE;
-            match blocks::version_in(&header) {
+            match blocks::version_in(&start.bytes) {
                 Some(version) if version > blocks::NEWEST_VERSION => return Err(Error::TooNew(path, version)),
                 Some(_) => any_sound = true,
-                None => any_sound = any_sound || fs::read(&path).is_ok_and(|bytes| !blocks::find(&bytes).is_empty()),
+                None => any_sound = any_sound || read(&path).is_ok_and(|bytes| !blocks::find(&bytes).is_empty()),
             }
+            starts.push((name.as_str(), start));
         }
         if !any_sound {
-            return Err(Error::Ruined(directory.to_owned()));
+            return Err(refusal.unwrap_or_else(|| Error::Ruined(directory.to_owned())));
         }
-        Ok(Self { directory: directory.to_owned(), names, has_large_file })
+        let has_large_file = starts.iter().any(|(_, start)| start.file_bytes >= LARGE_FILE);
+        let copies = copies(directory, starts);
+        names.retain(|name| !copies.values().flatten().any(|copy| copy == name));
+        Ok(Self { directory: directory.to_owned(), names, copies, has_large_file })
     }
 
     /// How many processes it has.
@@ -123,19 +138,17 @@ impl Recording {
     }
 
     fn file(&self, name: &str, stacks: &SharedStacks) -> ProcessFile {
-        match fs::read(self.directory.join(name)) {
+        let mut file = match read(&self.directory.join(name)) {
             Ok(bytes) => format::read(name, &bytes, stacks),
             Err(error) => {
-                let note = Note { topic: Topic::Gap, text: format!("{name} cannot be read: {error}") };
-                ProcessFile { notes: vec![note], ..ProcessFile::named(name) }
+                let text = format!("{name} cannot be read: {error}. {}", advice(&error, "Copy it again, or remove it"));
+                ProcessFile { notes: vec![Note { topic: Topic::Gap, text }], ..ProcessFile::named(name) }
             }
+        };
+        for copy in self.copies.get(name).into_iter().flatten() {
+            file.notes
+                .push(Note { topic: Topic::Advice, text: format!("{copy} is a copy of {name}, and was left out") });
         }
+        file
     }
-}
-
-fn header_and_size(path: &Path) -> io::Result<([u8; blocks::FILE_HEADER_BYTES], u64)> {
-    let mut file = File::open(path)?;
-    let mut header = [0; blocks::FILE_HEADER_BYTES];
-    file.read_exact(&mut header)?;
-    Ok((header, file.metadata()?.len()))
 }

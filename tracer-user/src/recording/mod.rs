@@ -12,6 +12,7 @@ mod claim;
 mod clock;
 mod demangle;
 mod directory;
+mod files;
 mod format;
 mod model;
 mod process;
@@ -24,6 +25,8 @@ pub(crate) use claim::Claim;
 pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
 pub(crate) use demangle::{demangle, without_templates};
 pub use directory::{Error, Recording};
+#[cfg(fuzzing)]
+pub(crate) use format::blocks;
 pub use format::v1::Encoder;
 pub use format::v1::records::{
     Cgroup, Ending, Engine, Identity, Kind, MemorySample, Moment, Note, Progress, RankClaim, Reading, Record, Regions,

@@ -33,6 +33,10 @@ pub struct ProcessFile {
     /// What the tracer and the reader have to say about it.
     pub notes: Vec<Note>,
     pub unread: Unread,
+    /// The pids of processes whose files must be beside this one.
+    pub children: Vec<u32>,
+    /// The resident bytes of leakrank's own tables inside the process, which `memory` leaves out.
+    pub tracer_memory: u64,
 }
 
 impl ProcessFile {
@@ -181,6 +185,10 @@ pub enum Update {
     Scan { scan: Scan, sites: Vec<(u32, SiteScan)> },
     /// A scan was due, and was not made.
     SkippedScan(Skipped),
+    /// The pids of more processes whose files must be beside this one.
+    Children(Vec<u32>),
+    /// The resident bytes of leakrank's own tables inside the process.
+    TracerMemory(u64),
     /// Something that the user should be told.
     Note(Note),
     /// The last news.
@@ -203,6 +211,8 @@ impl Update {
             | Self::SharedMappings(_)
             | Self::Scan { .. }
             | Self::SkippedScan(_)
+            | Self::Children(_)
+            | Self::TracerMemory(_)
             | Self::Note(_)
             | Self::End(_) => None,
         }

@@ -70,7 +70,10 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<BTreeMap<Name, Rate>, Mistake> 
             return Err(Mistake::new(file, number, "this entry has no rate. Add a line like `rate 144 per iteration`"));
         }
         // A merge can leave an entry twice. The stricter one counts.
-        leaks.entry(name).and_modify(|known: &mut Rate| known.amount = known.amount.min(rate.amount)).or_insert(rate);
+        let known: &mut Rate = leaks.entry(name).or_insert(rate);
+        if known.per_second == rate.per_second {
+            known.amount = known.amount.min(rate.amount);
+        }
     }
     Ok(leaks)
 }

@@ -42,7 +42,7 @@ pub struct Rate {
 pub enum Status {
     New,
     Faster,
-    /// It leaked before, and the later run cannot tell.
+    /// It leaked before, and the later run cannot tell whether it still does, or whether it has become faster.
     Undecided,
     Unchanged,
     Slower,
@@ -51,13 +51,12 @@ pub enum Status {
 
 impl Rate {
     /// With another number of ranks, a master's leak may scale with its workers, and a worker's with its share of
-    /// the problem. Any change that either would explain is no change. Nor is one between different clocks.
-    pub fn against(self, before: Self) -> Status {
+    /// the problem. Any change that either would explain is no change. Both must be on one clock.
+    fn against(self, before: Self) -> Status {
         let (few, many) = (f64::from(self.ranks.min(before.ranks)), f64::from(self.ranks.max(before.ranks)));
         let scale = ((many - 1.0) / (few - 1.0).max(1.0)).max(many / few.max(1.0)).max(1.0);
         let allowed = scale * if self.per_second { TOLERANCE_IN_TIME } else { TOLERANCE };
         match self.amount / before.amount {
-            _ if self.per_second != before.per_second => Status::Unchanged,
             ratio if ratio > allowed => Status::Faster,
             ratio if ratio < 1.0 / allowed => Status::Slower,
             _ => Status::Unchanged,
@@ -70,6 +69,21 @@ impl Rate {
 pub struct Leak<'a> {
     pub sites: Vec<&'a Site>,
     pub rate: Rate,
+}
+
+impl Leak<'_> {
+    /// Undecided if `before` is for each iteration and this job has no loop.
+    fn against(&self, job: &Job, before: Rate) -> Status {
+        let amount = match (self.rate.per_second, before.per_second) {
+            (true, false) => fastest_per_iteration(job, &self.sites),
+            (false, true) => {
+                rates_by_process(job, &self.sites).map(|(member, rate)| rate * member.pace()).reduce(f64::max)
+            }
+            (true, true) | (false, false) => Some(self.rate.amount),
+        };
+        let converted = amount.map(|amount| Rate { amount, per_second: before.per_second, ..self.rate });
+        converted.map_or(Status::Undecided, |rate| rate.against(before))
+    }
 }
 
 /// A job's leaks that are not suppressed.
@@ -146,7 +160,7 @@ pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a
     changes.extend(now.into_iter().map(|(name, leak)| {
         let before = before.get(&name).copied();
         Change {
-            status: before.map_or(Status::New, |before| leak.rate.against(before)),
+            status: before.map_or(Status::New, |before| leak.against(job, before)),
             name,
             before,
             after: Some(leak),
@@ -159,7 +173,7 @@ pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{job, rank, site};
+    use crate::analysis::fixtures::{Timed, job, job_of_files, rank, site, timed_rank};
     use crate::recording::Process;
 
     fn leaking(rates: &[(&str, u64)]) -> Process {
@@ -214,6 +228,26 @@ mod tests {
         assert_eq!(rate(144.0, false, 4).against(rate(48.0, false, 2)), Status::Unchanged);
         assert_eq!(rate(200.0, false, 4).against(rate(48.0, false, 2)), Status::Faster);
         assert_eq!(rate(190.0, true, 1).against(rate(100.0, true, 1)), Status::Unchanged);
-        assert_eq!(rate(9000.0, true, 1).against(rate(1.0, false, 1)), Status::Unchanged);
+    }
+
+    #[test]
+    fn a_rate_on_another_clock_is_converted_if_the_run_allows() {
+        let status = |after: &Job, amount: f64, per_second: bool| {
+            let known = leaks(after).into_keys().map(|name| (name, Rate { amount, per_second, ranks: 1 }));
+            compare(&known.collect(), after)[0].status
+        };
+        let named = job([leaking(&[("old", 10)])]);
+        let each_second = 10.0 * named.processes[0].pace();
+        assert_eq!(
+            [1.0, 0.1].map(|share| status(&named, share * each_second, true)),
+            [Status::Unchanged, Status::Faster]
+        );
+
+        let timed = |beside: Vec<Timed>| {
+            job_of_files([timed_rank(0, 200, beside.into_iter().chain([Timed::keeps("old", 0..200)]).collect())])
+        };
+        let found = timed(vec![Timed::scratch("step", 0..200)]);
+        assert_eq!([1e4, 1e3].map(|amount| status(&found, amount, false)), [Status::Unchanged, Status::Faster]);
+        assert_eq!(status(&timed(Vec::new()), 1e4, false), Status::Undecided);
     }
 }

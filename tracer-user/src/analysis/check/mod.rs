@@ -110,6 +110,8 @@ pub enum Doubt<'a> {
         who: Who,
         reason: Option<Skipped>,
     },
+    /// The baseline has this leak's rate for each iteration, and the run has no loop.
+    BaselineOnOtherClock(&'a Site),
     /// The site is still growing, in a way that may or may not level off.
     Undecided(&'a Site),
 }
@@ -146,7 +148,9 @@ pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Che
         .extend(unused.map(|used| Breach::UnusedSuppression { name: used.name.clone(), place: used.place.clone() }));
 
     let losses = if rules.deny_lost { lost_once(job) } else { Vec::new() };
-    let doubts = doubts(job, rules);
+    let mut doubts = doubts(job, rules);
+    let uncompared = passing.extract_if(.., |change| change.status == Status::Undecided && change.after.is_some());
+    doubts.extend(uncompared.filter_map(|change| Some(Doubt::BaselineOnOtherClock(change.after?.sites[0]))));
     let outcome = match (failing.is_empty() && losses.is_empty() && breaches.is_empty(), doubts.is_empty()) {
         (false, _) => Outcome::Failed,
         (true, false) => Outcome::Inconclusive,

@@ -114,6 +114,8 @@ impl Builder {
             progress: file.progress,
             ending: file.ending,
             window,
+            children: file.children,
+            tracer_memory: file.tracer_memory,
             header: file.header,
             unread: file.unread,
             notes: file.notes,

@@ -55,6 +55,10 @@ pub struct Member {
     pub(crate) growth_when_killed: Option<u64>,
     /// The name of the Python script that it runs.
     pub(crate) script: Option<String>,
+    /// The pids of processes that the recording must have too.
+    pub(crate) children: Vec<u32>,
+    /// The resident bytes of leakrank's own tables inside it, which its footprint leaves out.
+    pub(crate) tracer_memory: u64,
     pub(crate) header: Header,
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,

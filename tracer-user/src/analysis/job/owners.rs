@@ -1,4 +1,4 @@
-//! Whose code a site is. Names and paths decide only how a site is described, never its verdict.
+//! Whose code a site is. No name that a program is free to use decides that.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -52,23 +52,12 @@ const WRAPPERS: [&str; 13] = [
     "reallocarray",
     "libc_reallocarray",
 ];
-/// The starts of the names of languages' own allocating code, wherever it is linked or inlined.
-const GENERIC: [&str; 14] = [
-    "operator new",
-    "std::",
-    "__gnu_cxx::",
-    "alloc::",
-    "<alloc::",
-    "core::",
-    "<core::",
-    "<std::",
-    "<T as alloc::",
-    "hashbrown::",
-    "__rust",
-    "__rdl_",
-    "_gfortran_internal_pack",
-    "_gfortran_string_trim",
-];
+/// The starts of the names of languages' own allocating code, wherever it is linked or inlined. All are reserved.
+const GENERIC: [&str; 7] =
+    ["operator new", "std::", "__gnu_cxx::", "__rust", "__rdl_", "_gfortran_internal_pack", "_gfortran_string_trim"];
+/// The same for Rust. In any other language these are names like all others.
+const GENERIC_IN_RUST: [&str; 7] =
+    ["alloc::", "<alloc::", "core::", "<core::", "<std::", "<T as alloc::", "hashbrown::"];
 
 /// Whether `module` is one of `names`: with a version after it or, for a name that ends in `_`, with anything.
 fn is_among(module: &str, names: &str) -> bool {
@@ -91,6 +80,11 @@ pub(crate) fn owner_of(frame: &Frame) -> Owner {
     })
 }
 
+/// `python`, `python3` or `python3.13t`, but not `python.x`.
+fn is_interpreter(module: &str) -> bool {
+    module == "python" || module.strip_prefix("python3").is_some_and(|rest| rest.starts_with('.') || rest.is_empty())
+}
+
 fn owner_of_module(frame: &Frame) -> Owner {
     if frame.is_python() {
         return scripts::owner_of_source(frame);
@@ -102,7 +96,7 @@ fn owner_of_module(frame: &Frame) -> Owner {
         || installed_part(path).is_some();
     if is_shared && is_among(module, MPI) {
         Owner::Mpi
-    } else if is_among(module, RUNTIME) && (is_shared || module.starts_with("python")) {
+    } else if is_among(module, RUNTIME) && (is_shared || is_interpreter(module)) {
         Owner::Runtime
     } else if is_shared && is_installed {
         Owner::Library
@@ -111,9 +105,21 @@ fn owner_of_module(frame: &Frame) -> Owner {
     }
 }
 
+/// Rust's symbols start with `_R`, or end in `17h`, a hash of 16 digits and `E`.
+fn is_rust(frame: &Frame) -> bool {
+    let has_hash = |symbol: &str| symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.find('E') == Some(16));
+    frame.path.as_deref().is_some_and(|path| path.ends_with(".rs"))
+        || frame.symbol.as_deref().is_some_and(|symbol| symbol.starts_with("_R") || has_hash(symbol))
+}
+
 pub(super) fn is_wrapper(frame: &Frame) -> bool {
     let is = |name: &str| {
-        WRAPPERS.contains(&name.trim_start_matches('_')) || GENERIC.iter().any(|start| name.starts_with(start))
+        let starts_as = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        // A static program has the C library in it, without lines.
+        let may_be_in_libc = || frame.line.is_none() || owner_of(frame) == Owner::Runtime;
+        (WRAPPERS.contains(&name.trim_start_matches('_')) && may_be_in_libc())
+            || starts_as(&GENERIC)
+            || (starts_as(&GENERIC_IN_RUST) && is_rust(frame))
     };
     frame.function.as_deref().is_some_and(|name| is(name) && !frame.is_python())
         || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::Evidence;
 use super::who::Who;
 use super::{Job, Member, Role};
-use crate::recording::{Ending, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic};
+use crate::recording::{Ending, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
 
 /// A malloc and its free take three traps: entry, return and entry.
 const TRAPS_PER_BLOCK: f64 = 3.0;
@@ -36,6 +36,11 @@ pub enum Gap {
         size: u32,
     },
     DuplicateRanks(Vec<u32>),
+    /// The files of `parents` name these pids, which have none.
+    MissingChildren {
+        pids: Vec<u32>,
+        parents: Who,
+    },
     LostEvents {
         cause: Loss,
         events: u64,
@@ -118,6 +123,7 @@ fn is_known(member: &Member) -> bool {
 
 fn gaps(job: &Job) -> Vec<Gap> {
     let mut gaps = ranks(job);
+    gaps.extend(missing_children(job));
     for cause in Loss::ALL {
         let events = job.processes.iter().map(|member| member.progress.lost_to(cause)).fold(0, u64::saturating_add);
         let who = job.who_is(|member| member.progress.lost_to(cause) != 0);
@@ -181,6 +187,28 @@ fn notes(job: &Job, of_gaps: bool) -> impl Iterator<Item = (String, Who)> {
         }
     }
     notes.into_iter().map(|(text, processes)| (text.to_owned(), job.who(processes)))
+}
+
+fn missing_children(job: &Job) -> Option<Gap> {
+    // A pid can be used again, so each file answers for one mention of it.
+    let mut files: BTreeMap<(Tracer, u32), usize> = BTreeMap::new();
+    for member in &job.processes {
+        *files.entry((member.header.tracer, member.identity.pid)).or_default() += 1;
+    }
+    let (mut pids, mut parents) = (Vec::new(), Vec::new());
+    for (index, parent) in (0..).zip(&job.processes) {
+        for &pid in &parent.children {
+            match files.get_mut(&(parent.header.tracer, pid)) {
+                Some(left @ 1..) => *left -= 1,
+                _ => {
+                    pids.push(pid);
+                    parents.push(index);
+                }
+            }
+        }
+    }
+    parents.dedup();
+    (!pids.is_empty()).then(|| Gap::MissingChildren { pids, parents: job.who(parents) })
 }
 
 /// Missing and duplicate ranks.

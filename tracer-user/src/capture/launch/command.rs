@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::launchers::is_launcher;
+use super::launchers::{is_launcher, is_starter};
 
 /// Why a command cannot be run.
 #[derive(Debug, thiserror::Error)]
@@ -41,16 +41,18 @@ pub fn locate(command: &OsStr) -> Result<PathBuf, LaunchError> {
     }
 }
 
+/// Whether `command` names a program that starts a parallel job.
+pub fn names_a_starter(command: &OsStr) -> bool {
+    locate(command).is_ok_and(|path| is_starter(&path))
+}
+
 /// Which word of a command is the job's program: the first that names one that is not a launcher or a wrapper.
 pub fn program_index(command: &[OsString]) -> Option<usize> {
     // A launcher's option may have a value, such as `node` or `self`, that happens to be a program too.
     let is_option = |index: usize| {
         index > 0 && command[index - 1].as_bytes().starts_with(b"-") && !command[index].as_bytes().contains(&b'/')
     };
-    let programs = || {
-        (0..command.len())
-            .filter(|&index| locate(&command[index]).is_ok_and(|path| !is_launcher(&path.to_string_lossy())))
-    };
+    let programs = || (0..command.len()).filter(|&index| locate(&command[index]).is_ok_and(|path| !is_launcher(&path)));
     let is_binary = |index: usize| {
         let mut magic = [0; 4];
         locate(&command[index])

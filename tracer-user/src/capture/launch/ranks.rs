@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::launchers::is_starter;
+use super::command::names_a_starter;
 use crate::capture::os::Proc;
 use crate::recording::RankClaim;
 
@@ -90,7 +90,8 @@ impl JobName {
         let environment: Environment = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
             .collect();
-        let found = innermost(&environment).filter(|_| command.is_some_and(|command| !is_starter(command)));
+        let found =
+            innermost(&environment).filter(|_| command.is_some_and(|command| !names_a_starter(command.as_ref())));
         let Some((launcher, _)) = found else {
             return Self { tag: crate::random() as u32, is_guess: false, rank: None };
         };

@@ -49,7 +49,7 @@ impl Identifier {
         let identity = Identity {
             pid,
             started: procfs::uptime(),
-            is_launcher: !self.trace_launchers && launchers::is_launcher(&executable),
+            is_launcher: !self.trace_launchers && launchers::is_launcher(executable.as_ref()),
             executable,
             rank: if is_ours { ranks::rank(&proc.living().environment()) } else { None },
             attached,

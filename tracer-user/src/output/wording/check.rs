@@ -54,6 +54,11 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
             "--deny-lost needs a pointer scan at the end, and {who} had none: {}",
             reason.map_or("the end was not reached, or the recording is an older leakrank's", holders::skipped)
         ),
+        Doubt::BaselineOnOtherClock(site) => format!(
+            "{} leaks, and cannot be compared with the baseline: that has its rate for each iteration, and this run has no loop. \
+             Record with the same --iteration, or write the baseline again",
+            site.place().map(|frame| frame.name()).unwrap_or_default()
+        ),
         Doubt::Undecided(site) => {
             let name = site.place().map(|frame| frame.name()).unwrap_or_default();
             format!("{name} is undecided. {} Or pass --allow-undecided", reason(job, site))

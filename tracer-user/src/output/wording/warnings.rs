@@ -42,6 +42,12 @@ fn gap(gap: &Gap) -> String {
         Gap::DuplicateRanks(twice) => {
             format!("duplicate {}: more than one process claims it, so the directory may mix two runs", ranks(twice))
         }
+        Gap::MissingChildren { pids, parents } => format!(
+            "missing from the recording: {} started by {parents}, the first with pid {}. \
+             A file could not be made, or was not copied here",
+            units::counted(pids.len() as u64, "processes"),
+            pids[0]
+        ),
         Gap::LostEvents { cause, events, who } => {
             format!("{} lost on {who}: {}", units::counted(*events, "events"), loss(*cause))
         }

@@ -91,6 +91,8 @@ impl Assembler {
                 self.file.scans.add(scan);
             }
             Update::SkippedScan(reason) => self.file.scans.skipped = Some(reason),
+            Update::Children(pids) => self.file.children.extend(pids),
+            Update::TracerMemory(bytes) => self.file.tracer_memory = bytes,
             Update::Note(note) => self.file.notes.push(note),
             Update::End(ending) => self.file.ending = Some(ending),
         }
@@ -149,6 +151,11 @@ fn largest_count(update: &Update) -> u64 {
             let times = [scan.tick, scan.iteration, scan.stopped_micros, scan.search_micros];
             amounts.flat_map(|amount| [amount.blocks, amount.bytes]).chain(times).fold(0, u64::max)
         }
-        Update::LargerRequest { .. } | Update::SkippedScan(_) | Update::Note(_) | Update::End(_) => 0,
+        Update::TracerMemory(bytes) => *bytes,
+        Update::LargerRequest { .. }
+        | Update::SkippedScan(_)
+        | Update::Children(_)
+        | Update::Note(_)
+        | Update::End(_) => 0,
     }
 }

@@ -200,6 +200,8 @@ impl Writer {
             Update::SkippedScan(reason) => {
                 other(Body::SkippedScan(wire::SkippedScan { reason: wire::Skipped::from(reason).into() }));
             }
+            Update::Children(pids) => other(Body::Children(wire::Children { pids })),
+            Update::TracerMemory(bytes) => other(Body::TracerMemory(wire::TracerMemory { bytes })),
             Update::Note(note) => other(Body::Note(wire::Note::of(note))),
             Update::End(ending) => other(Body::End(wire::End::of(ending))),
         }

@@ -1,0 +1,54 @@
+//! Opening what a recording's directory holds, which need not be what a tracer put there.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::os::unix::fs::OpenOptionsExt as _;
+use std::path::Path;
+
+/// So many bytes take in the records that say whose a file is, unless it has only just been begun.
+const START_BYTES: u64 = 128;
+
+/// The names of copies, by the name of their original.
+pub type Copies = BTreeMap<String, Vec<String>>;
+
+/// Refuses a FIFO or a device, which would keep a reader waiting for ever.
+fn open(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// How a file begins, and how long it is.
+pub struct Start {
+    pub bytes: Vec<u8>,
+    pub file_bytes: u64,
+}
+
+impl Start {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let (file, mut bytes) = (open(path)?, Vec::new());
+        let file_bytes = file.metadata()?.len();
+        file.take(START_BYTES).read_to_end(&mut bytes)?;
+        Ok(Self { bytes, file_bytes })
+    }
+}
+
+/// Finds the files that another one begins with. A copy that was taken during the run is shorter than its original.
+pub fn copies(directory: &Path, mut files: Vec<(&str, Start)>) -> Copies {
+    files.retain(|(_, start)| start.file_bytes >= START_BYTES);
+    files.sort_by(|(_, a), (_, b)| a.bytes.cmp(&b.bytes).then(b.file_bytes.cmp(&a.file_bytes)));
+    let mut copies = Copies::new();
+    for alike in files.chunk_by(|(_, a), (_, b)| a.bytes == b.bytes).filter(|alike| alike.len() > 1) {
+        let (longest, others) = (alike[0].0, alike[1..].iter().map(|(name, _)| *name));
+        let Ok(original) = read(&directory.join(longest)) else { continue };
+        let is_copy = |name: &&str| read(&directory.join(name)).is_ok_and(|bytes| original.starts_with(&bytes));
+        copies.insert(longest.to_owned(), others.filter(is_copy).map(str::to_owned).collect());
+    }
+    copies
+}
