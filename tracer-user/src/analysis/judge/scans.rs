@@ -129,8 +129,12 @@ impl<'a> Sightings<'a> {
         // With nothing freed to hide them, each loss shows in the count of live blocks.
         let blocks = self.axis.blocks(site);
         let late = blocks.part_way(0.75);
+        // Scans long after a warm-up would water its rate down to one at which no further loss is due yet.
+        let reached_last = scans.iter().find(|scan| scan.found.lost.blocks == last.found.lost.blocks).unwrap_or(&last);
+        let rate_while_losing =
+            rate * (last.step - scans[0].step) as f64 / reached_last.step.saturating_sub(scans[0].step).max(1) as f64;
         let has_stopped = blocks.extremes(late, end).least == blocks.extremes(late, end).most
-            && rate * (end - late) as f64 > NEWEST_BLOCKS;
+            && rate_while_losing * (end - late) as f64 > NEWEST_BLOCKS;
         is_seen_late && keeps_up(scans[scans.len() - 2], last) && !has_stopped
     }
 
@@ -305,5 +309,8 @@ mod tests {
         assert_ne!(verdict(|at| at.min(20), &SCANS), Verdict::Leak);
         assert_ne!(verdict(|at| at.min(20), &SCANS[..5]), Verdict::Leak);
         assert_ne!(verdict(|at| if at == 33 { 0 } else { at }, &SCANS), Verdict::Leak);
+        let in_warm_up = |at: u64| at.min(5);
+        assert_ne!(judged(in_warm_up, in_warm_up, &[2, 3, 5, 9, 101]).sites[0].verdict, Verdict::Leak);
+        assert_ne!(judged(in_warm_up, in_warm_up, &SCANS).sites[0].verdict, Verdict::Leak);
     }
 }
