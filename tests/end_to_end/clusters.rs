@@ -36,7 +36,7 @@ fn ranks_on_two_hosts_make_one_recording() {
     let said = ["missing from the recording: ranks 4-7", "-np 8 leakrank run -o near-all -- ./cases leak-on 5"];
     expect(&lab, &format!("{TWO_HOSTS} 'leakrank run -o near -- {MPIRUN} ./cases leak-on 5'"), 0, &said);
     lab.run("cp fifth/*-r2-* fifth/copy.lrk; rm fifth/*-r6-*");
-    expect(&lab, "leakrank report fifth", 0, &["incomplete", "rank 6 of 8", "duplicate rank 2"]);
+    expect(&lab, "leakrank report fifth", 0, &["incomplete", "rank 6 of 8", "copy.lrk is a copy of"]);
 }
 
 #[test]
