@@ -130,8 +130,9 @@ KEEP static void *work(void *argument) {
 }
 
 int main(int argc, char **argv) {
-    started = now();
     seed = atoi(argv[1]), threads = atoi(argv[2]), is_killed = argc > 3;
+    /* Under valgrind the heap lies so low that a count of nanoseconds, left on the stack, can point into it. */
+    started = is_killed ? now() : 0;
     design(seed);
     int held = 0;
     for (int node = 0; node < NODES; node++)

@@ -106,6 +106,10 @@ pub struct Row {
 pub struct Control {
     /// The value of `crowd` at which the tracer wants to be told.
     pub crowd_limit: Word,
+    /// The value beyond which threads wait for it to make room.
+    pub crowd_stop: Word,
+    /// Where the kernel keeps a thread's blocked signals, in its `task_struct`. Zero if that is unknown.
+    pub mask_offset: Word,
     /// How full the ring may get before the tracer is woken. It also looks on a timer.
     pub wake_at: Word,
     /// Live blocks, divided by about [`CROWD_SAMPLE`].

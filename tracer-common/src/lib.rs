@@ -19,6 +19,8 @@ pub mod hash;
 pub mod interpreter;
 pub mod kernel;
 pub mod ledger;
+#[cfg(not(target_arch = "bpf"))]
+pub mod lobby;
 pub mod pause;
 pub mod preload;
 pub mod probe;

@@ -1,10 +1,9 @@
-//! The memory that the preload library shares with its supervisor, and how the two talk.
+//! The memory that the preload library shares with its supervisor.
 //!
-//! The library keeps no descriptor open. To be *held*, it connects to the supervisor's socket, sends a [`Request`] and
-//! waits for the answer; [`Request::Hello`] is answered with the descriptor of a new [`Shared`]. To pause for a scan
-//! it uses futexes instead, since by then the job may have forbidden itself sockets.
+//! A new process gets it through a socket. From then on the library needs no descriptor, which the job may have used up
+//! or forbidden itself: it sets a word here, rings the bell in the [lobby](crate::lobby), and waits for the word to clear.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use crate::arch::PATCH_BYTES;
 use crate::calls::Op;
@@ -13,23 +12,6 @@ use crate::probe::Probe;
 use crate::tally::{Process, Tally};
 use crate::unwind::{MODULES, Module};
 use crate::word::Word;
-
-/// The environment variable that holds the name of the supervisor's abstract socket.
-pub const SOCKET_VARIABLE: &core::ffi::CStr = c"LEAKRANK_SUPERVISOR";
-
-/// What the library asks of its supervisor, in one byte.
-#[repr(u8)]
-#[derive(Clone, Copy, PartialEq, Eq, TryFromBytes)]
-pub enum Request {
-    /// A new program asks for its ledger.
-    Hello = b'h',
-    /// The same from a forked child, whose functions are hooked already.
-    Forked = b'f',
-    /// The libraries have changed.
-    LibrariesChanged = b'l',
-    /// The ring is full.
-    Drain = b'd',
-}
 
 /// Events that the ring holds.
 pub const RING: usize = 4096;
@@ -189,8 +171,8 @@ impl Hook {
     }
 }
 
-/// One process's ledger. It is made of words alone. Entries of [`Site`] fill the rest of its mapping.
-#[repr(C)]
+/// One process's ledger. It is made of words alone. In its file, entries of [`Site`] follow.
+#[repr(C, align(4096))]
 pub struct Shared {
     /// The process's counters.
     pub process: Process,
@@ -198,6 +180,8 @@ pub struct Shared {
     pub sample: Word,
     /// Sites in use.
     pub sites: Word,
+    /// How many the file has room for.
+    pub site_capacity: Word,
     /// Where the process has mapped this structure. A forked child maps its own at the same address.
     pub address: Word,
     /// The address of the code that a stub for an allocator's function jumps to.
@@ -208,8 +192,12 @@ pub struct Shared {
     pub python_entry: Word,
     /// Where a thread that has paused has its [`SavedRegisters`](crate::arch::SavedRegisters).
     pub saved_registers: Word,
-    /// A futex. A thread that has paused keeps setting it, and a supervisor that is alive keeps clearing it.
-    pub bell: Word,
+    /// A futex: the process waits for the supervisor to look at its libraries.
+    pub wants_libraries: Word,
+    /// A futex: the process waits for room in the ring.
+    pub wants_room: Word,
+    /// Not zero once the process has waited for either in vain, and stopped counting.
+    pub has_given_up: Word,
     /// The address of the process's [`SHARDS`] times [`LockedShard`].
     pub shards: Word,
     /// Not zero once any hook leads to the gate.
@@ -246,7 +234,12 @@ pub struct Site {
     pub next: Word,
 }
 
-/// The size of a ledger for `sites` sites. Only the pages that are used take memory.
+/// Address space counts against `ulimit -v`, so a process maps its sites this many at a time.
+pub const CHUNK_SITES: usize = 4096;
+/// The most sites that one process can have.
+pub const MOST_SITES: usize = 1 << 25;
+
+/// The size of the file of a ledger for `sites` sites. Only the pages that are used take memory.
 pub const fn bytes(sites: u64) -> usize {
     size_of::<Shared>() + sites as usize * size_of::<Site>()
 }
@@ -254,23 +247,4 @@ pub const fn bytes(sites: u64) -> usize {
 /// How many sites a ledger of `bytes` has room for.
 pub const fn site_capacity(bytes: u64) -> u64 {
     bytes.saturating_sub(size_of::<Shared>() as u64) / size_of::<Site>() as u64
-}
-
-/// The parts of a ledger's mapping.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    /// All but the sites.
-    pub shared: &'a Shared,
-    /// As many as there is room for.
-    pub sites: &'a [Site],
-}
-
-impl View<'_> {
-    /// # Safety
-    /// For as long as the view lives, `start` must be that of a writable mapping of [`bytes`]`(sites)` or more.
-    #[inline(always)]
-    pub unsafe fn new(start: *const Shared, sites: usize) -> Self {
-        // SAFETY: a mapping starts on a page, the caller vouches for its size, and any bytes are valid for words.
-        unsafe { Self { shared: &*start, sites: core::slice::from_raw_parts(start.add(1).cast(), sites) } }
-    }
 }

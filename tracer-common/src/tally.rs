@@ -44,7 +44,8 @@ pub struct Process {
     pub heap: Word,
     /// The most that `heap` has been.
     pub peak: Word,
-    /// Blocks that are out of the table while `realloc` works on them. A scan would miss what they point to.
+    /// Blocks that are out of the table while `realloc` works on them, and threads that are away from their own stack.
+    /// A scan would miss what they point to.
     pub resizing: Word,
     /// Hold signals sent.
     pub held: Word,
@@ -52,10 +53,16 @@ pub struct Process {
     lost: [Word; 4],
     /// The sites that send their beats.
     pub watched: Seats,
+    /// Changes of its libraries at which the thread could not be held.
+    pub unheld_loads: Word,
     /// Calls of `MPI_Init`.
     pub inits: Word,
     /// Calls of `_exit`.
     pub exits: Word,
+    /// The resident bytes of the engine's tables in the process: those that are private to it...
+    pub private_tables: Word,
+    /// ...and those that the tracer has mapped too.
+    pub shared_tables: Word,
     /// Where it waits for a scan.
     pub pauses: Pauses,
     /// Its Python interpreter.
@@ -89,13 +96,20 @@ impl Process {
             held,
             lost,
             watched,
+            unheld_loads,
             inits,
             exits,
+            private_tables,
+            shared_tables,
             pauses: Pauses { at_call, at_end, reached },
             python,
         } = self;
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, held, inits, exits];
-        words.into_iter().chain([at_call, at_end, reached]).chain(lost).for_each(|word| word.set(0));
+        words
+            .into_iter()
+            .chain([unheld_loads, private_tables, shared_tables, at_call, at_end, reached])
+            .chain(lost)
+            .for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
         python.clear();
     }

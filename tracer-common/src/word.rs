@@ -58,4 +58,10 @@ impl Word {
     pub fn add(&self, amount: u64) -> u64 {
         self.atomic().fetch_add(amount, core::sync::atomic::Ordering::Relaxed).wrapping_add(amount)
     }
+
+    /// Stores `new` if the word holds `old`, and returns whether it did.
+    pub fn replace_if(&self, old: u64, new: u64) -> bool {
+        use core::sync::atomic::Ordering::{AcqRel, Acquire};
+        self.atomic().compare_exchange(old, new, AcqRel, Acquire).is_ok()
+    }
 }

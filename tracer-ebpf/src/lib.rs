@@ -27,7 +27,7 @@ use tracer_common::kernel::{Cookie, SLOTS};
 use tracer_common::ledger;
 use tracer_common::pause::Point;
 use tracer_common::probe::Phase;
-use tracer_common::tally::Process;
+use tracer_common::tally::{Context as _, Process};
 
 use crate::arch::Registers;
 use crate::store::Tables;
@@ -97,15 +97,16 @@ fn close(context: &ProbeContext, process: &Process) {
 
 #[inline(always)]
 fn pause_if_due(process: &Process, point: Point, count: u64) {
-    if process.pauses.is_due(point, count) {
+    if process.pauses.is_due(point, count) && Tables::of(process).hold() {
         process.pauses.arrive(point);
-        Tables::of(process).hold();
     }
 }
 
 #[inline(never)]
 fn libraries_changed(tables: &Tables) {
-    tables.hold();
+    if !tables.hold() && tables.process().holds.get() != 0 {
+        tables.process().unheld_loads.add(1);
+    }
     tables.wake(LibrariesChanged {});
 }
 

@@ -4,7 +4,9 @@
 //! user space adds larger ones behind it as it fills.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{bpf_ringbuf_query, bpf_send_signal_thread};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task, bpf_probe_read_kernel, bpf_ringbuf_query, bpf_send_signal_thread,
+};
 use tracer_common::events::{BlocksCrowded, Event, Payload};
 use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, Marks, TIERS, is_in_crowd};
 use tracer_common::ledger::{self, Block, Store};
@@ -36,6 +38,17 @@ macro_rules! in_tiers {
     };
 }
 
+/// A signal that is blocked would not stop the thread, and would wait for the job to come upon it.
+#[inline(always)]
+fn blocks_hold_signal() -> bool {
+    let (offset, mut mask) = (maps::CONTROL.get(0).map_or(0, |control| control.mask_offset.get()), 0u64);
+    if offset != 0 {
+        // SAFETY: the helper checks the address, and writes no more than the word.
+        unsafe { bpf_probe_read_kernel((&raw mut mask).cast(), 8, (bpf_get_current_task() + offset) as *const _) };
+    }
+    mask >> (HOLD_SIGNAL - 1) & 1 != 0
+}
+
 impl Tables {
     #[inline(always)]
     pub fn of(process: &Process) -> &Self {
@@ -55,14 +68,16 @@ impl Tables {
     }
 
     /// Stops the thread, once it is back in user space, until the tracer has read the ring. Only a tracer that is the
-    /// thread's ptracer can do that.
+    /// thread's ptracer can do that. Returns whether the thread will stop.
     #[inline(always)]
-    pub fn hold(&self) {
-        if self.0.holds.get() != 0 {
+    pub fn hold(&self) -> bool {
+        let can_be_held = self.0.holds.get() != 0 && !blocks_hold_signal();
+        if can_be_held {
             self.0.held.add(1);
             // SAFETY: the helper takes any signal number.
             unsafe { bpf_send_signal_thread(HOLD_SIGNAL) };
         }
+        can_be_held
     }
 
     /// Makes the counters of a new site. Returns false if there is no room.
@@ -78,10 +93,12 @@ impl Tables {
 
     #[inline(never)]
     fn count_crowd(&self, change: u64) {
-        if let Some(control) = maps::CONTROL.get(0)
-            && control.crowd.add(change) == control.crowd_limit.get()
-        {
+        let Some(control) = maps::CONTROL.get(0) else { return };
+        let crowd = control.crowd.add(change);
+        if crowd == control.crowd_limit.get() {
             self.wake(BlocksCrowded {});
+        } else if crowd as i64 > control.crowd_stop.get() as i64 {
+            self.hold();
         }
     }
 

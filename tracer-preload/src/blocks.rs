@@ -5,6 +5,7 @@
 use tracer_common::hash::MIX;
 use tracer_common::ledger::{Block, Slot};
 use tracer_common::preload::{LockedShard, SHARDS, Shard};
+use tracer_common::word::Word;
 
 use crate::lock::Lock;
 use crate::sys;
@@ -34,14 +35,15 @@ impl Blocks {
         self.shard(address).with(|table| table.take(address))
     }
 
+    /// Adds to `mapped` the bytes by which the tables grow.
     #[inline(always)]
-    pub fn put(&self, address: u64, block: Block) -> Option<Block> {
+    pub fn put(&self, address: u64, block: Block, mapped: &Word) -> Option<Block> {
         if (address | block.size) > Slot::MOST {
             return None;
         }
         self.shard(address).with(|table| {
             if table.0.used * 4 >= table.0.capacity * 3 {
-                table.grow()?;
+                table.grow(mapped)?;
             }
             Some(table.put(Slot::new(address, block)).block())
         })
@@ -109,7 +111,8 @@ impl Table {
     }
 
     #[cold]
-    fn grow(&mut self) -> Option<()> {
+    #[inline(never)]
+    fn grow(&mut self, mapped: &Word) -> Option<()> {
         let bytes = |capacity: usize| (capacity * size_of::<Slot>()) as u64;
         let capacity = (self.0.capacity * 2).max(FIRST_CAPACITY);
         // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
@@ -124,6 +127,7 @@ impl Table {
             new.put(slot);
         }
         let old = core::mem::replace(self, new);
+        mapped.add(bytes(capacity) - bytes(old.0.capacity));
         if old.0.capacity != 0 {
             // SAFETY: nothing refers to the old mapping any more.
             unsafe { sys::call(libc::SYS_munmap, [old.0.memory, bytes(old.0.capacity)]) };
@@ -146,10 +150,10 @@ mod tests {
     #[test]
     fn the_largest_address_size_and_site_fit_and_no_larger() {
         let (blocks, block) = (empty(), Block { size: Slot::MOST, site: u32::MAX.into() });
-        assert_eq!(blocks.put(Slot::MOST, block), Some(Block::default()));
+        assert_eq!(blocks.put(Slot::MOST, block, &Word::default()), Some(Block::default()));
         assert_eq!([blocks.take(Slot::MOST), blocks.take(Slot::MOST)], [block, Block::default()]);
-        assert_eq!(blocks.put(Slot::MOST + 1, block), None);
-        assert_eq!(blocks.put(16, Block { size: Slot::MOST + 1, site: 1 }), None);
+        assert_eq!(blocks.put(Slot::MOST + 1, block, &Word::default()), None);
+        assert_eq!(blocks.put(16, Block { size: Slot::MOST + 1, site: 1 }, &Word::default()), None);
     }
 
     /// The addresses lie in one region, so one table grows, collides, wraps round and closes its holes.
@@ -160,7 +164,10 @@ mod tests {
             let address = (5 << REGION_BITS) + 16 * rng.u64(..round / 40 + 8);
             if rng.u8(..5) < 3 {
                 let block = Block { size: rng.u64(..1 << 40), site: rng.u64(1..1 << 32) };
-                assert_eq!(blocks.put(address, block), Some(model.insert(address, block).unwrap_or_default()));
+                assert_eq!(
+                    blocks.put(address, block, &Word::default()),
+                    Some(model.insert(address, block).unwrap_or_default())
+                );
             } else {
                 assert_eq!(blocks.take(address), model.remove(&address).unwrap_or_default());
             }
@@ -176,7 +183,8 @@ mod tests {
             for site in 1..=4 {
                 scope.spawn(move || {
                     let addresses = || (0..10_000).map(move |index| 64 * index + 8 * site);
-                    addresses().for_each(|address| _ = blocks.put(address, Block { size: address, site }));
+                    addresses()
+                        .for_each(|address| _ = blocks.put(address, Block { size: address, site }, &Word::default()));
                     assert!(addresses().all(|address| blocks.take(address) == Block { size: address, site }));
                 });
             }

@@ -15,28 +15,40 @@ pub fn place_all(shared: &Shared) {
     }
 }
 
+const CODE: i32 = libc::PROT_READ | libc::PROT_EXEC;
+
+/// # Safety
+/// The pages must hold code, and `protection` must keep them readable and executable.
+unsafe fn protect(start: u64, bytes: usize, protection: i32) -> Option<()> {
+    let page = start & !(PAGE - 1);
+    // SAFETY: passed on to the caller.
+    (unsafe { sys::call(libc::SYS_mprotect, [page, start + bytes as u64 - page, protection as u64]) } == 0)
+        .then_some(())
+}
+
+/// # Safety
+/// `target` must be code that no thread is in, and `jump` must lead to code that can stand in for it.
+pub unsafe fn overwrite(target: u64, jump: [u8; PATCH_BYTES]) -> Option<()> {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        protect(target, PATCH_BYTES, CODE | libc::PROT_WRITE)?;
+        *(target as *mut [u8; PATCH_BYTES]) = jump;
+        _ = protect(target, PATCH_BYTES, CODE);
+    }
+    Some(())
+}
+
 fn place(patch: &Patch) -> Option<()> {
-    const CODE: i32 = libc::PROT_READ | libc::PROT_EXEC;
-    let protect = |start: u64, bytes: usize, protection: i32| {
-        let page = start & !(PAGE - 1);
-        // SAFETY: the pages hold code, and stay readable and executable.
-        (unsafe { sys::call(libc::SYS_mprotect, [page, start + bytes as u64 - page, protection as u64]) } == 0)
-            .then_some(())
-    };
-    let target = patch.target as *mut [u8; PATCH_BYTES];
     // SAFETY: the supervisor found the function in this process's mappings, and it is patched only if it holds
     // the instructions that the stub was made for. The stub's page is new, or the mapping fails.
     unsafe {
-        if !sys::is_readable(patch.target) || *target != patch.original {
+        if !sys::is_readable(patch.target) || *(patch.target as *const [u8; PATCH_BYTES]) != patch.original {
             return None;
         }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
         let stub = sys::map(patch.stub_address, PAGE, flags, -1).filter(|&address| address == patch.stub_address)?;
         core::ptr::copy_nonoverlapping(patch.stub.as_ptr(), stub as *mut u8, patch.stub.len());
         protect(stub, patch.stub.len(), CODE)?;
-        protect(patch.target, PATCH_BYTES, CODE | libc::PROT_WRITE)?;
-        *target = patch.jump;
+        overwrite(patch.target, patch.jump)
     }
-    _ = protect(patch.target, PATCH_BYTES, CODE);
-    Some(())
 }

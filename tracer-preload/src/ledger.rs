@@ -2,20 +2,21 @@
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use tracer_common::events::Event;
+use tracer_common::events::{Event, Payload};
 use tracer_common::ledger::{Block, Store};
-use tracer_common::preload::{RING, Request, Shared, Site, View};
+use tracer_common::preload::{RING, Shared, Site};
 use tracer_common::tally::{Amount, Context, Loss, Process, Tally};
 
+use crate::local::local;
 use crate::sampling;
 use crate::state::{BUCKET_BITS, STATE};
 
-pub struct Ledger(pub View<'static>);
+pub struct Ledger(pub &'static Shared);
 
 impl Ledger {
     #[inline(always)]
     pub fn shared(&self) -> &Shared {
-        self.0.shared
+        self.0
     }
 
     /// The mean bytes between samples, or zero if every block is counted.
@@ -24,15 +25,23 @@ impl Ledger {
         self.shared().sample.get()
     }
 
-    /// `None` for the key zero, and for one beyond the room for sites.
+    /// `None` for the key zero, and for one that was never given out.
     #[inline(always)]
     fn site(&self, key: u64) -> Option<&Site> {
-        self.0.sites.get((key as usize).wrapping_sub(1))
+        STATE.chunks.site((key as usize).wrapping_sub(1))
     }
 
     #[inline(always)]
     fn bucket(hash: u64) -> &'static AtomicU32 {
         &STATE.buckets[(hash >> (64 - BUCKET_BITS)) as usize]
+    }
+
+    /// Runs `work` on a stack of the library's. No scan is made meanwhile.
+    #[inline(always)]
+    pub fn on_own_stack(&self, work: &mut dyn FnMut()) {
+        self.process().resizing.add(1);
+        STATE.stacks.run(work);
+        self.process().resizing.add(u64::MAX);
     }
 
     /// The key of the site whose stack has this hash.
@@ -56,7 +65,7 @@ impl Ledger {
                 return key;
             }
             let key = self.shared().sites.get() + 1;
-            let Some(site) = self.site(key) else {
+            let Some(site) = STATE.chunks.reach(self.shared(), key as usize - 1) else {
                 self.process().lose(Loss::Sites);
                 return 0;
             };
@@ -66,6 +75,7 @@ impl Ledger {
             site.hash.set(hash);
             site.next.set(Self::bucket(hash).load(Ordering::Relaxed).into());
             self.shared().sites.set(key);
+            self.process().shared_tables.add(size_of::<Site>() as u64);
             Self::bucket(hash).store(key as u32, Ordering::Release);
             key
         })
@@ -78,15 +88,24 @@ impl Context for Ledger {
         &self.shared().process
     }
 
+    #[inline(always)]
+    fn send(&self, payload: impl Payload) -> bool {
+        let event = &local().event;
+        event.set(Event::new(0, payload));
+        // SAFETY: the cell is this thread's, and sending does not write it.
+        self.send_event(unsafe { &*event.as_ptr() })
+    }
+
     #[inline(never)]
     fn send_event(&self, event: &Event) -> bool {
         let shared = self.shared();
         STATE.ring.with(|()| {
             let head = shared.head.get();
-            let is_full = || head - shared.tail.get() >= RING as u64;
-            if is_full() && (STATE.ask(Request::Drain).is_none() || is_full()) {
-                self.process().lose(Loss::Ring);
+            if head - shared.tail.get() >= RING as u64 && !STATE.ask(shared, &shared.wants_room) {
                 return false;
+            }
+            if head < RING as u64 {
+                self.process().shared_tables.add(size_of::<Event>() as u64);
             }
             shared.ring[head as usize % RING].set(*event);
             shared.head.set(head + 1);
@@ -107,7 +126,7 @@ impl Store for Ledger {
 
     #[inline(always)]
     fn put(&self, address: u64, block: Block) -> Option<Block> {
-        let displaced = STATE.blocks.put(address, block)?;
+        let displaced = STATE.blocks.put(address, block, &self.process().private_tables)?;
         if displaced.site == 0 {
             STATE.filter.change(address, 1);
         }

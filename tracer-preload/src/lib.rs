@@ -1,24 +1,29 @@
 //! The preload engine: a library that stands in front of the allocator and keeps the ledger inside the job.
 //!
 //! It must never change what the program does. So it allocates nothing from the program's heap, starts no thread,
-//! keeps no descriptor open, and makes its system calls directly, which leaves `errno` alone and passes by the
+//! keeps no descriptor open, takes little of the caller's stack, and makes its system calls directly, which leaves `errno` alone and passes by the
 //! hooks that MPI libraries put on `mmap`.
 
 #![cfg_attr(feature = "standalone", no_std)]
 
 mod arch;
+mod bell;
 mod blocks;
+mod chunks;
 mod hooks;
 mod ledger;
 mod loader;
 mod local;
 mod lock;
 mod mapping;
+mod newcomers;
 mod next;
 mod own_code;
+mod own_stack;
 mod pause;
 mod python;
 mod sampling;
+mod sanitizers;
 mod session;
 mod site;
 mod state;

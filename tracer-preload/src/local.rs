@@ -2,6 +2,8 @@
 
 use core::cell::Cell;
 
+use tracer_common::events::Event;
+
 use crate::arch;
 
 /// What the library keeps for each thread.
@@ -14,15 +16,30 @@ pub struct Local {
     pub last_block: Cell<u64>,
     /// The state of the random numbers for sampling.
     pub random: Cell<u64>,
-    /// The lowest and the highest address of a word on the stack that is known to be readable.
-    pub lowest_readable: Cell<u64>,
-    pub highest_readable: Cell<u64>,
+    /// The event that it is sending, which would take too much of the caller's stack.
+    pub event: Cell<Event>,
+    /// The signals that it had blocked before it went to a stack of the library's.
+    pub signal_mask: Cell<u64>,
+    /// What is known of the thread's own stack.
+    pub stack: KnownStack,
+    /// The thread is inside `fork`, and has told the lobby so.
+    pub is_forking: Cell<bool>,
     /// The thread is inside the library's bookkeeping.
     pub busy: Cell<bool>,
     /// The thread is inside `dlsym`, looking for the allocator.
     pub resolving: Cell<bool>,
     /// The thread is asking Python for its state. The loader may allocate for that, which is not the program's doing.
     pub asking_python: Cell<bool>,
+}
+
+/// All pages from `lowest` up to `end` are readable, and stay so for as long as the thread runs.
+#[repr(C)]
+pub struct KnownStack {
+    pub lowest: Cell<u64>,
+    /// Zero until the thread's first walk.
+    pub end: Cell<u64>,
+    /// The page below `lowest` is not.
+    pub is_whole: Cell<bool>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr`, which can call `malloc`. This one is at a fixed offset.

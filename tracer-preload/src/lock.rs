@@ -1,4 +1,4 @@
-//! A spin lock whose zeroed state is unlocked, so that a forked child starts with every lock free.
+//! A lock whose zeroed state is unlocked, so that a forked child starts with every lock free.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -40,7 +40,9 @@ impl<T> Lock<T> {
         result
     }
 
+    /// Nobody wakes a waiter, so that unlocking stays a plain store.
     #[cold]
+    #[inline(never)]
     fn wait(&self) {
         for _ in 0..SPINS {
             if !self.held.load(Ordering::Relaxed) {
@@ -48,6 +50,6 @@ impl<T> Lock<T> {
             }
             core::hint::spin_loop();
         }
-        sys::yield_now();
+        sys::nap();
     }
 }

@@ -1,77 +1,77 @@
 //! The memory that the process shares with its supervisor. Once mapped, it stays for the life of the process.
 
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicU64, Ordering::*};
 
 use tracer_common::arch::PAGE;
-use tracer_common::preload::{Request, Shared, View, site_capacity};
+use tracer_common::lobby::{Hello, Lobby};
+use tracer_common::preload::Shared;
 
 use crate::state::{STATE, Status};
-use crate::supervisor::{Answer, Descriptor};
-use crate::sys;
+use crate::supervisor::{self, Descriptor};
+use crate::{bell, newcomers, sys};
 
 /// Where it is. This outlives a fork, since the hooks count at fixed addresses.
 static ADDRESS: AtomicU64 = AtomicU64::new(0);
-static SITES: AtomicUsize = AtomicUsize::new(0);
-
-/// Whether this process, or one that it was forked from, has mapped a ledger.
-pub fn is_inherited() -> bool {
-    ADDRESS.load(Relaxed) != 0
-}
 
 /// The process's own ledger, while it is being traced.
 #[inline(always)]
-pub fn current() -> Option<View<'static>> {
-    if !STATE.is(Status::On) {
-        return None;
-    }
-    // SAFETY: the status is on only once `map` has put a ledger of this size here. A fork resets it.
-    Some(unsafe { View::new(ADDRESS.load(Relaxed) as *const Shared, SITES.load(Relaxed)) })
+pub fn current() -> Option<&'static Shared> {
+    // SAFETY: the status is on only once `open` has put a ledger here. A fork resets it.
+    STATE.is(Status::On).then(|| unsafe { &*(ADDRESS.load(Relaxed) as *const Shared) })
 }
 
-/// Maps a ledger if `may_open` agrees, and lets `prepare` finish it. If another thread has begun to, it waits.
-pub fn open_once(may_open: impl FnOnce() -> bool, prepare: impl FnOnce(&Shared) -> bool) {
+/// Maps a ledger, and lets `prepare` finish it. If another thread has begun to, it waits.
+pub fn open_once(prepare: impl Fn(&Shared) -> bool) {
     // SAFETY: it is not being turned on.
     if unsafe { STATE.advance(Status::New, Status::Starting) } {
-        let is_ready = may_open() && open().is_some_and(|view| prepare(view.shared));
+        let mut is_ready = false;
+        if STATE.wipe_on_fork() {
+            STATE.stacks.run(&mut || is_ready = open().is_some_and(&prepare));
+        }
         // SAFETY: it is ready only if `open` has mapped the ledger.
         unsafe { STATE.advance(Status::Starting, if is_ready { Status::On } else { Status::Off }) };
     }
     while STATE.is(Status::Starting) {
-        sys::yield_now();
+        sys::nap();
     }
 }
 
 /// A forked child's ledger replaces its parent's.
-fn open() -> Option<View<'static>> {
+fn open() -> Option<&'static Shared> {
     let inherited = ADDRESS.load(Relaxed);
-    let mapped = match STATE.ask(if inherited == 0 { Request::Hello } else { Request::Forked }) {
-        Some(Answer::Ledger(file)) => map(&file, inherited),
-        Some(Answer::Done) | None => None,
-    };
-    if mapped.is_none() && inherited != 0 {
+    let mapped = ask_for_ledger(inherited != 0).and_then(|file| map(&file, inherited, size_of::<Shared>()));
+    if let Some(address) = mapped {
+        ADDRESS.store(address, Relaxed);
+    } else if inherited != 0 {
         // The hooks go on counting, and must not do so in the parent's ledger.
         // SAFETY: the only mapping replaced is the first page of the parent's ledger, which stays writable.
         unsafe { sys::map(inherited, PAGE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED, -1) };
     }
-    mapped
+    // SAFETY: the mapping is of this size, any bytes are valid for words, and it is never unmapped.
+    mapped.map(|address| unsafe { &*(address as *const Shared) })
 }
 
-/// Maps `file` in place of the ledger at `inherited`, or anywhere if that is zero.
-fn map(file: &Descriptor, inherited: u64) -> Option<View<'static>> {
-    // SAFETY: the call takes no pointers.
-    let bytes = u64::try_from(unsafe { sys::call(libc::SYS_lseek, [file.number(), 0, libc::SEEK_END as u64]) }).ok()?;
-    if bytes < size_of::<Shared>() as u64 {
+/// A new program also joins the lobby, whether it is to be traced or not.
+fn ask_for_ledger(inherits_hooks: bool) -> Option<Descriptor> {
+    if !bell::lobby().map_or_else(supervisor::find, newcomers::is_admitted) {
         return None;
     }
+    let answer = supervisor::greet(Hello { pid: sys::pid(), inherits_hooks: inherits_hooks.into() })?;
+    if bell::lobby().is_none() {
+        // SAFETY: as for the ledger.
+        bell::install(unsafe { &*(map(&answer.lobby, 0, size_of::<Lobby>())? as *const Lobby) });
+        newcomers::watch_execs();
+    }
+    answer.ledger
+}
+
+/// Maps the start of `file` in place of the ledger at `inherited`, or anywhere if that is zero.
+fn map(file: &Descriptor, inherited: u64, bytes: usize) -> Option<u64> {
     let flags = if inherited == 0 { libc::MAP_SHARED } else { libc::MAP_SHARED | libc::MAP_FIXED };
-    let sites = site_capacity(bytes) as usize;
-    // SAFETY: the only mapping replaced is the parent's ledger, and one supervisor makes all its ledgers of one size.
-    // The new one has room for that many sites, and is never unmapped.
+    // SAFETY: the only mapping replaced is the parent's ledger, which is as large.
     unsafe {
-        let address = sys::map(inherited, bytes, flags, file.number() as i64)?;
-        sys::call(libc::SYS_madvise, [address, bytes, libc::MADV_DONTDUMP as u64]);
-        ADDRESS.store(address, Relaxed);
-        SITES.store(sites, Relaxed);
-        Some(View::new(address as *const Shared, sites))
+        let address = sys::map(inherited, bytes as u64, flags, file.number() as i64)?;
+        sys::call(libc::SYS_madvise, [address, bytes as u64, libc::MADV_DONTDUMP as u64]);
+        Some(address)
     }
 }

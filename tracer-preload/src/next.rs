@@ -1,4 +1,4 @@
-//! The allocator that the program would have used without this library.
+//! The allocator that the program would have used without this library, and the other functions that it stands before.
 
 use core::cell::UnsafeCell;
 use core::ffi::CStr;
@@ -26,6 +26,8 @@ pub static ALIGNED_ALLOC: Next = Next::new(c"aligned_alloc", refuse);
 pub static POSIX_MEMALIGN: Next = Next::new(c"posix_memalign", refuse);
 pub static VALLOC: Next = Next::new(c"valloc", refuse);
 pub static PVALLOC: Next = Next::new(c"pvalloc", refuse);
+pub static DLMOPEN: Next = Next::new(c"dlmopen", refuse);
+pub static EXECVE: Next = Next::new(c"execve", refuse);
 
 impl Next {
     const fn new(name: &'static CStr, early: Function) -> Self {
@@ -45,11 +47,14 @@ impl Next {
 
     /// Looks all the functions up at once: `dlsym` clears the error that a later `dlerror` should report.
     #[cold]
+    #[inline(never)]
     fn resolve(&self) -> Function {
         if local().resolving.replace(true) {
             return self.early;
         }
-        for next in [&FREE, &MALLOC, &CALLOC, &REALLOC, &MEMALIGN, &ALIGNED_ALLOC, &POSIX_MEMALIGN, &VALLOC, &PVALLOC] {
+        let allocator =
+            [&FREE, &MALLOC, &CALLOC, &REALLOC, &MEMALIGN, &ALIGNED_ALLOC, &POSIX_MEMALIGN, &VALLOC, &PVALLOC];
+        for next in allocator.into_iter().chain([&DLMOPEN, &EXECVE]) {
             // SAFETY: the name ends in a NUL.
             let found = unsafe { libc::dlsym(libc::RTLD_NEXT, next.name.as_ptr()) } as u64;
             next.address.store(if found == 0 { next.early as usize as u64 } else { found }, Relaxed);

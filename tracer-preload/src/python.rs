@@ -16,8 +16,8 @@ use crate::state::STATE;
 use crate::walk::Walked;
 use crate::{loader, mapping, pause, sys};
 
-/// A reader that has not finished after so many turns is not going to: it is under the signal's handler that waits for it.
-const PATIENCE: u32 = 1 << 20;
+/// A reader that has not finished after so many naps is not going to: it is under the signal's handler that waits for it.
+const PATIENCE: u32 = 1 << 14;
 
 impl Host for Ledger {
     #[inline(always)]
@@ -139,12 +139,12 @@ fn may_ask(ledger: &Ledger, python: &Interpreter, stack: &Walked<'_>) -> bool {
 pub fn let_readers_finish() {
     #[cold]
     fn wait() {
-        let Some(view) = mapping::current().filter(|_| !local().busy.get()) else { return };
-        let python = &view.shared.process.python;
+        let Some(shared) = mapping::current().filter(|_| !local().busy.get()) else { return };
+        let python = &shared.process.python;
         // SAFETY: a reader has just found that it has started.
         let is_finalizing = unsafe { ask(python.is_finalizing.get()) } as u32 != 0;
         for _ in (0..PATIENCE).take_while(|_| is_finalizing && STATE.python_readers.load(SeqCst) != 0) {
-            sys::yield_now();
+            sys::nap();
         }
     }
     if STATE.python_readers.load(Relaxed) != 0 {

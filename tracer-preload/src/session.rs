@@ -8,7 +8,7 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{loader, mapping, pause, python, supervisor};
+use crate::{loader, mapping, next, pause, python, walk};
 
 /// Opens the process's ledger, unless that has been done or tried. `gate` is where hooks on an allocator lead.
 #[inline(always)]
@@ -40,6 +40,7 @@ pub fn if_open(work: impl FnOnce(&Ledger)) {
 }
 
 #[cold]
+#[inline(never)]
 fn connect(gate: u64) {
     unsafe extern "C" {
         static environ: *const *const u8;
@@ -49,8 +50,9 @@ fn connect(gate: u64) {
     if unsafe { environ }.is_null() || local.resolving.get() || local.busy.replace(true) {
         return;
     }
-    let may_open = || STATE.wipe_on_fork() && (mapping::is_inherited() || supervisor::find());
-    mapping::open_once(may_open, |shared| prepare(shared, gate));
+    walk::note_main_thread(local);
+    next::EXECVE.get();
+    mapping::open_once(|shared| prepare(shared, gate));
     local.busy.set(false);
 }
 

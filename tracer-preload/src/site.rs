@@ -10,50 +10,81 @@ use crate::ledger::Ledger;
 use crate::local::{Local, local};
 use crate::python::Reading;
 use crate::state::{MEMOS, STATE};
-use crate::walk::{self, Walked};
+use crate::walk::{self, Memo, Readable, Walked};
 
 /// The key of the site of the call from `caller`. Zero if it cannot be kept.
+///
+/// Reading a new unwind rule and describing a new site take kilobytes of stack. Where the first try comes upon either, a
+/// second starts again on a stack of the library's.
 #[inline(always)]
 pub fn of_call(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
-    let (local, salt) = (local(), ledger.process().salt.get());
-    let interpreter = &ledger.process().python;
-    let place_of = |address: u64| {
-        STATE.cache.place(address ^ salt, |place| walk::look_up(ledger.shared().modules_in_use(), address, place))
-    };
-    let mut index = ((local as *const Local as u64).wrapping_mul(MIX) >> 40) as usize;
+    find::<false>(ledger, probe, caller).unwrap_or_else(|| find_on_own_stack(ledger, probe, caller))
+}
+
+#[cold]
+#[inline(never)]
+fn find_on_own_stack(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
+    let mut key = 0;
+    ledger.on_own_stack(&mut || key = find::<true>(ledger, probe, caller).unwrap_or(0));
+    key
+}
+
+#[inline(never)]
+fn find<const MAY_ADD: bool>(ledger: &Ledger, probe: Probe, caller: Caller) -> Option<u64> {
+    let first = ((local() as *const Local as u64).wrapping_mul(MIX) >> 40) as usize;
+    let mut index = first;
     loop {
-        let found = STATE.memos[index % MEMOS].try_with(|memo| {
-            let (read, hidden) = (|address| walk::read(local, address), |frame| interpreter.hides(frame));
-            let stack = memo.walk(caller.cursor(), salt, place_of, read, hidden);
-            let hash = mix(stack.hash(), probe.to_bits().into());
-            if interpreter.exists() {
-                with_python_frames(ledger, probe, &stack, hash)
-            } else {
-                find_or_add(ledger, hash, |key| announce(ledger, key, probe, &stack))
-            }
-        });
-        match found {
-            Some(key) => return key,
-            None => index += 1,
+        if let Some(key) = STATE.memos[index % MEMOS].try_with(|memo| walk::<MAY_ADD>(ledger, probe, caller, memo)) {
+            return key;
+        }
+        index += 1;
+        if index - first >= MEMOS {
+            crate::sys::nap();
         }
     }
 }
 
 #[inline(always)]
-fn find_or_add(ledger: &Ledger, hash: u64, announce: impl FnOnce(u64) -> bool) -> u64 {
+fn walk<const MAY_ADD: bool>(ledger: &Ledger, probe: Probe, caller: Caller, memo: &mut Memo) -> Option<u64> {
+    let (interpreter, salt) = (&ledger.process().python, ledger.process().salt.get());
+    let place_of = |address: u64| {
+        let place = STATE.cache.place(address ^ salt, |place| {
+            if MAY_ADD {
+                walk::look_up(ledger.shared().modules_in_use(), address, place);
+            }
+        });
+        (MAY_ADD || place.frame != 0).then_some(place)
+    };
+    let readable = Readable::new(local(), caller.cursor().sp);
+    let (read, hidden) = (|address| readable.word(address), |frame| interpreter.hides(frame));
+    let stack = memo.walk(caller.cursor(), salt, place_of, read, hidden)?;
+    let hash = mix(stack.hash(), probe.to_bits().into());
+    if interpreter.exists() {
+        with_python_frames::<MAY_ADD>(ledger, probe, &stack, hash)
+    } else {
+        site::<MAY_ADD>(ledger, hash, |key| announce(ledger, key, probe, &stack))
+    }
+}
+
+#[inline(always)]
+fn site<const MAY_ADD: bool>(ledger: &Ledger, hash: u64, announce: impl FnOnce(u64) -> bool) -> Option<u64> {
     let hash = hash.wrapping_mul(MIX);
-    ledger.find_site(hash).unwrap_or_else(|| ledger.add_site(hash, announce))
+    ledger.find_site(hash).or_else(|| MAY_ADD.then(|| ledger.add_site(hash, announce)))
 }
 
 #[inline(never)]
-fn with_python_frames(ledger: &Ledger, probe: Probe, stack: &Walked<'_>, native_hash: u64) -> u64 {
+fn with_python_frames<const MAY_ADD: bool>(
+    ledger: &Ledger,
+    probe: Probe,
+    stack: &Walked<'_>,
+    native_hash: u64,
+) -> Option<u64> {
     let frames = Reading::of_this_thread(ledger, stack);
+    let announce = |key| announce(ledger, key, probe, stack);
     match frames.hash() {
         // The interpreter's own frames are then all that there is to show.
-        0 => find_or_add(ledger, stack.frames().fold(native_hash, mix), |key| announce(ledger, key, probe, stack)),
-        hash => {
-            find_or_add(ledger, mix(native_hash, hash), |key| frames.send(key) && announce(ledger, key, probe, stack))
-        }
+        0 => site::<MAY_ADD>(ledger, stack.frames().fold(native_hash, mix), announce),
+        hash => site::<MAY_ADD>(ledger, mix(native_hash, hash), |key| frames.send(key) && announce(key)),
     }
 }
 

@@ -2,20 +2,22 @@
 
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
-use tracer_common::preload::Request;
+use tracer_common::preload::Shared;
 use tracer_common::python::CodeCache;
 use tracer_common::unwind::Cache;
+use tracer_common::word::Word;
 
 use crate::blocks::Blocks;
+use crate::chunks::Chunks;
 use crate::lock::Lock;
+use crate::own_stack::Stacks;
 use crate::sampling::Filter;
-use crate::supervisor::{self, Answer, Failure};
-use crate::sys;
 use crate::walk::Memo;
+use crate::{bell, sys};
 
 pub const BUCKET_BITS: u32 = 16;
 /// How many walks are kept. Threads pick one by a hash, and any is safe to use.
-pub const MEMOS: usize = 256;
+pub const MEMOS: usize = 128;
 
 /// The kernel zeroes all of it in a forked child, however the child was made, so that the child starts a ledger of
 /// its own and inherits no held lock.
@@ -28,17 +30,19 @@ pub struct State {
     /// How many threads are reading their Python frames.
     pub python_readers: AtomicU32,
     pub filter: Filter,
-    /// The loader's count of objects added and removed, when the supervisor last looked.
+    /// A hash of the loader's list of objects, when the supervisor last looked.
     pub loader_changes: Lock<u64>,
     pub ring: Lock<()>,
     pub new_site: Lock<()>,
     pub pause: Lock<()>,
     pub blocks: Blocks,
+    pub chunks: Chunks,
     /// For each hash of a stack, the key of the newest site that has it. Readers take no lock.
     pub buckets: [AtomicU32; 1 << BUCKET_BITS],
     pub cache: Cache<{ 1 << 13 }>,
     pub python_codes: CodeCache,
     pub memos: [Lock<Memo>; MEMOS],
+    pub stacks: Stacks,
 }
 
 // SAFETY: it is made of integers and flags, for which zero is a value.
@@ -76,13 +80,16 @@ impl State {
         unsafe { sys::call(libc::SYS_madvise, arguments) == 0 }
     }
 
-    /// Asks the supervisor. With that gone, the library steps aside for good.
-    pub fn ask(&self, request: Request) -> Option<Answer> {
-        let answer = supervisor::ask(request);
-        if matches!(answer, Err(Failure::Gone)) {
+    /// Asks the supervisor for what the word `wish` stands for. Without an answer, the library steps aside for good.
+    #[inline(always)]
+    pub fn ask(&self, shared: &Shared, wish: &Word) -> bool {
+        wish.set(1);
+        let is_answered = bell::insist_while(wish, 1);
+        if !is_answered {
+            shared.has_given_up.set(1);
             // SAFETY: it is not being turned on.
             unsafe { self.advance(Status::On, Status::Off) };
         }
-        answer.ok()
+        is_answered
     }
 }

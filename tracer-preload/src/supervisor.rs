@@ -1,11 +1,11 @@
-//! Asking the supervisor, over a socket that is open only for as long as that takes.
+//! Greeting the supervisor, over a socket that is open only for as long as that takes.
 
 use core::ffi::CStr;
 use core::mem::zeroed;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use libc::{c_int, c_long};
-use tracer_common::preload::{Request, SOCKET_VARIABLE};
+use libc::c_int;
+use tracer_common::lobby::{Hello, SOCKET_VARIABLE, decimal, seccomp_filters, status_field};
 
 use crate::sys;
 
@@ -28,19 +28,20 @@ impl Drop for Descriptor {
     }
 }
 
-pub enum Answer {
-    Done,
-    Ledger(Descriptor),
+pub struct Answer {
+    pub lobby: Descriptor,
+    /// `None` if the process is not to be traced.
+    pub ledger: Option<Descriptor>,
 }
 
-pub enum Failure {
-    /// The process could not make a socket just now.
-    NoSocket,
-    /// The supervisor did not answer.
-    Gone,
-}
+/// The supervisor is looked at whenever it has taken this long...
+const LOOK_EVERY: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 100_000 };
+/// ...and given up once it has been found stopped so many times in a row, or after a minute.
+const STOPPED_LOOKS: u32 = 5;
+const MOST_LOOKS: u32 = 600;
 
-/// Takes the socket's name from the environment. Returns false if there is none.
+/// Takes the socket's name from the environment. Returns false if there is none, or if the job has put a seccomp filter
+/// on this program, which might kill it for making a socket.
 pub fn find() -> bool {
     // SAFETY: the variable's name ends in a NUL.
     let value = unsafe { libc::getenv(SOCKET_VARIABLE.as_ptr()) };
@@ -50,32 +51,57 @@ pub fn find() -> bool {
     // SAFETY: the value ends in a NUL, and is copied at once.
     let name = unsafe { CStr::from_ptr(value) };
     NAME.iter().zip(name.to_bytes()).for_each(|(slot, &byte)| slot.store(byte, Relaxed));
-    true
+    let supervisors = name.to_bytes().rsplit(|&byte| byte == b'-').next().map_or(0, decimal);
+    with_status(c"/proc/self/status".to_bytes_with_nul(), seccomp_filters) <= supervisors
 }
 
-/// Sends a request and waits for the answer.
-pub fn ask(request: Request) -> Result<Answer, Failure> {
+/// Gives `read` the text of a process's `status`, or nothing. `path` ends in a NUL.
+fn with_status<T>(path: &[u8], read: impl FnOnce(&[u8]) -> T) -> T {
+    let mut text = [0u8; 4096];
+    let flags = (libc::O_RDONLY | libc::O_CLOEXEC) as u64;
+    // SAFETY: the path ends in a NUL, and the buffer is as long as stated.
+    let length = unsafe {
+        let file = u64::try_from(sys::call(libc::SYS_openat, [libc::AT_FDCWD as u64, path.as_ptr() as u64, flags]));
+        file.map(Descriptor)
+            .map_or(0, |file| sys::call(libc::SYS_read, [file.0, text.as_mut_ptr() as u64, text.len() as u64]))
+    };
+    read(text.get(..length as usize).unwrap_or_default())
+}
+
+fn is_stopped(pid: u32) -> bool {
+    // Slashes fill what the digits leave.
+    let (mut path, mut rest) = (*b"/proc///////////status\0", pid);
+    for slot in path[b"/proc/".len()..b"/proc//////////".len()].iter_mut().rev() {
+        if rest != 0 {
+            (*slot, rest) = (b'0' + (rest % 10) as u8, rest / 10);
+        }
+    }
+    with_status(&path, |text| matches!(status_field(text, b"State:"), Some([b'T' | b't', ..])))
+}
+
+/// Says hello and waits for the answer. Signals must be blocked.
+pub fn greet(hello: Hello) -> Option<Answer> {
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
     // SAFETY: the call takes no pointers.
     let socket = unsafe { sys::call(libc::SYS_socket, [libc::AF_UNIX as u64, kind as u64, 0]) };
-    let socket = Descriptor(u64::try_from(socket).map_err(|_| Failure::NoSocket)?);
-    if connect(&socket) && is_trusted(&socket) && send(&socket, request) {
-        receive(&socket)
-    } else {
-        Err(Failure::Gone)
+    let (socket, timeout) = (Descriptor(u64::try_from(socket).ok()?), LOOK_EVERY);
+    for option in [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO] {
+        let (level, size) = (libc::SOL_SOCKET as u64, size_of_val(&timeout) as u64);
+        // SAFETY: the timeout is live, and of that size.
+        unsafe { sys::call(libc::SYS_setsockopt, [socket.0, level, option as u64, &raw const timeout as u64, size]) };
     }
-}
-
-/// # Safety
-/// As for [`sys::call`].
-unsafe fn call_until_uninterrupted<const N: usize>(number: c_long, arguments: [u64; N]) -> i64 {
-    loop {
-        // SAFETY: passed on to the caller.
-        let result = unsafe { sys::call(number, arguments) };
-        if result != -i64::from(libc::EINTR) {
-            return result;
+    let supervisor = connect(&socket).then(|| trusted_peer(&socket))??;
+    send(&socket, hello).then_some(())?;
+    let mut stopped_looks = 0;
+    for _ in 0..MOST_LOOKS {
+        match receive(&socket) {
+            Err(libc::EAGAIN | libc::EINTR) if stopped_looks < STOPPED_LOOKS => {
+                stopped_looks = if is_stopped(supervisor) { stopped_looks + 1 } else { 0 };
+            }
+            outcome => return outcome.ok(),
         }
     }
+    None
 }
 
 fn connect(socket: &Descriptor) -> bool {
@@ -88,33 +114,35 @@ fn connect(socket: &Descriptor) -> bool {
         length += 1;
     }
     // SAFETY: the address is live, and at least as long as stated.
-    unsafe { call_until_uninterrupted(libc::SYS_connect, [socket.0, &raw const address as u64, length as u64]) == 0 }
+    unsafe { sys::call(libc::SYS_connect, [socket.0, &raw const address as u64, length as u64]) == 0 }
 }
 
-/// Anyone can take the name once the supervisor has died, and the answer is code to run.
-fn is_trusted(socket: &Descriptor) -> bool {
+/// The supervisor's pid. Anyone can take the name once it has died, and the answer is code to run.
+fn trusted_peer(socket: &Descriptor) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
     let (level, option) = (libc::SOL_SOCKET as u64, libc::SO_PEERCRED as u64);
     // SAFETY: both values are live, and the size is the first one's.
-    unsafe {
+    let is_trusted = unsafe {
         sys::call(libc::SYS_getsockopt, [socket.0, level, option, &raw mut peer as u64, &raw mut size as u64]) == 0
             && (peer.uid == 0 || i64::from(peer.uid) == sys::call(libc::SYS_geteuid, []))
-    }
+    };
+    is_trusted.then_some(peer.pid as u32)
 }
 
-fn send(socket: &Descriptor, request: Request) -> bool {
-    let arguments = [socket.0, &raw const request as u64, 1, libc::MSG_NOSIGNAL as u64];
-    // SAFETY: a request is one live byte.
-    unsafe { call_until_uninterrupted(libc::SYS_sendto, arguments) == 1 }
+fn send(socket: &Descriptor, hello: Hello) -> bool {
+    let arguments = [socket.0, &raw const hello as u64, size_of::<Hello>() as u64, libc::MSG_NOSIGNAL as u64];
+    // SAFETY: the greeting is live, and of that size.
+    unsafe { sys::call(libc::SYS_sendto, arguments) == size_of::<Hello>() as i64 }
 }
 
-fn receive(socket: &Descriptor) -> Result<Answer, Failure> {
-    /// A control message that holds one descriptor.
+/// A failure is an error number.
+fn receive(socket: &Descriptor) -> Result<Answer, c_int> {
+    /// A control message that holds up to two descriptors.
     #[repr(C)]
     struct Rights {
         header: libc::cmsghdr,
-        descriptor: c_int,
+        descriptors: [c_int; 2],
     }
     let mut byte = 0u8;
     let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
@@ -126,8 +154,11 @@ fn receive(socket: &Descriptor) -> Result<Answer, Failure> {
     message.msg_controllen = size_of::<Rights>();
     let arguments = [socket.0, &raw mut message as u64, libc::MSG_CMSG_CLOEXEC as u64];
     // SAFETY: the message names live memory of the sizes that it states.
-    if unsafe { call_until_uninterrupted(libc::SYS_recvmsg, arguments) } != 1 {
-        return Err(Failure::Gone);
+    let received = unsafe { sys::call(libc::SYS_recvmsg, arguments) };
+    if received != 1 {
+        return Err(-received as c_int);
     }
-    Ok(if message.msg_controllen == 0 { Answer::Done } else { Answer::Ledger(Descriptor(rights.descriptor as u64)) })
+    let count = rights.header.cmsg_len.saturating_sub(size_of::<libc::cmsghdr>()) / size_of::<c_int>();
+    let mut descriptors = rights.descriptors.into_iter().take(count).map(|number| Descriptor(number as u64));
+    Ok(Answer { lobby: descriptors.next().ok_or(libc::EMFILE)?, ledger: descriptors.next() })
 }

@@ -19,7 +19,23 @@ pub fn is_readable(address: u64) -> bool {
     address != 0 && unsafe { call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8]) } != -i64::from(libc::EFAULT)
 }
 
-pub fn yield_now() {
+/// Sleeps while the low half of the word at `address` is `value`, for `timeout` at most. A signal can end that early.
+/// Returns whether the time has passed.
+#[inline(always)]
+pub fn wait_while<T>(address: &T, value: u32, timeout: &libc::timespec) -> bool {
+    let arguments =
+        [address as *const T as u64, libc::FUTEX_WAIT as u64, value.into(), core::ptr::from_ref(timeout) as u64];
+    // SAFETY: the kernel only reads the word and the timeout.
+    unsafe { call(libc::SYS_futex, arguments) == -i64::from(libc::ETIMEDOUT) }
+}
+
+/// Gives up the core for a moment. Merely yielding it would not let a thread of lower priority run.
+#[inline(always)]
+pub fn nap() {
+    wait_while(&0u32, 0, &libc::timespec { tv_sec: 0, tv_nsec: 20_000 });
+}
+
+pub fn pid() -> u32 {
     // SAFETY: it takes no arguments.
-    unsafe { call(libc::SYS_sched_yield, []) };
+    unsafe { call(libc::SYS_getpid, []) as u32 }
 }

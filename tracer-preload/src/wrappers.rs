@@ -7,11 +7,12 @@ use tracer_common::preload::Wrapped;
 use tracer_common::probe::Probe;
 
 use crate::arch::{Caller, Gated, define_gate, export_with_caller};
+use crate::ledger::Ledger;
 use crate::local::local;
 use crate::next::{self, Next};
 use crate::own_code::is_ours;
 use crate::state::STATE;
-use crate::{loader, python, sampling, session, site};
+use crate::{loader, newcomers, python, sampling, session, site};
 
 export_with_caller! {
     malloc => wrap_malloc,
@@ -23,6 +24,7 @@ export_with_caller! {
     posix_memalign => wrap_posix_memalign,
     valloc => wrap_valloc,
     pvalloc => wrap_pvalloc,
+    free => wrap_free,
 }
 
 define_gate!(fn gate, before: before_gate, after: after_gate);
@@ -32,8 +34,10 @@ define_gate!(fn gate, before: before_gate, after: after_gate);
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn constructor() {
         start();
-        // SAFETY: the handler is a function of this library, which is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(start)) };
+        // SAFETY: the handlers are functions of this library, which is never unloaded.
+        unsafe {
+            libc::pthread_atfork(Some(newcomers::before_fork), Some(newcomers::after_fork_in_parent), Some(start))
+        };
     }
     constructor
 };
@@ -105,8 +109,7 @@ unsafe fn resize(probe: Probe, block: u64, size: u64, caller: Caller) -> u64 {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free(block: u64) {
+unsafe extern "C" fn wrap_free(block: u64, _: u64, _: u64, caller: Caller) {
     #[inline(never)]
     unsafe extern "C" fn counted_free(block: u64) {
         if next::early_bytes(block) == 0 {
@@ -116,6 +119,7 @@ unsafe extern "C" fn free(block: u64) {
         }
     }
     python::let_readers_finish();
+    before_loaders_free(caller);
     // SAFETY: the argument is the program's own.
     unsafe {
         match next::FREE.resolved() {
@@ -126,6 +130,13 @@ unsafe extern "C" fn free(block: u64) {
 }
 
 #[inline(always)]
+fn before_loaders_free(caller: Caller) {
+    if loader::is_loader(caller.return_address()) {
+        session::if_open(loader::follow);
+    }
+}
+
+#[inline(never)]
 fn forget(block: u64) {
     if STATE.filter.may_hold(block) {
         session::if_open(|ledger| ledger::free(ledger, block));
@@ -149,7 +160,10 @@ unsafe fn allocate(probe: Probe, next: &Next, arguments: [u64; 3], caller: Calle
 extern "C" fn before_gate(call: &mut Gated) {
     let [first, second, third, _] = call.arguments;
     match call.probe.effect() {
-        Effect::Free => forget(first),
+        Effect::Free => {
+            before_loaders_free(call.caller);
+            forget(first);
+        }
         // The wrapper that made this call counts it.
         Effect::Allocate(_) if is_ours(call.caller.return_address()) => {}
         Effect::Allocate(allocation) => {
@@ -179,7 +193,7 @@ extern "C" fn before_gate(call: &mut Gated) {
 extern "C" fn after_gate(call: &mut Gated, result: u64) {
     let size = call.arguments[1];
     if call.probe.op == Op::MapArena && maps_an_arena(size, call.late_arguments[0]) {
-        record(call.probe, Request { size, ..Request::default() }, arena_of(result), false, call.caller);
+        record(call.probe, &Request { size, ..Request::default() }, arena_of(result), false, call.caller);
     } else if let Effect::Allocate(allocation) = call.probe.effect()
         && !is_ours(call.caller.return_address())
     {
@@ -224,19 +238,25 @@ fn finish(probe: Probe, request: &Request, block: u64, caller: Caller) {
     if passed_over && !counted && !loader::is_loader(caller.return_address()) {
         local.countdown.set(countdown - request.size);
     } else {
-        record(probe, *request, block, counted, caller);
+        record(probe, request, block, counted, caller);
     }
 }
 
-#[inline(never)]
-fn record(probe: Probe, request: Request, block: u64, counted: bool, caller: Caller) {
+/// The walk and the counting are functions of their own, so that their frames share the caller's stack in turn.
+#[inline(always)]
+fn record(probe: Probe, request: &Request, block: u64, counted: bool, caller: Caller) {
     start();
     session::if_open(|ledger| {
         if loader::is_loader(caller.return_address()) {
-            loader::follow(ledger.shared());
+            loader::follow(ledger);
         }
         let wanted =
             if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
-        request.finish(ledger, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
+        count(ledger, request, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
     });
+}
+
+#[inline(never)]
+fn count(ledger: &Ledger, request: &Request, block: u64, site: u64) {
+    request.finish(ledger, block, site);
 }

@@ -63,17 +63,17 @@ impl Walked<'_> {
 
 impl Memo {
     /// `salt` changes whenever `place_of` may give other answers. `read` gives the word at an address, or zero. Frames
-    /// that are `hidden` are left out of the hash.
+    /// that are `hidden` are left out of the hash. If `place_of` has no answer, neither has this.
     #[inline(always)]
     pub fn walk(
         &mut self,
         mut cursor: Cursor,
         salt: u64,
-        place_of: impl Fn(u64) -> Place,
+        place_of: impl Fn(u64) -> Option<Place>,
         read: impl Fn(u64) -> u64,
         hidden: impl Fn(u64) -> bool,
-    ) -> Walked<'_> {
-        let mut kept = if core::mem::replace(&mut self.salt, salt) == salt { self.reusable.min(MAX_DEPTH) } else { 0 };
+    ) -> Option<Walked<'_>> {
+        let mut kept = if self.salt == salt { self.reusable.min(MAX_DEPTH) } else { 0 };
         let mut fresh = 0;
         let end = loop {
             while kept > 0 && self.frames[kept - 1].sp < cursor.sp {
@@ -92,7 +92,7 @@ impl Memo {
                 break End::TooDeep;
             }
             let Cursor { sp, address, .. } = cursor;
-            let Place { frame, rule } = place_of(address);
+            let Place { frame, rule } = place_of(address)?;
             self.fresh[fresh] = FreshFrame { sp, address, frame, has_fixed_size: rule.has_fixed_size() };
             fresh += 1;
             if let Err(end) = cursor.step(rule, &read) {
@@ -102,14 +102,14 @@ impl Memo {
         };
         let mut hash = if kept == 0 { 0 } else { self.frames[kept - 1].hash };
         let mut is_reusable = end == End::Complete;
-        self.reusable = kept;
+        (self.salt, self.reusable) = (salt, kept);
         for (slot, new) in self.frames[kept..].iter_mut().zip(self.fresh[..fresh].iter().rev()) {
             hash = if new.frame == OURS || hidden(new.frame) { hash } else { mix(hash, new.frame) };
             is_reusable &= new.has_fixed_size;
             self.reusable += usize::from(is_reusable);
             *slot = KeptFrame { sp: new.sp, address: new.address, frame: new.frame, hash };
         }
-        Walked { frames: &self.frames[..kept + fresh], end }
+        Some(Walked { frames: &self.frames[..kept + fresh], end })
     }
 }
 
@@ -134,12 +134,12 @@ mod tests {
         let look_ups = Cell::new(0);
         let place_of = |address| {
             look_ups.set(look_ups.get() + 1);
-            Place { frame: address, rule: if address == 1 { Rule::OUTERMOST } else { Rule::new(Base::Sp, 8, 0) } }
+            Some(Place { frame: address, rule: if address == 1 { Rule::OUTERMOST } else { Rule::new(Base::Sp, 8, 0) } })
         };
         let read = |at: u64| addresses[((TOP - at) / 8 - 1) as usize] + 1;
         let depth = addresses.len() - 1;
         let cursor = Cursor { address: addresses[depth], sp: TOP - 8 * depth as u64, bp: 0, bp_at: 0 };
-        let walked = memo.walk(cursor, salt, place_of, read, |_| false);
+        let walked = memo.walk(cursor, salt, place_of, read, |_| false).unwrap();
         (walked.frames().collect(), walked.hash(), walked.end, look_ups.get())
     }
 

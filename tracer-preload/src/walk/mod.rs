@@ -5,7 +5,7 @@ mod readable;
 mod rules;
 
 pub use memo::{Memo, Walked};
-pub use readable::read;
+pub use readable::{Readable, note_main_thread};
 pub use rules::look_up;
 
 /// Stands for a frame of this library, which is left out of stacks.

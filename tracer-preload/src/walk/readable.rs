@@ -1,38 +1,89 @@
-//! Reads the stack. Wrong unwind information must not crash the job, so the kernel is asked about any address beyond
-//! the part of the stack that has been read before.
+//! Reads the stack. Wrong unwind information must not crash the job, so only pages that the kernel has read are.
+//!
+//! That is remembered for the stack that the thread was born with. Any other, such as a fiber's, may be gone by the next
+//! walk.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tracer_common::arch::PAGE;
 
-use crate::local::Local;
+use crate::local::{KnownStack, Local};
 use crate::sys;
 
-/// Readable addresses nearer together than this are taken to be on one stack.
-const STACK_SPAN: u64 = 16 << 20;
+/// A stack pointer further than this below the stack's end is not followed there page by page. The kernel keeps at least
+/// twice as much free below the main stack, so asking about those pages cannot extend it towards another mapping.
+const DEEPEST: u64 = 64 << 20;
+const WORD: u64 = size_of::<u64>() as u64;
 
-/// The word at `address`, or zero.
-#[inline(always)]
-pub fn read(local: &Local, address: u64) -> u64 {
-    let is_known = address > local.lowest_readable.get() && address <= local.highest_readable.get();
-    if is_known || extend(local, address) {
-        // SAFETY: it is on a page that the kernel could read, or between two such pages of one stack.
-        unsafe { (address as *const u64).read_unaligned() }
-    } else {
-        0
+/// The address of the main thread's [`Local`]. No other thread can exist before the first allocation.
+static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_main_thread(local: &Local) {
+    _ = MAIN_THREAD.compare_exchange(0, local as *const Local as u64, Relaxed, Relaxed);
+}
+
+/// What one walk may read.
+pub struct Readable {
+    start: Cell<u64>,
+    /// Words that start fewer than this many bytes after `start` are readable.
+    reach: Cell<u64>,
+}
+
+impl Readable {
+    /// `sp` is where the walk begins.
+    #[inline(always)]
+    pub fn new(local: &Local, sp: u64) -> Self {
+        let known = &local.stack;
+        let is_known = || (known.lowest.get()..known.end.get()).contains(&sp);
+        if !is_known() && !known.is_whole.get() {
+            explore(local, sp);
+        }
+        let start = sp & !(PAGE - 1);
+        let reach = if is_known() { known.end.get() - start - WORD + 1 } else { 0 };
+        Self { start: start.into(), reach: reach.into() }
+    }
+
+    /// The word at `address`, or zero.
+    #[inline(always)]
+    pub fn word(&self, address: u64) -> u64 {
+        if address.wrapping_sub(self.start.get()) < self.reach.get() || self.move_to(address) {
+            // SAFETY: the kernel could read its page.
+            unsafe { (address as *const u64).read_unaligned() }
+        } else {
+            0
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn move_to(&self, address: u64) -> bool {
+        let is_readable = sys::is_readable(address);
+        if is_readable {
+            self.start.set(address & !(PAGE - 1));
+            self.reach.set(PAGE - WORD + 1);
+        }
+        is_readable
     }
 }
 
-/// Adds the page of `address` to what is known to be readable, if it is.
+/// Extends what is known of the thread's stack down to `sp`, unless a guard page comes first.
 #[cold]
-fn extend(local: &Local, address: u64) -> bool {
-    if !sys::is_readable(address) {
-        return false;
+#[inline(never)]
+fn explore(local: &Local, sp: u64) {
+    unsafe extern "C" {
+        static __libc_stack_end: u64;
     }
-    let page = address & !(PAGE - 1);
-    let last_word = page + PAGE - size_of::<u64>() as u64;
-    let lowest = local.lowest_readable.get().min(page);
-    let highest = local.highest_readable.get().max(last_word);
-    let is_one_stack = highest - lowest < STACK_SPAN;
-    local.lowest_readable.set(if is_one_stack { lowest } else { page });
-    local.highest_readable.set(if is_one_stack { highest } else { last_word });
-    true
+    let KnownStack { lowest, end, is_whole } = &local.stack;
+    if end.get() == 0 {
+        // Every other thread has its thread-locals at the top of its stack.
+        let here = local as *const Local as u64;
+        // SAFETY: the loader has set it before any other code ran.
+        let top = if here == MAIN_THREAD.load(Relaxed) { unsafe { __libc_stack_end } } else { here };
+        end.set((top | (PAGE - 1)) + 1);
+        lowest.set(end.get() - PAGE);
+    }
+    while sp < lowest.get() && end.get() - sp < DEEPEST && !is_whole.get() {
+        if sys::is_readable(lowest.get() - PAGE) { lowest.set(lowest.get() - PAGE) } else { is_whole.set(true) }
+    }
 }

@@ -62,8 +62,12 @@ pub fn attach(asked: Attach, verbose: bool) -> Result<()> {
 fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job> {
     let directory = quote(outcome.directory.as_os_str());
     if let Some(error) = &outcome.write_error {
+        let advice = match error.raw_os_error() {
+            Some(libc::EMFILE) => "Raise `ulimit -Hn`",
+            _ => "Make room, or name another place with -o",
+        };
         say(format_args!(
-            "the recording in {directory} is incomplete, because it could not be written: {error}. Make room, or name another place with -o"
+            "the recording in {directory} is incomplete, because it could not be written: {error}. {advice}"
         ));
     }
     if !outcome.saw_a_process {

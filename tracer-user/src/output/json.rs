@@ -240,7 +240,8 @@ fn process(number: usize, member: &Member) -> Value {
         },
         "memory": {
             "live_heap": member.live_heap, "peak_heap": member.progress.peak_heap, "peak_rss": most.rss, "peak_pss": most.pss,
-            "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "parts": footprint.parts, "climb": footprint.climb.as_ref().map(climb),
+            "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "tracer_bytes": member.tracer_memory,
+            "parts": footprint.parts, "climb": footprint.climb.as_ref().map(climb),
         },
     })
 }

@@ -37,6 +37,21 @@ macro_rules! export_with_caller {
 }
 pub(crate) use export_with_caller;
 
+/// Exports a function of three arguments that calls `next`, and jumps to the function which that returns. So the latter
+/// sees the program as its caller.
+macro_rules! export_and_pass_on {
+    ($name:ident => $next:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                "push rdi", "push rsi", "push rdx", "call {}", "pop rdx", "pop rsi", "pop rdi", "jmp rax", sym $next
+            )
+        }
+    };
+}
+pub(crate) use export_and_pass_on;
+
 /// A call that has come through the gate.
 #[repr(C)]
 pub struct Gated {

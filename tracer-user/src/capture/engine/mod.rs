@@ -11,7 +11,7 @@ use tracer_common::tally::Tally;
 
 use super::process::{Counters, LibraryChanges};
 use super::scan::{self, Deadline, Memory, Paused};
-use crate::recording::{Ending, Skipped, Topic};
+use crate::recording::{Ending, Note, Skipped, Topic};
 
 /// A thread that waits for its process to be scanned.
 #[derive(Clone, Copy)]
@@ -35,6 +35,12 @@ pub trait Engine {
 
     /// Hands over the tallies that may have changed, and looks for what no event tells of.
     fn survey(&mut self, processes: &mut dyn Processes);
+
+    /// Whether a process that has not begun is known to be on its way.
+    fn expects_newcomers(&self) -> bool;
+
+    /// The session is over, and all processes have ended.
+    fn leave(&mut self, processes: &mut dyn Processes);
 
     /// The same one until it is resumed.
     fn pause(&self) -> Option<Pause>;
@@ -93,4 +99,7 @@ pub trait Processes {
     fn read_peak_rss(&mut self, pid: u32);
 
     fn note(&mut self, pid: u32, topic: Topic, text: String);
+
+    /// For what concerns a process that has no file.
+    fn note_on_job(&mut self, note: Note);
 }

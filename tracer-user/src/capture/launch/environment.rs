@@ -1,14 +1,16 @@
 //! The command's environment.
 
 /// The `NAME=value` entries of `original`, which each end in a NUL, with those of `added` set. A value for
-/// `LD_PRELOAD` goes before the user's own.
+/// `LD_PRELOAD` or `ASAN_OPTIONS`, which are lists, goes before the user's own.
 pub fn merge<'a>(original: &[u8], added: impl Iterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
     let mut environment: Vec<Vec<u8>> =
         original.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()).map(<[u8]>::to_vec).collect();
     for entry in added {
         let Some(name) = entry.iter().position(|&byte| byte == b'=').map(|end| &entry[..=end]) else { continue };
         match environment.iter_mut().find(|old| old.starts_with(name)) {
-            Some(old) if name == b"LD_PRELOAD=" => *old = [entry, b":", &old[name.len()..]].concat(),
+            Some(old) if matches!(name, b"LD_PRELOAD=" | b"ASAN_OPTIONS=") => {
+                *old = [entry, b":", &old[name.len()..]].concat()
+            }
             Some(old) => *old = entry.to_vec(),
             None => environment.push(entry.to_vec()),
         }

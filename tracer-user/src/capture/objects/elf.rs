@@ -1,9 +1,11 @@
 //! An executable or library that a traced process has mapped.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::fd::AsRawFd as _;
+use std::os::unix::fs::MetadataExt as _;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindSection as _};
 use memmap2::Mmap;
@@ -15,6 +17,21 @@ use object::{LittleEndian as Le, Object as _, ObjectSection as _, ObjectSymbol a
 use tracer_common::arch::cfi::Bytes;
 use tracer_common::arch::{ELF_MACHINE, PAGE};
 use xxhash_rust::xxh3::xxh3_64;
+
+/// A file as it was at one moment. One that is rewritten in place is another version.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileVersion {
+    device: u64,
+    inode: u64,
+    bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+impl FileVersion {
+    pub fn of(found: &Metadata) -> Self {
+        Self { device: found.dev(), inode: found.ino(), bytes: found.len(), modified: found.modified().ok() }
+    }
+}
 
 /// An open ELF file. Holding it open keeps the very bytes that the process runs, even once the path is rebuilt.
 pub struct Object {
@@ -28,6 +45,7 @@ pub struct Object {
     pub build_hash: u64,
     pub entry: u64,
     file: File,
+    version: FileVersion,
     bytes: Mmap,
     segments: Vec<ProgramHeader64<Le>>,
 }
@@ -60,7 +78,8 @@ pub struct UnwindEntry<'a> {
 impl Object {
     /// `None` if the file is not an ELF file for this architecture.
     pub fn new(file: File, path: &str, number: u32) -> Option<Self> {
-        // SAFETY: the file is only read. If it is overwritten in place, the process that runs it breaks as well.
+        let version = FileVersion::of(&file.metadata().ok()?);
+        // SAFETY: the file is only read, by parsers that check all bounds. If it is cut short, the rest reads as zeroes.
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
         let elf =
             ElfFile64::<Le>::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine.get(Le) == ELF_MACHINE)?;
@@ -68,11 +87,25 @@ impl Object {
         let build_id = elf.build_id().ok().flatten().map(<[u8]>::to_vec);
         let build_hash = xxh3_64(build_id.as_deref().unwrap_or_else(code));
         let (entry, segments) = (elf.entry(), elf.elf_program_headers().to_vec());
-        Some(Self { number, path: path.to_owned(), build_id, build_hash, entry, file, bytes, segments })
+        Some(Self { number, path: path.to_owned(), build_id, build_hash, entry, file, version, bytes, segments })
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, Le>> {
         ElfFile64::parse(&*self.bytes).ok()
+    }
+
+    /// Whether its file has been written to, so that nothing read from it can be trusted. A new time alone, as `touch`
+    /// gives, is no change if the build id is still there.
+    pub fn has_changed(&self) -> bool {
+        let Ok(now) = self.file.metadata().map(|found| FileVersion::of(&found)) else { return false };
+        let is_same_build =
+            || self.build_id.is_some() && self.elf().and_then(|elf| elf.build_id().ok()?) == self.build_id.as_deref();
+        now != self.version && !(now.bytes == self.version.bytes && is_same_build())
+    }
+
+    /// Whether it takes room only because it is open here: it is a copy in memory, or has been deleted.
+    pub fn has_no_name(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| found.nlink() == 0)
     }
 
     /// A path that opens this very file.
@@ -244,6 +277,12 @@ impl Object {
     pub fn unwind_header(&self) -> Option<Range<u64>> {
         let start = self.segments(PT_GNU_EH_FRAME).next()?.p_vaddr(Le);
         Some(start..start + self.bytes_at(start).len() as u64)
+    }
+
+    /// The same, if the rules that it points to lie in that segment too, so that all between is mapped.
+    pub fn mapped_unwind_header(&self) -> Option<Range<u64>> {
+        let (header, rules) = (self.unwind_header()?, self.parsed_header()?.eh_frame_ptr().direct().ok()?);
+        (rules.checked_add(self.bytes_at(rules).len() as u64) == Some(header.end)).then_some(header)
     }
 
     /// The `.eh_frame` section.

@@ -2,10 +2,12 @@
 
 mod elf;
 mod modules;
+mod store;
 mod symbols;
 mod variables;
 
 pub use elf::{Function, Object};
-pub use modules::{LoadedModule, Modules, Objects};
+pub use modules::{Added, LoadedModule, Modules};
+pub use store::Objects;
 pub use symbols::Symbols;
 pub use variables::{Declaration, Storage};

@@ -1,57 +1,31 @@
 //! Which objects a process has loaded, and where.
 
-use std::collections::HashMap;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt as _;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use tracer_common::unwind::{MODULES, Module};
 
 use super::elf::Object;
-use crate::capture::os::Proc;
+use super::store::Objects;
 use crate::capture::os::maps::{self, CodeMap};
+use crate::capture::os::{Proc, descriptors};
 
-/// A file as it was at one moment. One that is rewritten in place is another object.
-#[derive(PartialEq, Eq, Hash)]
-struct FileVersion {
-    device: u64,
-    inode: u64,
-    modified: Option<SystemTime>,
-}
-
-/// All objects that the tracer has opened. Processes that map the same file share one.
-#[derive(Default)]
-pub struct Objects {
-    by_file: HashMap<FileVersion, Option<Arc<Object>>>,
-    /// Those that the writer has yet to be told of.
-    pub fresh: Vec<Arc<Object>>,
-}
-
-impl Objects {
-    fn open(&mut self, process: &Proc, mapping: &CodeMap) -> Option<Arc<Object>> {
-        // Only the first way reaches a deleted library, and it needs privilege. The second goes through the
-        // process's own root, and may find a newer file.
-        let same_file = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
-        let file = File::open(process.path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end)))
-            .ok()
-            .or_else(|| {
-                File::open(process.path(&format!("root{}", mapping.path)))
-                    .ok()
-                    .filter(|_| !mapping.path.ends_with(" (deleted)"))
-            })
-            .or_else(|| File::open(process.path("exe")).ok().filter(same_file))?;
-        let found = file.metadata().ok()?;
-        let number = self.by_file.len() as u32 + 1;
-        let version = FileVersion { device: found.dev(), inode: found.ino(), modified: found.modified().ok() };
-        let known = self.by_file.entry(version).or_insert_with(|| {
-            let object = Arc::new(Object::new(file, mapping.path.trim_end_matches(" (deleted)"), number)?);
-            self.fresh.push(object.clone());
-            Some(object)
-        });
-        known.clone()
-    }
+/// Opens the file behind a mapping.
+fn open(process: &Proc, mapping: &CodeMap) -> io::Result<File> {
+    // Only the first way reaches a deleted library, and it needs privilege. The second goes through the
+    // process's own root, and may find a newer file.
+    File::open(process.path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end)))
+        .or_else(|error| match mapping.path.ends_with(" (deleted)") {
+            true => Err(error),
+            false => File::open(process.path(&format!("root{}", mapping.path))),
+        })
+        .or_else(|error| {
+            let is_the_file = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
+            File::open(process.path("exe")).ok().filter(is_the_file).ok_or(error)
+        })
 }
 
 /// An object in a process.
@@ -59,6 +33,7 @@ impl Objects {
 pub struct LoadedModule {
     pub object: Arc<Object>,
     pub bias: u64,
+    /// Of the file that the process has mapped. `object` may have read another of the same build.
     pub inode: u64,
 }
 
@@ -95,7 +70,16 @@ impl LoadedModule {
 pub struct Changes {
     pub removed: Vec<usize>,
     /// The executable comes first.
-    pub added: Vec<(usize, LoadedModule)>,
+    pub added: Vec<Added>,
+    /// What had to be left out.
+    pub gaps: Vec<String>,
+}
+
+pub struct Added {
+    pub index: usize,
+    pub loaded: LoadedModule,
+    /// The very file that the process has mapped.
+    pub file: File,
 }
 
 /// A process's table of objects. An object keeps its index while it is loaded.
@@ -117,28 +101,46 @@ impl Modules {
         let mappings = maps::code(&process, |mapping| !self.iter().any(|loaded| loaded.owns(mapping)));
         let mut changes = Changes::default();
         if mappings.is_empty() {
+            let error = File::open(process.path("maps")).err().filter(descriptors::have_run_out);
+            changes
+                .gaps
+                .extend(error.map(|error| format!("its libraries are unknown: {}", descriptors::explain(&error))));
             return changes;
         }
-        let (mut kept, mut new) = (vec![false; self.0.len()], Vec::<LoadedModule>::new());
+        let (mut kept, mut new) = (vec![false; self.0.len()], Vec::<(LoadedModule, File)>::new());
         for mapping in mappings {
             let is = |loaded: &LoadedModule| loaded.owns(&mapping);
             if let Some(index) = self.0.iter().position(|loaded| loaded.as_ref().is_some_and(is)) {
                 kept[index] = true;
-            } else if !new.iter().any(is)
-                && let Some(object) = objects.open(&process, &mapping)
-                && let Some(bias) = object.bias(mapping.start, mapping.offset)
-            {
-                new.push(LoadedModule { object, bias, inode: mapping.inode });
+            } else if !new.iter().any(|(loaded, _)| is(loaded)) {
+                let path = mapping.path.trim_end_matches(" (deleted)");
+                let opened = open(&process, &mapping)
+                    .and_then(|file| Ok((objects.open(&file, path, path == executable)?, file)));
+                match opened {
+                    Ok((Some(object), file)) => {
+                        let bias = object.bias(mapping.start, mapping.offset);
+                        new.extend(bias.map(|bias| (LoadedModule { object, bias, inode: mapping.inode }, file)));
+                    }
+                    Err(error) if descriptors::have_run_out(&error) => {
+                        changes.gaps.push(format!("a library was left out: {}", descriptors::explain(&error)));
+                    }
+                    // Code that is made at run time has no file to read, and stacks through it are marked.
+                    Ok((None, _)) | Err(_) => {}
+                }
             }
         }
         changes.removed = (0..kept.len()).filter(|&index| !kept[index] && self.0[index].take().is_some()).collect();
-        new.sort_by_key(|loaded| loaded.object.path != executable);
-        for loaded in new {
+        new.sort_by_key(|(loaded, _)| loaded.object.path != executable);
+        for (loaded, file) in new {
             let index = self.0.iter().position(Option::is_none).unwrap_or(self.0.len());
             if index < MODULES {
                 self.0.resize(self.0.len().max(index + 1), None);
                 self.0[index] = Some(loaded.clone());
-                changes.added.push((index, loaded));
+                changes.added.push(Added { index, loaded, file });
+            } else {
+                changes
+                    .gaps
+                    .push(format!("more than {MODULES} libraries were loaded at once, and the rest were left out"));
             }
         }
         changes

@@ -28,7 +28,15 @@ pub struct Symbols {
 
 impl Symbols {
     pub fn add(&mut self, object: Arc<Object>) {
+        self.forget(object.number);
         self.objects.insert(object.number, object);
+    }
+
+    /// Closes an object's file. The frames that have been named keep their names.
+    pub fn forget(&mut self, number: u32) {
+        self.objects.remove(&number);
+        self.symbolizers.remove(&number);
+        self.variables.remove(&number);
     }
 
     pub fn object(&self, number: u32) -> Option<&Object> {
@@ -36,7 +44,7 @@ impl Symbols {
     }
 
     pub fn variables(&mut self, number: u32) -> Option<(&Object, &Variables)> {
-        let object = self.objects.get(&number)?;
+        let object = self.objects.get(&number).filter(|object| !object.has_changed())?;
         Some((object, self.variables.entry(number).or_insert_with(|| Variables::of(object))))
     }
 
@@ -62,7 +70,11 @@ impl Symbols {
             };
             // Debug information that is damaged, or from another build, leaves the symbol table still good.
             let found = look_up(true).or_else(|_| look_up(false)).unwrap_or_default();
-            self.frames.extend(frames.into_iter().zip(found.iter().map(innermost_first)));
+            let named: Vec<_> = found.iter().map(innermost_first).collect();
+            // No name is better than one from the file that has taken its place.
+            if !object.has_changed() {
+                self.frames.extend(frames.into_iter().zip(named));
+            }
         }
     }
 

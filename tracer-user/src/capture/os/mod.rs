@@ -1,6 +1,8 @@
 //! What the kernel says of a process: `/proc`, pidfds and control groups.
 
+pub mod bus_errors;
 pub mod cgroup;
+pub mod descriptors;
 pub mod exits;
 pub mod maps;
 pub mod procfs;

@@ -52,6 +52,11 @@ impl Proc {
         Self(format!("/proc/{}", if is_ours() { pid } else { translated().unwrap_or(0) }).into())
     }
 
+    /// `pid` is as `/proc` counts it.
+    pub fn as_listed(pid: u32) -> Self {
+        Self(format!("/proc/{pid}").into())
+    }
+
     pub fn own() -> Self {
         Self("/proc/self".into())
     }
@@ -77,7 +82,7 @@ impl Proc {
         if self.path("exe").read_link().is_ok() {
             return self.clone();
         }
-        let mut threads = self.threads().into_iter().map(|thread| Self(format!("/proc/{thread}").into()));
+        let mut threads = self.threads().into_iter().map(Self::as_listed);
         threads.find(|thread| thread.path("exe").read_link().is_ok()).unwrap_or_else(|| self.clone())
     }
 
@@ -135,7 +140,7 @@ impl Proc {
 
     pub fn parent(&self) -> Option<(u32, Self)> {
         let pid = self.stat(Stat::Parent).filter(|&pid| pid != 0)? as u32;
-        Some((pid, Self(format!("/proc/{pid}").into())))
+        Some((pid, Self::as_listed(pid)))
     }
 
     /// Changes at each `exec`, since it holds addresses that are randomised. Empty if the process has gone.
@@ -148,15 +153,16 @@ impl Proc {
     }
 }
 
+/// As `/proc` counts them.
+pub fn all_pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// `roots` and all that descend from them, without this process.
 pub fn family(roots: &[u32]) -> Vec<u32> {
-    let pids = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-    for pid in pids.filter(|&pid| pid != std::process::id() && !roots.contains(&pid)) {
+    for pid in all_pids().filter(|&pid| pid != std::process::id() && !roots.contains(&pid)) {
         children.entry(Proc::of(pid).stat(Stat::Parent).unwrap_or(0) as u32).or_default().push(pid);
     }
     let (mut found, mut next) = (roots.to_vec(), 0);

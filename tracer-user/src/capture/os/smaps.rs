@@ -8,8 +8,40 @@ use crate::recording::{MemorySample, Regions, SharedMapping};
 
 /// glibc aligns each thread's arena to this.
 pub const ARENA_ALIGNMENT: u64 = 64 << 20;
+/// How the names of the files that an engine shares with a process begin.
+const OWN_FILES: &str = "/memfd:leakrank-";
 /// So many names explain most of the difference between RSS and PSS.
 const SHARED_MAPPINGS: usize = 6;
+
+/// The resident bytes of an engine's tables inside a process.
+#[derive(Clone, Copy, Default)]
+pub struct OwnTables {
+    pub private: u64,
+    /// The tracer has these mapped too.
+    pub shared: u64,
+}
+
+impl OwnTables {
+    pub fn total(self) -> u64 {
+        self.private.saturating_add(self.shared)
+    }
+
+    /// What the job would have had untraced.
+    pub fn taken_from(self, mut sample: MemorySample) -> MemorySample {
+        let take = |figure: &mut u64, bytes: u64| *figure = figure.saturating_sub(bytes);
+        take(&mut sample.rss, self.total());
+        // A new page is the process's alone until the tracer's next survey, and RSS bounds the error of that.
+        take(&mut sample.pss, self.private.saturating_add(self.shared / 2));
+        take(&mut sample.uss, self.private);
+        sample.pss = sample.pss.min(sample.rss);
+        sample.uss = sample.uss.min(sample.pss);
+        if let Some(regions) = &mut sample.regions {
+            take(&mut regions.anonymous, self.private);
+            take(&mut regions.shared, self.shared);
+        }
+        sample
+    }
+}
 
 /// The figures in the text of `smaps_rollup`.
 pub fn sums(rollup: &str) -> MemorySample {
@@ -48,7 +80,8 @@ pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
             *region_of(mapping, below.as_ref(), &mut regions) += rss;
         }
     }
-    let shared = by_name.into_iter().filter(|(_, resident)| resident.rss > resident.pss);
+    let shared =
+        by_name.into_iter().filter(|(name, resident)| resident.rss > resident.pss && !name.starts_with(OWN_FILES));
     let mut shared: Vec<_> =
         shared.map(|(name, Resident { rss, pss })| SharedMapping { name: name.to_owned(), rss, pss }).collect();
     shared.sort_by_key(|mapping| std::cmp::Reverse(mapping.rss - mapping.pss));

@@ -36,6 +36,8 @@ pub struct Plan {
     /// It is the C library.
     pub is_libc: bool,
     pub is_mpi: bool,
+    /// It has LeakSanitizer, which stops its own process with ptrace.
+    pub needs_ptrace: bool,
     /// The Python interpreter that it has, or why that is not understood.
     pub python: Option<Result<Rc<Build>, String>>,
 }
@@ -48,12 +50,18 @@ impl Plans {
     pub fn of(&mut self, object: &Object, options: &Options) -> Rc<Plan> {
         self.0.entry(object.number).or_insert_with(|| Rc::new(plan(object, options))).clone()
     }
+
+    pub fn forget(&mut self, object: u32) {
+        self.0.remove(&object);
+    }
 }
 
 fn plan(object: &Object, options: &Options) -> Plan {
     let mut found: Vec<(&KnownFunction, Function<'_>)> = Vec::new();
     let (mut is_libc, mut is_open_mpi, mut is_python) = (false, false, false);
+    let mut needs_ptrace = false;
     object.functions(|function| {
+        needs_ptrace |= function.name == "__lsan_do_leak_check";
         is_libc |= function.name == "__libc_start_main";
         is_open_mpi |= function.name == "ompi_mpi_init";
         is_python |= function.name == python::SIGN;
@@ -107,7 +115,7 @@ fn plan(object: &Object, options: &Options) -> Plan {
     let marker = named.unwrap_or(MARKER);
     let marks =
         iteration::find(object, marker).iter().map(|function| target(function, Probe::new(Op::Iteration, 0))).collect();
-    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init"), python }
+    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init"), needs_ptrace, python }
 }
 
 /// What there is to trace in an interpreter.

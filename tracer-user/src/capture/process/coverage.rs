@@ -1,6 +1,8 @@
 //! What is traced in each of a process's modules, and what was looked for in vain.
 
-use crate::capture::objects::{LoadedModule, Modules};
+use std::fs::File;
+
+use crate::capture::objects::{Added, LoadedModule, Modules};
 use crate::capture::plan::{Plan, Target, iteration};
 use crate::capture::scan::Subject;
 use crate::recording::{Note, Topic};
@@ -10,10 +12,15 @@ pub struct NewModule {
     /// In the process's table of modules.
     pub index: usize,
     pub loaded: LoadedModule,
+    /// The very file that the process has mapped.
+    pub file: File,
     /// The functions to trace in it.
     pub targets: Vec<Target>,
     pub is_executable: bool,
-    pub is_libc: bool,
+    /// It is the C library, and the process has no second one.
+    pub is_only_libc: bool,
+    /// It has a sanitizer, which stops its own process with ptrace.
+    pub needs_ptrace: bool,
     pub is_mpi: bool,
     /// It is the interpreter whose frames are read.
     pub is_python: bool,
@@ -46,8 +53,7 @@ impl Coverage {
     /// since a later one of the same name is another function or a wrapper's target.
     pub fn admit(
         &mut self,
-        index: usize,
-        loaded: LoadedModule,
+        Added { index, loaded, file }: Added,
         plan: &Plan,
         executable: &str,
         is_named: bool,
@@ -67,12 +73,15 @@ impl Coverage {
             self.marked = Some(number);
             targets.extend_from_slice(&plan.marks);
         }
+        let is_a_libc = |other: &&LoadedModule| other.object.number == number || Some(other.object.number) == self.libc;
         NewModule {
             index,
             loaded,
+            file,
             targets,
             is_executable,
-            is_libc: plan.is_libc,
+            is_only_libc: plan.is_libc && self.modules.iter().filter(is_a_libc).count() == 1,
+            needs_ptrace: plan.needs_ptrace,
             is_mpi: plan.is_mpi,
             is_python: false,
         }

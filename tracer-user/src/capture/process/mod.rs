@@ -34,6 +34,7 @@ use self::watched::Watched;
 use super::objects::Objects;
 use super::options::Options;
 use super::os::Proc;
+use super::os::smaps::OwnTables;
 use super::plan::Plans;
 use super::writer::{News, ProgramId};
 use crate::recording::{Ending, Loss, Moment, Note, Progress, Skipped, Topic, Update};
@@ -48,6 +49,7 @@ pub struct HeapSample {
     pub live: u64,
     /// The part of that in blocks which probably lie outside the allocator's arenas.
     pub large_blocks: u64,
+    pub own_tables: OwnTables,
     /// The window has closed.
     pub is_last: bool,
 }
@@ -71,6 +73,7 @@ pub struct TracedProcess {
     notes: Vec<Note>,
     notes_written: usize,
     peak_rss: u64,
+    own_tables_written: u64,
     /// It may have called `MPI_Init` before it was traced.
     is_assumed_in_mpi: bool,
     has_last_sample: bool,
@@ -114,6 +117,7 @@ impl TracedProcess {
             notes: Vec::new(),
             notes_written: 0,
             peak_rss: 0,
+            own_tables_written: 0,
             is_assumed_in_mpi: false,
             has_last_sample: false,
             is_attached,
@@ -149,7 +153,19 @@ impl TracedProcess {
     }
 
     pub fn read_peak_rss(&mut self) {
-        self.peak_rss = self.peak_rss.max(self.proc.peak_rss());
+        self.peak_rss = self.peak_rss.max(self.proc.peak_rss().saturating_sub(self.own_tables().total()));
+    }
+
+    fn own_tables(&self) -> OwnTables {
+        let of = |counters: &Process| OwnTables {
+            private: counters.private_tables.get(),
+            shared: counters.shared_tables.get(),
+        };
+        self.counters().map(of).unwrap_or_default()
+    }
+
+    pub fn object_numbers(&self) -> impl Iterator<Item = u32> {
+        self.coverage.modules.iter().map(|loaded| loaded.object.number)
     }
 
     /// Finds what it has loaded and unloaded. `own_code` is an address in a library of the engine's, which is left alone.
@@ -168,12 +184,19 @@ impl TracedProcess {
         }
         self.forget_interpreter_among(&changes.removed);
         let mut added = Vec::new();
-        for (index, loaded) in changes.added {
-            let is_own = own_code.is_some_and(|address| loaded.contains(address));
-            let plan = if is_own { Rc::default() } else { plans.of(&loaded.object, options) };
-            let mut module = self.coverage.admit(index, loaded, &plan, &self.executable, options.iteration.is_some());
+        changes.gaps.into_iter().for_each(|gap| self.note(Topic::Gap, gap));
+        for new in changes.added {
+            let is_own = own_code.is_some_and(|address| new.loaded.contains(address));
+            let plan = if is_own { Rc::default() } else { plans.of(&new.loaded.object, options) };
+            let mut module = self.coverage.admit(new, &plan, &self.executable, options.iteration.is_some());
             if let Some(build) = &plan.python {
                 self.admit_interpreter(&mut module, build);
+            }
+            // A scan could keep the sanitizer from stopping the process, and would have terabytes of shadow to pass over.
+            if module.needs_ptrace && !self.schedule.is_over() {
+                self.schedule.end();
+                self.schedule.arm(&counters);
+                self.skip_scan(Skipped::NotAllowed);
             }
             added.push(module);
         }
@@ -219,6 +242,7 @@ impl TracedProcess {
             at: self.sites.moment(self.counters().map_or(self.clock.ticks, Process::now)),
             live: self.counters().map_or(0, |counters| counters.heap.get()),
             large_blocks: self.sites.large_blocks(),
+            own_tables: self.own_tables(),
             is_last: self.clock.has_stopped,
         })
     }
@@ -292,6 +316,10 @@ impl TracedProcess {
         news.extend(self.idle.take_news().into_iter().map(Update::Idle).map(News::Update));
         news.extend(self.notes[self.notes_written..].iter().cloned().map(Update::Note).map(News::Update));
         self.notes_written = self.notes.len();
+        let own_tables = self.own_tables().total();
+        if std::mem::replace(&mut self.own_tables_written, own_tables) != own_tables {
+            news.push(News::Update(Update::TracerMemory(own_tables)));
+        }
         news.push(News::Update(Update::Progress(self.progress())));
         news
     }

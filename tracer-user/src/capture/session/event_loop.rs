@@ -67,6 +67,7 @@ impl Session {
             }
         }
         self.processes.pids().into_iter().for_each(|pid| self.end(pid, Ending::Left));
+        self.engine.leave(&mut self.processes);
         Ok(ending)
     }
 
@@ -107,7 +108,8 @@ impl Session {
                 deadline.get_or_insert(now + LINGER);
             }
             let may_end = child.ending.is_some() || matches!(self.until, Until::Interrupted(_));
-            if may_end && (self.processes.is_empty() || deadline.is_some_and(|deadline| deadline <= now)) {
+            let is_over = || self.processes.is_empty() && !self.engine.expects_newcomers();
+            if may_end && (is_over() || deadline.is_some_and(|deadline| deadline <= now)) {
                 return Ok(child.ending);
             }
             if now >= next_tick || self.processes.has_newcomer {

@@ -96,7 +96,8 @@ impl Reader {
                 let regions = self.read_mappings(request, &proc, sums.rss.saturating_sub(sums.pss), is_detailed);
                 let sample =
                     MemorySample { uptime, at: request.heap.at, heap: request.heap.live, regions, cgroup, ..sums };
-                self.outbox.queue(request.program, Update::Memory(Box::new(sample)));
+                self.outbox
+                    .queue(request.program, Update::Memory(Box::new(request.heap.own_tables.taken_from(sample))));
             }
         }
         self.most_shared.retain(|program, _| round.iter().any(|request| request.program == *program));

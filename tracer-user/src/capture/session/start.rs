@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::event_loop::{Session, Until};
 use super::identity::Identifier;
@@ -22,6 +21,7 @@ use crate::capture::launch::privilege::Caller;
 use crate::capture::launch::ranks::JobName;
 use crate::capture::options::{EngineChoice, Options};
 use crate::capture::os::procfs::{self, Proc};
+use crate::capture::os::{bus_errors, descriptors};
 use crate::capture::writer::WriterThread;
 use crate::recording::{self, Claim, Ending};
 
@@ -45,7 +45,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let (caller, inbox) = (Caller::find(), Inbox::new(true)?);
     let relay = Relay::start()?;
     let child = Child::hold(command, &caller, &inbox.original_mask)?;
-    raise_limits();
+    prepare_tracer()?;
     let mut chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
@@ -134,7 +134,7 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
         );
     }
     let inbox = Inbox::new(false)?;
-    raise_limits();
+    prepare_tracer()?;
     let mut engine =
         Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
     let name = JobName::of_this_tracer(None);
@@ -152,9 +152,10 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     conclude(session, writer, &caller, directory, None, "the ebpf engine".to_owned())
 }
 
-/// The tracer holds a descriptor for each object, link and file.
-fn raise_limits() {
-    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+/// Must come after the command's process has been made, which is to inherit none of this.
+fn prepare_tracer() -> Result<()> {
+    bus_errors::read_as_zeroes()?;
+    descriptors::raise_limit()
 }
 
 fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {

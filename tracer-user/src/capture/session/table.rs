@@ -19,7 +19,7 @@ use crate::capture::plan::Plans;
 use crate::capture::process::{Counters, LibraryChanges, TracedProcess};
 use crate::capture::scan::Snapshot;
 use crate::capture::writer::{Outbox, ProgramId};
-use crate::recording::{Ending, Occasion, Topic};
+use crate::recording::{Ending, Note, Occasion, Topic};
 
 /// With every process on the function clock, events and memory are still looked at this often.
 const IDLE_TICKS: u64 = 10;
@@ -94,6 +94,10 @@ impl ProcessTable {
         for process in self.processes.values_mut() {
             process.read_peak_rss();
             self.outbox.write(process.program, process.flush());
+        }
+        for number in self.objects.forget_unloaded(self.processes.values().flat_map(TracedProcess::object_numbers)) {
+            self.plans.forget(number);
+            self.outbox.forget_object(number);
         }
     }
 
@@ -215,5 +219,9 @@ impl Processes for ProcessTable {
 
     fn note(&mut self, pid: u32, topic: Topic, text: String) {
         self.with(pid, |process| process.note(topic, text));
+    }
+
+    fn note_on_job(&mut self, note: Note) {
+        self.outbox.note_on_job(note);
     }
 }

@@ -1,4 +1,7 @@
 //! The open files of a recording, and what happens when the disk refuses them.
+//!
+//! No loss can go unseen. A file gets its last record only once the rest is known to be stored, and each process is named
+//! in its parent's file. The first file stands in for parents that have ended, and stays open to the end.
 
 use std::fs::File;
 use std::io::{self, Write as _};
@@ -9,9 +12,10 @@ use foldhash::HashMap;
 use crate::capture::arch::Code;
 use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
+use crate::capture::os::descriptors;
 use crate::capture::python::{NamedFrame, Names};
 use crate::capture::scan::Snapshot;
-use crate::recording::{Address, Claim, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
+use crate::recording::{Address, Claim, Ending, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
 
 /// While the disk is full, this much is kept for each process in case room is made.
 const BACKLOG_BYTES: usize = 16 << 20;
@@ -37,6 +41,10 @@ pub struct Files {
     pub symbols: Symbols,
     claim: Claim,
     open: HashMap<ProgramId, OpenFile>,
+    /// The program that each pid runs.
+    programs: HashMap<u32, ProgramId>,
+    /// The program whose file was made first.
+    first: Option<ProgramId>,
     failure: Option<io::Error>,
 }
 
@@ -46,19 +54,56 @@ struct OpenFile {
     file: Option<File>,
     writer: Writer,
     python: Names,
+    pid: u32,
+    /// What it says of others. Each new program says that again, since a reader takes the last one's records alone.
+    children: Vec<u32>,
+    notes_on_job: Vec<Note>,
+    /// Known, and not written yet.
+    ending: Option<Ending>,
 }
 
 impl Files {
     pub fn new(claim: Claim) -> Self {
-        Self { symbols: Symbols::default(), claim, open: HashMap::default(), failure: None }
+        Self {
+            symbols: Symbols::default(),
+            claim,
+            open: HashMap::default(),
+            programs: HashMap::default(),
+            first: None,
+            failure: None,
+        }
     }
 
     pub fn begin(&mut self, program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Identity) {
+        if replaces.is_none() {
+            let parent = header.parent_pid.and_then(|pid| self.programs.get(&pid).copied()).or(self.first);
+            if let Some(parent) = parent.and_then(|parent| self.open.get_mut(&parent)) {
+                parent.children.push(identity.pid);
+                parent.writer.update(Update::Children(vec![identity.pid]));
+            }
+        }
+        if self.first == replaces {
+            self.first = Some(program);
+        }
+        self.programs.insert(identity.pid, program);
         let mut open = replaces.and_then(|old| self.open.remove(&old)).unwrap_or_default();
+        (open.pid, open.python) = (identity.pid, Names::default());
         open.writer.begin(header, identity);
-        open.python = Names::default();
+        if !open.children.is_empty() {
+            open.writer.update(Update::Children(open.children.clone()));
+        }
+        open.notes_on_job.iter().for_each(|note| open.writer.update(Update::Note(note.clone())));
         self.open.insert(program, open);
         self.write(program, Vec::new());
+    }
+
+    /// Each is written once.
+    pub fn note_on_job(&mut self, note: Note) {
+        let Some(first) = self.first else { return };
+        if let Some(open) = self.open.get_mut(&first).filter(|open| !open.notes_on_job.contains(&note)) {
+            open.notes_on_job.push(note.clone());
+            self.write(first, vec![News::Update(Update::Note(note))]);
+        }
     }
 
     pub fn queue(&mut self, program: ProgramId, update: Update) {
@@ -69,7 +114,6 @@ impl Files {
 
     pub fn write(&mut self, program: ProgramId, news: Vec<News>) {
         let Some(open) = self.open.get_mut(&program) else { return };
-        let is_last = matches!(news.last(), Some(News::Update(Update::End(_))));
         let frames = news.iter().flat_map(|news| match news {
             News::Site(site) => site.frames.as_slice(),
             News::PythonFrame(_) | News::Scan(..) | News::Update(_) => &[],
@@ -85,6 +129,10 @@ impl Files {
                     let scan = Scan { search_micros: started.elapsed().as_micros() as u64, ..scan };
                     open.writer.update(Update::Scan { scan, sites });
                 }
+                News::Update(Update::End(ending)) => {
+                    open.ending = Some(ending);
+                    self.programs.remove(&open.pid);
+                }
                 News::Update(update) => {
                     if let Update::Beat { site, beat } = update
                         && beat.allocations >= RECURS
@@ -95,24 +143,29 @@ impl Files {
                 }
             }
         }
-        if let Err(error) = open.write(&mut self.claim) {
-            let overflows = open.writer.bytes().len() > BACKLOG_BYTES;
-            if overflows {
-                open.writer.discard();
-                let text = format!("part of the recording could not be written: {error}");
-                open.writer.update(Update::Note(Note { topic: Topic::Gap, text }));
-            }
-            if overflows || is_last {
-                self.failure = Some(error);
-            }
+        if let Err(error) = open.write(&mut self.claim)
+            && open.writer.bytes().len() > BACKLOG_BYTES
+        {
+            open.writer.discard();
+            let text = format!("part of the recording could not be written: {error}");
+            open.writer.update(Update::Note(Note { topic: Topic::Gap, text }));
+            self.failure = Some(error);
         }
-        if is_last {
-            self.open.remove(&program);
+        if open.ending.is_some() && self.first != Some(program) {
+            self.close(program);
         }
     }
 
+    fn close(&mut self, program: ProgramId) {
+        let Some(Err(error)) = self.open.remove(&program).map(|open| open.close(&mut self.claim)) else { return };
+        let text = format!("the file of a process could not be written: {}", descriptors::explain(&error));
+        self.note_on_job(Note { topic: Topic::Gap, text });
+        self.failure = Some(error);
+    }
+
     /// Returns the error if something could not be written.
-    pub fn finish(self) -> Option<io::Error> {
+    pub fn finish(mut self) -> Option<io::Error> {
+        self.first.into_iter().for_each(|first| self.close(first));
         // The process is about to end, and freeing the debug information would only delay that.
         std::mem::forget(self.symbols);
         self.failure
@@ -128,6 +181,15 @@ fn is_in_loop(symbols: &Symbols, address: Address) -> bool {
 }
 
 impl OpenFile {
+    fn close(mut self, claim: &mut Claim) -> io::Result<()> {
+        self.write(claim)?;
+        // A network file system may tell of a full disk only when a descriptor is closed, whichever that is.
+        self.file.iter().filter_map(|file| file.try_clone().ok()).try_for_each(nix::unistd::close)?;
+        self.ending.into_iter().for_each(|ending| self.writer.update(Update::End(ending)));
+        self.write(claim)?;
+        Ok(self.file.into_iter().try_for_each(nix::unistd::close)?)
+    }
+
     fn write(&mut self, claim: &mut Claim) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,

@@ -10,10 +10,12 @@ use self::files::Files;
 pub use self::files::{News, ProgramId};
 use super::launch::privilege::Caller;
 use super::objects::Object;
-use crate::recording::{self, Claim, Header, Identity, Update};
+use crate::recording::{self, Claim, Header, Identity, Note, Update};
 
 enum Message {
     Object(Arc<Object>),
+    ForgetObject(u32),
+    NoteOnJob(Note),
     Begin { program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Box<Identity> },
     Write(ProgramId, Vec<News>),
     Queue(ProgramId, Update),
@@ -28,6 +30,16 @@ impl Outbox {
     /// Makes an object known, before any site that has frames in it.
     pub fn add_object(&self, object: Arc<Object>) {
         _ = self.0.send(Message::Object(object));
+    }
+
+    /// Closes an object, after the last site that has frames in it.
+    pub fn forget_object(&self, number: u32) {
+        _ = self.0.send(Message::ForgetObject(number));
+    }
+
+    /// Writes a note that belongs to no process that has a file.
+    pub fn note_on_job(&self, note: Note) {
+        _ = self.0.send(Message::NoteOnJob(note));
     }
 
     /// A program starts, in a new process or in that of the program `replaces`.
@@ -89,6 +101,8 @@ fn serve(mut files: Files, messages: &mpsc::Receiver<Message>) -> Option<io::Err
             Message::Begin { program, replaces, header, identity } => files.begin(program, replaces, header, *identity),
             Message::Write(program, news) => files.write(program, news),
             Message::Queue(program, update) => files.queue(program, update),
+            Message::ForgetObject(number) => files.symbols.forget(number),
+            Message::NoteOnJob(note) => files.note_on_job(note),
             Message::Finish => break,
         }
         files.symbols.rest_if_idle();

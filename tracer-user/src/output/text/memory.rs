@@ -63,6 +63,19 @@ pub fn peak(page: &mut Page, job: &Job) {
     }
 }
 
+/// What leakrank itself took inside the job, where that would explain a difference from what `ps` showed.
+pub fn tracer(page: &mut Page, job: &Job) {
+    /// Less than one part in this many of RSS, or than a megabyte, is left to `--all`.
+    const NOTABLE: u64 = 10;
+    let Some(member) = job.processes.iter().max_by_key(|member| member.tracer_memory) else { return };
+    let bytes = member.tracer_memory;
+    if bytes > (member.footprint.most.rss / NOTABLE).max(1 << 20) || (bytes != 0 && page.most(0) != 0) {
+        let (size, who) = (units::size(bytes), member.label());
+        page.gap();
+        page.say(0, format!("leakrank's own tables took another {size} on {who}, which the figures here leave out."));
+    }
+}
+
 pub fn climbs(page: &mut Page, job: &Job) {
     let climbing: Vec<_> = (0..)
         .zip(&job.processes)

@@ -47,6 +47,7 @@ pub fn report(page: &mut Page, job: &Job) {
     pools(page, job);
     losses(page, job);
     memory::peak(page, job);
+    memory::tracer(page, job);
     super::ranks::summary(page, job);
     memory::sums_if_misleading(page, job);
     if let Some(sentence) = holders::unscanned(job).filter(|_| leaks.is_empty()) {

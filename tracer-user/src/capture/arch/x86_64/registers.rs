@@ -73,19 +73,46 @@ fn vector_words(thread: Pid) -> Vec<u64> {
     words
 }
 
-/// A stop makes a few system calls, such as `epoll_wait`, fail with `EINTR`. This has the kernel start the stopped
-/// thread's call again instead, unless a signal's handler runs first. Returns whether there was such a call.
-pub fn undo_interruption(thread: Pid) -> bool {
-    /// The kernel's own code for that.
-    const ERESTARTNOHAND: i64 = 514;
-    let Ok(mut all) = ptrace::getregs(thread) else { return false };
-    let call = all.orig_rax as i64;
-    // An interrupted `close` has closed its descriptor all the same.
-    if call < 0 || call == libc::SYS_close || all.rax as i64 != -i64::from(libc::EINTR) {
-        return false;
+/// A system call of a stopped thread that is about to fail with `EINTR`.
+pub struct InterruptedCall {
+    thread: Pid,
+    registers: libc::user_regs_struct,
+}
+
+impl InterruptedCall {
+    pub fn of(thread: Pid) -> Option<Self> {
+        let call = Self { thread, registers: ptrace::getregs(thread).ok()? };
+        let is_interrupted = call.number() >= 0 && call.registers.rax as i64 == -i64::from(libc::EINTR);
+        // An interrupted `close` has closed its descriptor all the same.
+        (is_interrupted && call.number() != libc::SYS_close).then_some(call)
     }
-    all.rax = -ERESTARTNOHAND as u64;
-    ptrace::setregs(thread, all).is_ok()
+
+    pub fn number(&self) -> i64 {
+        self.registers.orig_rax as i64
+    }
+
+    pub fn arguments(&self) -> [u64; 6] {
+        let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = self.registers;
+        [rdi, rsi, rdx, r10, r8, r9]
+    }
+
+    /// Returns false if the thread has been killed.
+    pub fn end_with(self, result: i64) -> bool {
+        ptrace::setregs(self.thread, libc::user_regs_struct { rax: result as u64, ..self.registers }).is_ok()
+    }
+
+    /// Has the kernel make the call again, unless a signal's handler runs first.
+    pub fn start_again(self) -> bool {
+        /// The kernel's own code for that.
+        const ERESTARTNOHAND: i64 = 514;
+        self.end_with(-ERESTARTNOHAND)
+    }
+}
+
+/// A stop makes a few system calls, such as `epoll_wait`, fail with `EINTR`. This starts the stopped thread's call again
+/// instead. Returns whether there was such a call.
+pub fn undo_interruption(thread: Pid) -> bool {
+    InterruptedCall::of(thread).is_some_and(InterruptedCall::start_again)
 }
 
 /// How a function's frame is laid out at one instruction.

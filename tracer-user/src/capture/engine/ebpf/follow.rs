@@ -10,6 +10,7 @@ use crate::capture::arch::registers::undo_interruption;
 use crate::capture::engine::{Pause, Processes};
 use crate::capture::os::procfs::{self, Proc};
 use crate::capture::scan::Paused;
+use crate::recording::Topic;
 
 impl Ebpf {
     /// Follows our child `pid`, and all that it starts, from its next `exec`.
@@ -30,7 +31,7 @@ impl Ebpf {
         let Some(mut stop) = self.follower.as_mut().and_then(|follower| follower.classify(thread, status)) else {
             return true;
         };
-        let is_released = !self.roots.is_empty();
+        let is_released = self.follower.as_ref().is_some_and(Follower::is_released);
         match stop {
             Stop::Forked | Stop::Execed if !is_released => self.begin(processes, thread, false),
             Stop::Held => {
@@ -96,7 +97,7 @@ impl Ebpf {
         }
     }
 
-    /// The signal by which a thread pauses would wait for a job that has blocked it, and the job could come upon it.
+    /// A job that has blocked the signal by which a thread pauses is scanned by time instead.
     pub(super) fn review_pauses(&self, processes: &mut dyn Processes) {
         for (&pid, probed) in &self.probed {
             processes.allow_pauses(pid, !probed.proc.blocks(HOLD_SIGNAL));
@@ -112,6 +113,20 @@ impl Ebpf {
             self.begin(processes, pid, true);
         } else {
             self.refresh(processes, pid, false);
+        }
+    }
+
+    /// A process can have only one ptracer, and a sanitizer wants to be its own.
+    pub(super) fn release_for_sanitizer(&mut self, processes: &mut dyn Processes, pid: u32) {
+        let (Some(follower), Some(probed)) = (&mut self.follower, self.probed.get(&pid)) else { return };
+        probed.counters.holds.set(0);
+        follower.release_process(&probed.proc);
+        processes.watch(pid);
+        let text = "the program's sanitizer needs ptrace for itself, so a child that lives for less than a second can be missed. \
+                    --engine preload has no such limit";
+        processes.note(pid, Topic::Advice, text.to_owned());
+        if !self.roots.contains(&pid) {
+            self.roots.push(pid);
         }
     }
 

@@ -13,17 +13,23 @@ use tracer_common::unwind::Module;
 use super::{Ebpf, Probed, links};
 use crate::capture::engine::Processes;
 use crate::capture::objects::LoadedModule;
-use crate::capture::os::Proc;
+use crate::capture::os::{Proc, descriptors};
 use crate::capture::plan::Target;
 use crate::capture::process::NewModule;
 use crate::recording::Topic;
 
-/// In place of a module's index, for the probes that see each Python function start.
-const PYTHON_ENTRIES: usize = usize::MAX;
+/// Probes that come and go together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum ProbeSet {
+    /// They fire wherever the file is mapped, so the copies that `dlmopen` makes share them.
+    OfFile { object: u32, inode: u64 },
+    /// Those that see each Python function start.
+    PythonEntries,
+}
 
 impl Probed {
     fn take_python_entry_links(&mut self) -> Vec<OwnedFd> {
-        self.attached.remove(&PYTHON_ENTRIES).unwrap_or_default().links
+        self.attached.remove(&ProbeSet::PythonEntries).unwrap_or_default().links
     }
 }
 
@@ -35,8 +41,11 @@ impl Ebpf {
         let Some(changes) = processes.look_at_libraries(pid, None) else { return };
         for index in changes.removed {
             self.tables.modules.remove(&module_key(probed.tag, index as u32));
-            if let Some(attached) = probed.attached.remove(&index) {
-                probed.unloaded.insert(attached.inode);
+            if let Some(set @ ProbeSet::OfFile { inode, .. }) = probed.sets.remove(&index)
+                && !probed.sets.values().any(|other| *other == set)
+                && let Some(attached) = probed.attached.remove(&set)
+            {
+                probed.unloaded.insert(inode);
                 self.closer.close(attached.links);
             }
         }
@@ -49,7 +58,15 @@ impl Ebpf {
             _ = self.tables.modules.set(&module_key(probed.tag, *index as u32), &entry);
         }
         probed.counters.modules.set(changes.table_length as u64);
+        let unheld_loads = probed.counters.unheld_loads.get();
+        let was_unheld = std::mem::replace(&mut probed.unheld_loads_seen, unheld_loads) != unheld_loads;
         for module in &changes.added {
+            if was_unheld && !module.targets.is_empty() {
+                let path = &module.loaded.object.path;
+                let text =
+                    format!("{path} was probed late, as a thread that blocks SIGURG loaded it. Use --engine preload");
+                processes.note(pid, Topic::Gap, text);
+            }
             if is_running && module.is_mpi {
                 processes.assume_in_mpi(pid);
             }
@@ -58,12 +75,16 @@ impl Ebpf {
             }
             let (entries, others) =
                 module.targets.iter().cloned().partition(|target| target.probe.effect().enters_python());
-            let sets: [(usize, Vec<Target>); 2] = [(module.index, others), (PYTHON_ENTRIES, entries)];
-            for (index, targets) in sets.iter().filter(|(_, targets)| !targets.is_empty()) {
-                let gaps = self.attach(pid, *index, &module.loaded, targets);
+            let of_file = ProbeSet::OfFile { object: module.loaded.object.number, inode: module.loaded.inode };
+            let sets: [(ProbeSet, Vec<Target>); 2] = [(of_file, others), (ProbeSet::PythonEntries, entries)];
+            for (set, targets) in sets.iter().filter(|(_, targets)| !targets.is_empty()) {
+                let gaps = self.attach(pid, *set, module, targets);
                 gaps.into_iter().for_each(|gap| processes.note(pid, Topic::Gap, gap));
             }
             module.loaded.object.release_pages();
+            if module.needs_ptrace {
+                self.release_for_sanitizer(processes, pid);
+            }
         }
     }
 
@@ -77,18 +98,27 @@ impl Ebpf {
     }
 
     /// Returns what could not be traced, and why.
-    fn attach(&mut self, pid: u32, index: usize, loaded: &LoadedModule, targets: &[Target]) -> Vec<String> {
-        let Some(probed) = self.probed.get_mut(&pid) else { return Vec::new() };
+    fn attach(&mut self, pid: u32, set: ProbeSet, module: &NewModule, targets: &[Target]) -> Vec<String> {
+        let (Some(probed), NewModule { loaded, file, .. }) = (self.probed.get_mut(&pid), module) else {
+            return Vec::new();
+        };
+        if set != ProbeSet::PythonEntries {
+            probed.sets.insert(module.index, set);
+        }
+        if probed.attached.contains_key(&set) {
+            return Vec::new();
+        }
         // Links that are still open fire in the file's new mapping too, and each call would count twice.
         if probed.unloaded.remove(&loaded.inode) {
             self.closer.wait();
         }
-        let request = links::Request { pid, process: &probed.proc, tag: probed.tag, loaded, empty: self.empty_probes };
+        let request =
+            links::Request { pid, process: &probed.proc, tag: probed.tag, loaded, file, empty: self.empty_probes };
         let path = &loaded.object.path;
-        let mut gaps = match links::attach(&self.linker, &request, targets, probed.attached.entry(index).or_default()) {
+        let mut gaps = match links::attach(&self.linker, &request, targets, probed.attached.entry(set).or_default()) {
             Ok(overwritten) => overwritten.into_iter().filter_map(gap_if_overwritten).collect(),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Vec::new(),
-            Err(error) => vec![format!("probes could not be attached to {path}: {error}")],
+            Err(error) => vec![format!("probes could not be attached to {path}: {}", descriptors::explain(&error))],
         };
         if probed.proc.is_headless() {
             gaps.push(format!("{path} was loaded after the main thread had ended, when probes can no longer be added"));

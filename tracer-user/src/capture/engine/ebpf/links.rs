@@ -1,11 +1,10 @@
-//! Attaches the probes of one object to one process, and detaches them without making anyone wait.
+//! Attaches the probes of one object to one process.
 
 use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::fs::FileExt as _;
-use std::thread::JoinHandle;
 
 use tracer_common::arch::BREAKPOINT;
 use tracer_common::calls::{Effect, Exit, Op};
@@ -35,8 +34,6 @@ fn is_overwritten(memory: Option<&File>, loaded: &LoadedModule, target: &Target)
 #[derive(Default)]
 pub struct Attached {
     pub links: Vec<OwnedFd>,
-    /// Of the object's file, to which the kernel ties them.
-    pub inode: u64,
     /// The address of each probe that counts blocks or iterations, and the byte that it replaced.
     breakpoints: Vec<(u64, u8)>,
 }
@@ -56,6 +53,8 @@ pub struct Request<'a> {
     pub process: &'a Proc,
     pub tag: u64,
     pub loaded: &'a LoadedModule,
+    /// The very file that the process has mapped, to which the kernel ties the probes.
+    pub file: &'a File,
     pub empty: Option<EmptyProbes>,
 }
 
@@ -66,7 +65,7 @@ pub fn attach<'a>(
     targets: &'a [Target],
     attached: &mut Attached,
 ) -> io::Result<Vec<&'a Target>> {
-    let Request { pid, process, tag, loaded, empty } = *request;
+    let Request { pid, process, tag, loaded, file, empty } = *request;
     let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
     let memory = File::open(process.living().path("mem")).ok();
     let (skipped, targets): (Vec<&Target>, Vec<_>) =
@@ -97,8 +96,7 @@ pub fn attach<'a>(
     }
     // Returns are probed first, so that no call is seen to start and never to end.
     points.sort_by_key(|(_, probe)| probe.phase() == Phase::Enter);
-    let path = object.handle();
-    attached.inode = loaded.inode;
+    let path = Proc::own().path(&format!("fd/{}", file.as_raw_fd()));
     for (on_return, may_be_empty) in [(true, true), (true, false), (false, true), (false, false)] {
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
             .iter()
@@ -123,29 +121,4 @@ pub fn attach<'a>(
         .filter_map(|&(address, _)| Some((address.wrapping_add(loaded.bias), *object.bytes_at(address).first()?)))
         .collect();
     Ok(skipped)
-}
-
-/// Closes links on threads of their own. Each close waits for the kernel's readers, and the waits overlap.
-#[derive(Default)]
-pub struct Closer(Vec<JoinHandle<()>>);
-
-impl Closer {
-    pub fn close(&mut self, links: impl IntoIterator<Item = OwnedFd>) {
-        self.0.retain(|thread| !thread.is_finished());
-        for link in links {
-            // If no thread can be had, the link is closed here as the closure is dropped.
-            self.0.extend(std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
-        }
-    }
-
-    /// Returns once all links given so far are closed.
-    pub fn wait(&mut self) {
-        self.0.drain(..).for_each(|thread| _ = thread.join());
-    }
-}
-
-impl Drop for Closer {
-    fn drop(&mut self) {
-        self.wait();
-    }
 }

@@ -1,5 +1,6 @@
 //! The eBPF engine: uprobes on the allocator, and the ledger in kernel maps.
 
+mod closer;
 mod follow;
 mod headless;
 mod libraries;
@@ -9,10 +10,12 @@ mod mapped;
 pub mod ptrace;
 mod rows;
 mod seccomp;
+mod signal_mask;
 mod sites;
 mod syscall;
 mod tables;
 mod tiers;
+mod waits;
 
 use std::os::fd::{AsRawFd as _, OwnedFd, RawFd};
 use std::rc::Rc;
@@ -26,7 +29,9 @@ use tracer_common::events::{Event, Message, Notice, SiteEvent};
 use tracer_common::tally::Process;
 use zerocopy::FromBytes as _;
 
-use self::links::{Attached, Closer};
+use self::closer::Closer;
+use self::libraries::ProbeSet;
+use self::links::Attached;
 use self::load::{Linker, ProbeObject};
 use self::mapped::Mapped;
 use self::ptrace::Follower;
@@ -52,8 +57,11 @@ struct Probed {
     counters: Rc<Mapped<Process>>,
     /// The keys of its sites.
     sites: Vec<u64>,
-    /// By the module's index.
-    attached: HashMap<usize, Attached>,
+    attached: HashMap<ProbeSet, Attached>,
+    /// The probes that each module needs, by its index.
+    sets: HashMap<usize, ProbeSet>,
+    /// How many of its unheld changes of libraries have been dealt with.
+    unheld_loads_seen: u64,
     /// The inodes of probed objects that it has unloaded. Their links may still be closing.
     unloaded: HashSet<u64>,
     /// How many of its hold signals have been seen.
@@ -72,6 +80,8 @@ impl Probed {
             counters,
             sites: Vec::new(),
             attached: HashMap::default(),
+            sets: HashMap::default(),
+            unheld_loads_seen: 0,
             unloaded: HashSet::default(),
             holds_seen: 0,
             is_headless: false,
@@ -119,6 +129,7 @@ impl Ebpf {
             log::debug!("no uprobe-multi links: {error:#}");
             attempt(false)
         })?;
+        signal_mask::find(&tables.control, &tables.trial)?;
         let mut closer = Closer::default();
         closer.close(trial);
         Ok(Self {
@@ -242,6 +253,13 @@ impl Engine for Ebpf {
         self.review_pauses(processes);
         self.drop_needless_python_probes();
     }
+
+    /// A new process is held until it has begun, and its parent until the tracer has heard of the fork.
+    fn expects_newcomers(&self) -> bool {
+        self.follower.as_ref().is_some_and(Follower::expects_a_child)
+    }
+
+    fn leave(&mut self, _: &mut dyn Processes) {}
 
     fn pause(&self) -> Option<Pause> {
         self.pauses.first().copied()

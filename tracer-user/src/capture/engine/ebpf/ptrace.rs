@@ -10,6 +10,8 @@ use libc::c_int;
 use nix::sys::ptrace::{self, Options};
 use tracer_common::kernel::HOLD_SIGNAL;
 
+use super::waits::Waits;
+use crate::capture::arch::registers::undo_interruption;
 use crate::capture::os::Proc;
 use crate::capture::os::ptrace::{Restart, pid, restart};
 
@@ -46,6 +48,11 @@ pub struct Follower {
     threads: HashSet<u32>,
     /// Children that share their parent's memory until they exec, and have yet to report.
     borrowers: HashSet<u32>,
+    /// Children whose parent has reported their birth before they have.
+    unborn: HashSet<u32>,
+    /// Threads that are to be let go at their next stop, while the rest of the job is followed.
+    leaving: HashSet<u32>,
+    waits: Waits,
     is_released: bool,
 }
 
@@ -58,7 +65,14 @@ fn is_process(thread: u32) -> bool {
 impl Follower {
     /// Follows `pid`, which has been seized.
     pub fn new(pid: u32) -> Self {
-        Self { threads: HashSet::from([pid]), borrowers: HashSet::new(), is_released: false }
+        Self {
+            threads: HashSet::from([pid]),
+            borrowers: HashSet::new(),
+            unborn: HashSet::new(),
+            leaving: HashSet::new(),
+            waits: Waits::default(),
+            is_released: false,
+        }
     }
 
     /// Reads a stop's wait status. `None` if the thread is a child that is not followed.
@@ -67,11 +81,16 @@ impl Follower {
         // At a fork it is the child, and at an exec the id that the thread had before.
         let other = ptrace::getevent(pid(thread)).ok()? as u32;
         let is_new = self.threads.insert(thread);
+        self.unborn.remove(&thread);
         Some(match status >> 16 {
             libc::PTRACE_EVENT_STOP if is_new && !self.borrowers.remove(&thread) && is_process(thread) => Stop::Forked,
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Stop::Suspended,
             libc::PTRACE_EVENT_VFORK if !self.threads.contains(&other) => {
                 self.borrowers.insert(other);
+                Stop::Other
+            }
+            libc::PTRACE_EVENT_FORK if !self.threads.contains(&other) => {
+                self.unborn.insert(other);
                 Stop::Other
             }
             libc::PTRACE_EVENT_EXEC => {
@@ -89,8 +108,17 @@ impl Follower {
     /// Lets the thread go on as it would have untraced.
     pub fn resume(&mut self, thread: u32, stop: Stop) {
         let signal = if let Stop::Signalled(signal) = stop { signal } else { 0 };
+        if signal != 0 {
+            self.waits.go_on(thread, signal);
+        }
         let how = match stop {
-            _ if self.is_released => Restart::Detach,
+            _ if self.is_released || self.leaving.contains(&thread) => {
+                if stop == Stop::Other {
+                    undo_interruption(pid(thread));
+                }
+                self.forget(thread);
+                Restart::Detach
+            }
             Stop::Suspended => Restart::Listen,
             _ => Restart::Continue,
         };
@@ -99,12 +127,28 @@ impl Follower {
 
     pub fn forget(&mut self, thread: u32) {
         self.threads.remove(&thread);
+        self.unborn.remove(&thread);
+        self.leaving.remove(&thread);
+        self.waits.forget(thread);
+    }
+
+    /// Lets go of the threads of one process.
+    pub fn release_process(&mut self, process: &Proc) {
+        for thread in process.threads().into_iter().filter(|thread| self.threads.contains(thread)) {
+            self.leaving.insert(thread);
+            _ = ptrace::interrupt(pid(thread));
+        }
     }
 
     /// Lets go of every thread, so that a debugger can take them.
     pub fn release(&mut self) {
         self.is_released = true;
         self.threads.iter().for_each(|&thread| _ = ptrace::interrupt(pid(thread)));
+    }
+
+    /// A child may also have come and gone before its parent's report was taken.
+    pub fn expects_a_child(&self) -> bool {
+        self.unborn.iter().any(|&child| is_process(child))
     }
 
     pub fn is_released(&self) -> bool {

@@ -19,8 +19,11 @@ use crate::capture::options::Options;
 use crate::capture::scan::{Deadline, large};
 use crate::recording::Skipped;
 
-/// Each process can add this many blocks before the tracer has made more room.
+/// A process that runs can add this many blocks before the tracer has made more room.
 const HEADROOM: u64 = 24 << 10;
+
+/// So many processes for each core are taken to be running. Should more get ahead of the tracer, the probes hold them.
+const RUNNING_ON_A_CORE: usize = 2;
 
 pub struct Tables {
     /// Slot 0, whose tag is zero, which only trials use.
@@ -36,6 +39,7 @@ pub struct Tables {
     dead: HashSet<u32>,
     /// About how many blocks those are.
     pub dead_blocks: u64,
+    cores: usize,
 }
 
 impl Tables {
@@ -46,8 +50,9 @@ impl Tables {
         let blocks = Tiers::new(probes, "BLOCKS", FIRST_BLOCKS, options.max_blocks)?;
         let sites = Sites::new(probes, options.max_sites, ring_bytes)?;
         let (trial, rows) = (Mapped::map(&probes.map("PROCESSES")?, SLOTS)?, Rows::new(probes.table("ROWS")?));
+        let cores = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let free = (1..SLOTS as u64).collect();
-        Ok(Self { trial, control, free, modules, rows, sites, blocks, dead: HashSet::default(), dead_blocks: 0 })
+        Ok(Self { trial, control, free, modules, rows, sites, blocks, dead: HashSet::default(), dead_blocks: 0, cores })
     }
 
     /// Takes a free slot, with all its counters zero but the tag.
@@ -76,7 +81,7 @@ impl Tables {
 
     /// Keeps the tables well ahead of the sites and of the live blocks.
     pub fn make_room(&mut self) {
-        let headroom = (SLOTS - 1 - self.free.len()) as u64 * HEADROOM;
+        let headroom = (SLOTS - 1 - self.free.len()).min(RUNNING_ON_A_CORE * self.cores) as u64 * HEADROOM;
         self.sites.make_room();
         if self.dead_blocks > self.blocks.capacity / 4 && self.crowd() >= self.blocks.capacity / 2 {
             self.sweep();
@@ -84,6 +89,8 @@ impl Tables {
         let blocks = self.crowd();
         self.blocks.reserve((blocks * 2 + CROWD_SAMPLE).max(blocks + headroom));
         self.control.crowd_limit.set(self.blocks.capacity / 2 / CROWD_SAMPLE);
+        let stop = self.blocks.capacity * 3 / 4 / CROWD_SAMPLE;
+        self.control.crowd_stop.set(if self.blocks.can_grow() { stop } else { i64::MAX as u64 });
     }
 
     /// The blocks of one ledger, with `number` for each site's key.

@@ -25,9 +25,13 @@ impl<K: FromBytes, V: FromBytes> Tiers<K, V> {
         Ok(Self { maps: vec![probes.table(name)?], added, capacity: capacity as u64, limit })
     }
 
+    pub fn can_grow(&self) -> bool {
+        self.capacity < self.limit && self.maps.len() <= TIERS
+    }
+
     /// Makes room for `wanted` entries, as far as the limit allows. The probes count what does not fit.
     pub fn reserve(&mut self, wanted: u64) {
-        while self.capacity < wanted.min(self.limit) && self.maps.len() <= TIERS {
+        while self.capacity < wanted && self.can_grow() {
             let added = (self.capacity * GROWTH).min(self.limit - self.capacity).min(1 << 27);
             let slot = self.maps.len() as u32 - 1;
             match Table::create(added as u32).and_then(|map| self.added.set(&slot, &map.number()).map(|()| map)) {

@@ -1,20 +1,22 @@
-//! Hears a thread of the job that has paused for a scan, and lets it go on.
+//! Hears the processes that wait for the supervisor, and lets them go on.
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::thread::JoinHandle;
 
 use nix::sys::eventfd::EventFd;
 use rustix::thread::futex;
+use tracer_common::lobby::Lobby;
 use tracer_common::word::Word;
 
-use super::ledger::Ledger;
+use super::shared::SharedFile;
 
-/// No descriptor can wait for a futex, so each process has a thread that does. It ends when this is dropped.
+/// No descriptor can wait for a futex, so a thread does. It ends when this is dropped.
 pub struct Listener {
-    ledger: Arc<Ledger>,
+    lobby: Arc<SharedFile<Lobby>>,
     is_dismissed: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
 }
 
 fn as_futex(word: &Word) -> &AtomicU32 {
@@ -22,36 +24,44 @@ fn as_futex(word: &Word) -> &AtomicU32 {
     unsafe { AtomicU32::from_ptr((word as *const Word).cast_mut().cast()) }
 }
 
-/// Changes a word, and wakes whoever waits for that.
-pub fn announce(word: &Word, value: u64) {
-    word.set(value);
+pub fn wake(word: &Word) {
     _ = futex::wake(as_futex(word), futex::Flags::empty(), 1);
 }
 
+/// Changes a word, and wakes whoever waits for that.
+pub fn announce(word: &Word, value: u64) {
+    word.set(value);
+    wake(word);
+}
+
 impl Listener {
-    /// `file` is the ledger's. Each ring makes `rung` readable.
-    pub fn start(file: &File, rung: Arc<EventFd>) -> io::Result<Self> {
-        const STACK_BYTES: usize = 64 << 10;
-        let listener = Self { ledger: Arc::new(Ledger::without_sites(file)?), is_dismissed: Arc::default() };
-        let (ledger, is_dismissed) = (listener.ledger.clone(), listener.is_dismissed.clone());
-        std::thread::Builder::new().name("bell".into()).stack_size(STACK_BYTES).spawn(move || {
-            let bell = &ledger.shared().bell;
-            while !is_dismissed.load(Ordering::SeqCst) {
-                _ = futex::wait(as_futex(bell), futex::Flags::empty(), 0, None);
-                bell.set(0);
+    /// Each ring makes `rung` readable.
+    pub fn start(lobby: Arc<SharedFile<Lobby>>, rung: Arc<EventFd>) -> io::Result<Self> {
+        let mut listener = Self { lobby: lobby.clone(), is_dismissed: Arc::default(), thread: None };
+        let is_dismissed = listener.is_dismissed.clone();
+        listener.thread = Some(std::thread::Builder::new().name("bell".into()).spawn(move || {
+            loop {
+                let rings = lobby.rings.get();
+                if is_dismissed.load(Ordering::SeqCst) {
+                    return;
+                }
+                lobby.heard.set(rings);
+                lobby.is_deserted.set(0);
                 _ = rung.write(1);
+                _ = futex::wait(as_futex(&lobby.rings), futex::Flags::empty(), rings as u32, None);
             }
-        })?;
+        })?);
         Ok(listener)
     }
 }
 
 impl Drop for Listener {
+    /// A process may outlive the tracer, and must not wait for it.
     fn drop(&mut self) {
-        // The process may outlive the tracer.
-        let pauses = &self.ledger.pauses;
-        [&pauses.at_call, &pauses.at_end, &pauses.reached].into_iter().for_each(|word| announce(word, 0));
         self.is_dismissed.store(true, Ordering::SeqCst);
-        announce(&self.ledger.shared().bell, 1);
+        self.lobby.rings.add(1);
+        wake(&self.lobby.rings);
+        _ = self.thread.take().map(JoinHandle::join);
+        self.lobby.is_deserted.set(1);
     }
 }

@@ -76,8 +76,8 @@ impl Hooks {
             Effect::EndProcess => count_and_pause(&process.exits, Point::End),
             // The library notices the loader by its allocations, and this engine tracks nothing but the heap.
             Effect::ChangeLibraries | Effect::Track(_) => return Ok(()),
-            // The library stands in for these by name.
-            Effect::Allocate(_) | Effect::Free if module.is_libc => return Ok(()),
+            // The library stands in for these by name, though not in a namespace of `dlmopen`'s.
+            Effect::Allocate(_) | Effect::Free if module.is_only_libc => return Ok(()),
             Effect::Allocate(_) | Effect::Free if module.is_executable && stub::is_leaf(code) => {
                 return Err("its callers may rely on the registers that it leaves alone");
             }

@@ -1,21 +1,26 @@
 //! The supervisor's view of one process's shared ledger. The process can write anything there, so counts are checked.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
 
-use memmap2::{MmapOptions, MmapRaw};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use memmap2::{MmapOptions, MmapRaw, RemapOptions};
 use nix::sys::resource::{Resource, getrlimit};
 use tracer_common::events::Message;
-use tracer_common::preload::{self, RING, Shared, View};
-use tracer_common::tally::{Process, Tally};
+use tracer_common::preload::{self, CHUNK_SITES, MOST_SITES, RING, Shared, Site};
+use tracer_common::tally::{Loss, Process, Tally};
 
-/// Room for a site costs address space, which `ulimit -v` counts, and no memory until it is used.
+use super::bell::announce;
+use super::shared::SharedFile;
+
+/// A job with more distinct stacks than this is better sampled.
 const MAX_SITES: u64 = 1 << 20;
 
 pub struct Ledger {
-    memory: MmapRaw,
+    shared: SharedFile<Shared>,
+    /// As many as the process has had at the last look.
+    sites: RefCell<MmapRaw>,
     capacity: usize,
 }
 
@@ -30,34 +35,24 @@ impl Deref for Ledger {
 impl Ledger {
     /// Makes a ledger, and the descriptor by which the process maps it.
     pub fn new(max_sites: Option<u64>, sample: u64) -> io::Result<(Self, File)> {
-        let file = File::from(memfd_create("leakrank-ledger", MFdFlags::MFD_CLOEXEC)?);
         // A limit on the size of files applies to this one too.
         let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
-        let capacity = max_sites.unwrap_or(MAX_SITES).min(preload::site_capacity(limit)).min(u32::MAX.into());
-        file.set_len(preload::bytes(capacity) as u64)?;
-        let ledger = Self { memory: MmapRaw::map_raw(&file)?, capacity: capacity as usize };
-        ledger.shared().sample.set(sample);
-        Ok((ledger, file))
+        let capacity = max_sites.unwrap_or(MAX_SITES).min(preload::site_capacity(limit)).min(MOST_SITES as u64);
+        let (shared, file) = SharedFile::<Shared>::new("leakrank-ledger", capacity as usize * size_of::<Site>())?;
+        shared.sample.set(sample);
+        shared.site_capacity.set(capacity);
+        let sites = MmapOptions::new().offset(size_of::<Shared>() as u64).len(size_of::<Site>()).map_raw(&file)?;
+        Ok((Self { shared, sites: sites.into(), capacity: capacity as usize }, file))
     }
 
-    /// A second view of the ledger in `file`.
-    pub fn without_sites(file: &File) -> io::Result<Self> {
-        Ok(Self { memory: MmapOptions::new().len(preload::bytes(0)).map_raw(file)?, capacity: 0 })
-    }
-
-    /// Where the process has mapped it.
+    /// Where the process has mapped all but its sites.
     pub fn in_process(&self) -> Range<u64> {
-        let start = self.shared().address.get();
-        start..start.saturating_add(self.memory.len() as u64)
-    }
-
-    fn view(&self) -> View<'_> {
-        // SAFETY: the size for this capacity was mapped, and the mapping lives as long as `self`.
-        unsafe { View::new(self.memory.as_ptr().cast(), self.capacity) }
+        let start = self.shared.address.get();
+        start..start.saturating_add(size_of::<Shared>() as u64)
     }
 
     pub fn shared(&self) -> &Shared {
-        self.view().shared
+        &self.shared
     }
 
     /// Takes the events out of the ring.
@@ -69,9 +64,30 @@ impl Ledger {
         shared.tail.set(head);
     }
 
-    /// The sites that there are at this call, with their keys. The events that describe them have been sent by then.
-    pub fn tallies(&self) -> impl Iterator<Item = (u64, &Tally)> {
-        let sites = self.view().sites.iter().take(self.shared().sites.get() as usize);
-        (1..).zip(sites.map(|site| &site.tally))
+    /// How many sites there are. The events that describe them have been sent by now.
+    pub fn site_count(&self) -> usize {
+        (self.shared.sites.get() as usize).min(self.capacity)
+    }
+
+    /// Visits the first `count` sites, with their keys.
+    pub fn visit_tallies(&self, count: usize, mut visit: impl FnMut(u64, &Tally)) {
+        let mut memory = self.sites.borrow_mut();
+        let wanted = count.next_multiple_of(CHUNK_SITES).min(self.capacity) * size_of::<Site>();
+        // SAFETY: the file is at least that long, and nothing refers to the mapping between two visits.
+        if wanted > memory.len() && unsafe { memory.remap(wanted, RemapOptions::new().may_move(true)) }.is_err() {
+            self.lose(Loss::Sites);
+        }
+        let mapped = count.min(self.capacity).min(memory.len() / size_of::<Site>());
+        // SAFETY: so many lie in the mapping and in the file, and any bytes are valid for words.
+        let sites: &[Site] = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), mapped) };
+        (1..).zip(sites).for_each(|(key, site)| visit(key, &site.tally));
+    }
+}
+
+impl Drop for Ledger {
+    /// The process may outlive the tracer, and must not pause for it.
+    fn drop(&mut self) {
+        let pauses = &self.pauses;
+        [&pauses.at_call, &pauses.at_end, &pauses.reached].into_iter().for_each(|word| announce(word, 0));
     }
 }

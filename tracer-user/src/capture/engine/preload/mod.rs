@@ -5,7 +5,9 @@ mod blocks;
 mod hooks;
 mod ledger;
 mod library;
+mod newcomers;
 mod requirements;
+mod shared;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -22,17 +24,18 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use nix::unistd::getuid;
-use tracer_common::preload::{Request, SOCKET_VARIABLE};
-use zerocopy::TryFromBytes as _;
+use tracer_common::lobby::{Hello, SOCKET_VARIABLE};
+use zerocopy::IntoBytes as _;
 
-use self::bell::Listener;
+use self::bell::{Listener, announce};
 use self::hooks::Hooks;
 use self::ledger::Ledger;
 use self::library::Library;
+use self::newcomers::{Newcomers, WHY_NOT_TRACED};
 pub use self::requirements::check;
 use super::{Engine, Pause, Processes};
 use crate::capture::options::Options;
-use crate::capture::os::Proc;
+use crate::capture::os::{Proc, descriptors};
 use crate::capture::scan::{self, Deadline, Memory, Paused};
 use crate::recording::{Ending, Note, Skipped, Topic};
 
@@ -43,21 +46,23 @@ struct Served {
     hooks: Hooks,
     /// It is a forked child that has yet to be given its first list of objects, which are hooked already.
     inherits_hooks: bool,
-    /// `None` if it is not to pause for scans.
-    _listener: Option<Listener>,
 }
 
 pub struct Preload {
-    listener: UnixListener,
-    /// Connections whose request has yet to arrive.
+    /// `None` once the descriptors have run out. Callers are then turned away, and not kept waiting.
+    listener: Option<UnixListener>,
+    /// Connections whose greeting has yet to arrive.
     waiting: Vec<UnixStream>,
     ready: Epoll,
-    /// Readable once a process has paused. `None` if there are no scans.
-    rung: Option<Arc<EventFd>>,
+    /// Readable once a process has rung the bell.
+    rung: Arc<EventFd>,
+    newcomers: Newcomers,
+    has_scans: bool,
     served: HashMap<u32, Served>,
     max_sites: Option<u64>,
     sample: u64,
     _library: Library,
+    _bell: Listener,
 }
 
 impl Preload {
@@ -66,21 +71,28 @@ impl Preload {
         let library = library::install().context(
             "the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place",
         )?;
-        let name = format!("leakrank-{:016x}", crate::random());
+        let newcomers = Newcomers::new().context("no memory can be shared with the job. Raise `ulimit -f`")?;
+        let name = format!("leakrank-{:016x}-{}", crate::random(), newcomers.filters);
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         let rung = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         ready.add(&*rung, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        let variables =
-            [format!("LD_PRELOAD={}", library.0.display()), format!("{}={name}", SOCKET_VARIABLE.to_string_lossy())];
+        let variables = [
+            format!("LD_PRELOAD={}", library.0.display()),
+            format!("{}={name}", SOCKET_VARIABLE.to_string_lossy()),
+            "ASAN_OPTIONS=verify_asan_link_order=0".to_owned(),
+        ];
         Ok((
             Self {
-                listener,
+                listener: Some(listener),
                 waiting: Vec::new(),
                 ready,
-                rung: options.why_no_scans().is_none().then_some(rung),
+                _bell: Listener::start(newcomers.lobby.clone(), rung.clone())?,
+                rung,
+                newcomers,
+                has_scans: options.why_no_scans().is_none(),
                 served: HashMap::new(),
                 max_sites: options.max_sites,
                 sample: options.sample,
@@ -90,31 +102,35 @@ impl Preload {
         ))
     }
 
-    fn answer(&mut self, processes: &mut dyn Processes, stream: &UnixStream, request: Request) -> io::Result<()> {
+    fn accept(&mut self, processes: &mut dyn Processes) {
+        while let Some(listener) = &self.listener {
+            match listener.accept() {
+                Ok((stream, _)) => {
+                    let event = EpollEvent::new(EpollFlags::EPOLLIN, 0);
+                    if stream.set_nonblocking(true).is_ok() && self.ready.add(&stream, event).is_ok() {
+                        self.waiting.push(stream);
+                    }
+                }
+                Err(error) if descriptors::have_run_out(&error) => {
+                    self.listener = None;
+                    let text = format!("no more processes were taken on: {}", descriptors::explain(&error));
+                    processes.note_on_job(Note { topic: Topic::Gap, text });
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn answer(&mut self, processes: &mut dyn Processes, stream: &UnixStream, hello: Hello) -> io::Result<()> {
         let peer = getsockopt(stream, PeerCredentials)?;
         if peer.pid() == 0 || (peer.uid() != getuid().as_raw() && !getuid().is_root()) {
             return Ok(());
         }
-        let pid = peer.pid() as u32;
-        let file = match request {
-            Request::Hello | Request::Forked => self.begin(processes, pid, request == Request::Forked),
-            Request::LibrariesChanged | Request::Drain => None,
-        };
-        if let Some(served) = self.served.get_mut(&pid) {
-            served.ledger.drain(|message| processes.deliver(pid, message));
-            if request == Request::LibrariesChanged {
-                served.refresh(processes, pid);
-            }
-        }
-        let descriptors: Vec<RawFd> = file.iter().map(File::as_raw_fd).collect();
+        let ledger = self.begin(processes, peer.pid() as u32, hello.inherits_hooks != 0);
+        self.newcomers.meet(hello.pid);
+        let descriptors: Vec<RawFd> = [&self.newcomers.file].into_iter().chain(&ledger).map(File::as_raw_fd).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];
-        sendmsg::<()>(
-            stream.as_raw_fd(),
-            &[IoSlice::new(&[0])],
-            &rights[..descriptors.len()],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
+        sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
     }
 
@@ -124,13 +140,11 @@ impl Preload {
         let mut made = None;
         processes.begin(pid, false, &mut || {
             let (ledger, file) = Ledger::new(self.max_sites, self.sample)
-                .map_err(|error| format!("its ledger could not be made: {error}"))?;
+                .map_err(|error| format!("its ledger could not be made: {}", descriptors::explain(&error)))?;
             let ledger = Rc::new(ledger);
-            let listener = self.rung.clone().and_then(|rung| Listener::start(&file, rung).ok());
-            ledger.holds.set(listener.is_some().into());
-            let hooks = Hooks::default();
+            ledger.holds.set(self.has_scans.into());
             let served =
-                Served { proc: Proc::of(pid), ledger: ledger.clone(), hooks, inherits_hooks, _listener: listener };
+                Served { proc: Proc::of(pid), ledger: ledger.clone(), hooks: Hooks::default(), inherits_hooks };
             self.served.insert(pid, served);
             made = Some(file);
             Ok(ledger)
@@ -144,6 +158,21 @@ fn write_down(processes: &mut dyn Processes, pid: u32, notes: Vec<Note>) {
 }
 
 impl Served {
+    /// Takes the process's events, and gives it what it waits for.
+    fn serve(&mut self, processes: &mut dyn Processes, pid: u32) {
+        let ledger = self.ledger.clone();
+        let shared = ledger.shared();
+        let (wants_room, wants_libraries) = (shared.wants_room.get() != 0, shared.wants_libraries.get() != 0);
+        ledger.drain(|message| processes.deliver(pid, message));
+        if wants_room {
+            announce(&shared.wants_room, 0);
+        }
+        if wants_libraries {
+            self.refresh(processes, pid);
+            announce(&shared.wants_libraries, 0);
+        }
+    }
+
     /// Tells the library of the process's objects, and gives it the hooks for the new ones.
     fn refresh(&mut self, processes: &mut dyn Processes, pid: u32) {
         let shared = self.ledger.shared();
@@ -153,7 +182,7 @@ impl Served {
         changes.removed.iter().for_each(|&index| shared.modules[index].end.set(0));
         for module in &changes.added {
             let loaded = &module.loaded;
-            let header = loaded.object.unwind_header().map(|range| loaded.in_process(range));
+            let header = loaded.object.mapped_unwind_header().map(|range| loaded.in_process(range));
             loaded.publish(&shared.modules[module.index], header.unwrap_or_default());
             if !self.inherits_hooks && !module.targets.is_empty() {
                 write_down(processes, pid, self.hooks.add(shared, &self.proc, module));
@@ -166,9 +195,13 @@ impl Served {
 
     /// Hands over the events, and the tally of every site.
     fn read(&self, processes: &mut dyn Processes, pid: u32) {
-        let tallies = self.ledger.tallies();
+        let sites = self.ledger.site_count();
         self.ledger.drain(|message| processes.deliver(pid, message));
-        tallies.for_each(|(key, tally)| processes.take_tally(pid, key, tally));
+        self.ledger.visit_tallies(sites, |key, tally| processes.take_tally(pid, key, tally));
+        if self.ledger.shared().has_given_up.get() != 0 {
+            let text = "counting ended early: leakrank was stopped or stalled, and the job went on without it";
+            processes.note(pid, Topic::Gap, text.to_owned());
+        }
         write_down(processes, pid, self.hooks.failures(self.ledger.shared()));
     }
 }
@@ -181,31 +214,20 @@ impl Engine for Preload {
     fn service(&mut self, processes: &mut dyn Processes) {
         // An `accept` that finds nobody has made a socket all the same, which costs far more than asking first.
         let is_called = self.ready.wait(&mut [EpollEvent::empty()], 0u8) != Ok(0);
-        if let Some(rung) = self.rung.as_ref().filter(|_| is_called) {
-            _ = rung.read();
-        }
-        while is_called && let Ok((stream, _)) = self.listener.accept() {
-            if stream.set_nonblocking(true).is_ok()
-                && self.ready.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0)).is_ok()
-            {
-                self.waiting.push(stream);
-            }
+        if is_called {
+            _ = self.rung.read();
+            self.accept(processes);
         }
         for mut stream in std::mem::take(&mut self.waiting) {
-            let mut request = [0];
-            match stream.read(&mut request) {
+            let mut hello = Hello::default();
+            match stream.read(hello.as_mut_bytes()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.waiting.push(stream),
-                Ok(1) => {
-                    if let Ok(request) = Request::try_read_from_bytes(&request) {
-                        _ = self.answer(processes, &stream, request);
-                    }
-                }
+                Ok(bytes) if bytes == size_of::<Hello>() => _ = self.answer(processes, &stream, hello),
                 _ => {}
             }
         }
-        for (&pid, served) in &self.served {
-            served.ledger.drain(|message| processes.deliver(pid, message));
-        }
+        self.newcomers.admit(|pid| processes.executable(pid).is_some());
+        self.served.iter_mut().for_each(|(&pid, served)| served.serve(processes, pid));
     }
 
     fn stopped(&mut self, _: &mut dyn Processes, _: u32, _: i32) -> bool {
@@ -220,10 +242,19 @@ impl Engine for Preload {
             // If the new program has the library after all, it will say so, and start its file afresh.
             if processes.has_new_program(pid) {
                 self.served.remove(&pid);
-                let reason = "it is static or setuid, or was started without LD_PRELOAD. Use --engine ebpf";
-                processes.begin(pid, false, &mut || Err(reason.to_owned()));
+                processes.begin(pid, false, &mut || Err(format!("{WHY_NOT_TRACED}. Use --engine ebpf")));
+                self.newcomers.meet(pid);
             }
         }
+        self.newcomers.missed(false).into_iter().for_each(|note| processes.note_on_job(note));
+    }
+
+    fn expects_newcomers(&self) -> bool {
+        !self.waiting.is_empty() || self.newcomers.are_expected()
+    }
+
+    fn leave(&mut self, processes: &mut dyn Processes) {
+        self.newcomers.missed(true).into_iter().for_each(|note| processes.note_on_job(note));
     }
 
     fn pause(&self) -> Option<Pause> {
@@ -235,7 +266,7 @@ impl Engine for Preload {
 
     fn resume(&mut self, pid: u32) {
         if let Some(served) = self.served.get(&pid) {
-            bell::announce(&served.ledger.pauses.reached, 0);
+            announce(&served.ledger.pauses.reached, 0);
         }
     }
 
@@ -255,7 +286,10 @@ impl Engine for Preload {
         served.read(processes, pid);
         if served.ledger.shared().address.get() == 0 {
             let program = processes.executable(pid).unwrap_or_default();
-            let text = format!("{program} could not map its ledger. Raise `ulimit -v`, or lower --max-sites");
+            let text = format!(
+                "{program} did not take its ledger: it had too few descriptors (`ulimit -n`) or too little address space \
+                 (`ulimit -v`), or leakrank was stopped"
+            );
             processes.note(pid, Topic::Gap, text);
         }
     }

@@ -1,0 +1,68 @@
+//! Takes a place in the lobby for each new process and program, so that the supervisor misses one that it never meets.
+
+use core::ffi::c_int;
+
+use tracer_common::arch::PAGE;
+use tracer_common::lobby::{Lobby, Place, Stage, Ticket};
+
+use crate::local::local;
+use crate::{arch, bell, hooks, next, sys};
+
+/// Keeps the supervisor from leaving before the child has run. Its parent may be about to end, as a daemon's does.
+pub extern "C" fn before_fork() {
+    if let Some(lobby) = bell::lobby() {
+        lobby.forks.add(1);
+        local().is_forking.set(true);
+    }
+}
+
+pub extern "C" fn after_fork_in_parent() {
+    local().is_forking.set(false);
+}
+
+/// Announces a forked child. Returns whether it may say hello.
+pub fn is_admitted(lobby: &Lobby) -> bool {
+    let ticket = Ticket { pid: sys::pid(), stage: Stage::Forked };
+    let place = lobby.enter(ticket);
+    if local().is_forking.replace(false) {
+        lobby.forks.add(u64::MAX);
+    }
+    place.is_some_and(|place| {
+        bell::insist_while(&place.ticket, ticket.to_bits())
+            && place.ticket() == Some(Ticket { stage: Stage::Admitted, ..ticket })
+    })
+}
+
+/// Makes the C library's `execve`, in which all its ways to run a program end, jump to ours.
+pub fn watch_execs() -> Option<()> {
+    let start = next::EXECVE.resolved()? as usize;
+    // SAFETY: a function is readable, and the C library has more code after this one.
+    let target = start + arch::start_of_system_call(unsafe { &*(start as *const _) }, libc::SYS_execve)?;
+    // SAFETY: ours does all that the function does. The program has yet to start, so no thread is in it.
+    unsafe { hooks::overwrite(target as u64, arch::jump(target as u64, execve as *const () as u64)?) }
+}
+
+/// It may run in a child that shares its parent's memory, so it changes nothing of the library's own.
+unsafe extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_int {
+    let entering = Ticket { pid: sys::pid(), stage: Stage::Entering };
+    let executing = Ticket { stage: Stage::Executing, ..entering };
+    let place = bell::lobby().and_then(|lobby| lobby.enter(entering));
+    if let Some(place) = place {
+        copy_path(path, place);
+        place.ticket.set(executing.to_bits());
+    }
+    // SAFETY: the arguments are the program's own, and `errno` is this thread's.
+    unsafe { *libc::__errno_location() = -sys::call(libc::SYS_execve, [path, arguments, environment]) as c_int };
+    place.inspect(|place| place.leave(executing));
+    -1
+}
+
+fn copy_path(path: u64, place: &Place) {
+    let is_readable = |address: &u64| (*address != path && address % PAGE != 0) || sys::is_readable(address & !7);
+    // SAFETY: the kernel has just read a word of the same page.
+    let bytes = (path..u64::MAX).take_while(is_readable).map(|address| unsafe { *(address as *const u8) });
+    let mut bytes = bytes.take_while(|&byte| byte != 0).fuse();
+    for word in &place.path {
+        word.set(u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))));
+    }
+}
