@@ -58,7 +58,8 @@ unsafe extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_in
 }
 
 fn copy_path(path: u64, place: &Place) {
-    let is_readable = |address: &u64| (*address != path && address % PAGE != 0) || sys::is_readable(address & !7);
+    let is_readable =
+        |address: &u64| (*address != path && !address.is_multiple_of(PAGE)) || sys::is_readable(address & !7);
     // SAFETY: the kernel has just read a word of the same page.
     let bytes = (path..u64::MAX).take_while(is_readable).map(|address| unsafe { *(address as *const u8) });
     let mut bytes = bytes.take_while(|&byte| byte != 0).fuse();
