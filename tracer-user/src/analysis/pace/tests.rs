@@ -27,6 +27,14 @@ fn a_leak_is_steady_however_its_loop_slows() {
 }
 
 #[test]
+fn a_loop_whose_host_becomes_busy_near_its_end_is_no_cache_and_a_large_cache_still_is() {
+    let steps = (0..10_000).map(|step: u64| step / 50 + step.saturating_sub(8000) * 2 / 5);
+    assert_eq!(repetitions(&serial(1000, vec![Timed::scratch("step", steps)])), [10_000]);
+    let misses = (0..10_000).map(|miss| (-300.0 * (1.0 - 0.96 * f64::from(miss) / 1e4).ln()) as u64);
+    assert_eq!(repetitions(&serial(1000, vec![Timed::scratch("compute", misses)])), [0; 0]);
+}
+
+#[test]
 fn a_site_that_only_gains_is_not_its_own_witness() {
     let misses = (0..200).map(|miss| (-150.0 * (1.0 - f64::from(miss) / 200.5).ln()) as u64);
     let job = serial(1000, vec![Timed::keeps("cache", misses.clone())]);

@@ -74,12 +74,19 @@ impl Timeline {
         const LAST_TENTH: f64 = 1.0 / 3.0;
         /// By then the misses from 50% to 90% take this many times as long as the first 40%.
         const SLOWED: f64 = 2.0;
+        /// A cache also slows within its first half and within its last tenth: by over 2, taken together. A loop whose
+        /// host has become busy keeps one pace in each.
+        const SLOWED_WITHIN: f64 = 1.6;
+        /// With fewer allocations, chance blurs that.
+        const MANY: u64 = 5000;
         let reached = |share: f64| {
             let beat = self.beats.iter().rfind(|beat| beat.allocations as f64 <= share * self.total() as f64);
             beat.map_or(0.0, |beat| beat.tick as f64)
         };
         let ticks = |from: f64, to: f64| reached(to) - reached(from);
-        ticks(0.9, 1.0) > LAST_TENTH * ticks(0.0, 1.0) && ticks(0.5, 0.9) > SLOWED * ticks(0.0, 0.4)
+        let has_two_paces = self.total() >= MANY
+            && ticks(0.3, 0.5) * ticks(0.95, 1.0) < SLOWED_WITHIN * ticks(0.0, 0.2) * ticks(0.9, 0.95);
+        ticks(0.9, 1.0) > LAST_TENTH * ticks(0.0, 1.0) && ticks(0.5, 0.9) > SLOWED * ticks(0.0, 0.4) && !has_two_paces
     }
 
     /// A cut for each stretch in which any of `count` repetitions began, with the number of the first that did.
