@@ -1,5 +1,6 @@
 //! Opening what a recording's directory holds, which need not be what a tracer put there.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read as _};
@@ -42,7 +43,10 @@ impl Start {
 /// Finds the files that another one begins with. A copy that was taken during the run is shorter than its original.
 pub fn copies(directory: &Path, mut files: Vec<(&str, Start)>) -> Copies {
     files.retain(|(_, start)| start.file_bytes >= START_BYTES);
-    files.sort_by(|(_, a), (_, b)| a.bytes.cmp(&b.bytes).then(b.file_bytes.cmp(&a.file_bytes)));
+    // Of two that are equal, the original is named as a tracer would: after the job's tag, and with nothing added.
+    let has_tag = |name: &str| name.split_once('-').is_some_and(|(tag, _)| u32::from_str_radix(tag, 16).is_ok());
+    files.sort_by_key(|(name, start)| (Reverse(start.file_bytes), !has_tag(name), name.len()));
+    files.sort_by(|(_, a), (_, b)| a.bytes.cmp(&b.bytes));
     let mut copies = Copies::new();
     for alike in files.chunk_by(|(_, a), (_, b)| a.bytes == b.bytes).filter(|alike| alike.len() > 1) {
         let (longest, others) = (alike[0].0, alike[1..].iter().map(|(name, _)| *name));
