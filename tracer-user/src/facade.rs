@@ -1,6 +1,7 @@
 //! The library's ways into analysis. They join it to the wording, which analysis itself knows nothing of.
 
 use crate::analysis::job::build::Builder;
+use crate::analysis::job::warnings::{Remark, Warning};
 use crate::analysis::{Job, Settings, Site};
 use crate::output::wording;
 use crate::recording::{Process, ProcessFile, Recording};
@@ -13,7 +14,9 @@ impl Job {
             builder.add(file);
             progress(builder.process_count());
         });
-        builder.finish().with_worded_warnings()
+        let mut job = builder.finish();
+        job.typed_warnings.extend(recording.later_runs.iter().cloned().map(Remark::LaterRun).map(Warning::Remark));
+        job.with_worded_warnings()
     }
 
     /// Judges processes that are already in memory.

@@ -10,6 +10,8 @@ use super::format::{self, SharedStacks, blocks};
 use super::{Note, Process, ProcessFile, Topic};
 
 pub(super) const EXTENSION: &str = ".lrk";
+/// How the name of a directory starts that holds a later run, inside the recording that it was kept apart from.
+pub(super) const LATER_RUN: &str = "run-";
 /// More readers than this gain nothing, since analysis takes their results one at a time.
 const READERS: usize = 4;
 /// A file this large can have 150,000 sites, which take 25 MB once read. Such files are not read ahead.
@@ -47,11 +49,17 @@ fn advice(error: &io::Error, otherwise: &'static str) -> &'static str {
     }
 }
 
+pub(super) fn is_process_file(name: &str) -> bool {
+    name.ends_with(EXTENSION) && !name.starts_with('.')
+}
+
+fn all_names(directory: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+/// The names of the processes' files.
 pub(super) fn list(directory: &Path) -> io::Result<Vec<String>> {
-    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names
-        .filter(|name| name.as_ref().map_or(true, |name| name.ends_with(EXTENSION) && !name.starts_with('.')))
-        .collect()
+    Ok(all_names(directory)?.into_iter().filter(|name| is_process_file(name)).collect())
 }
 
 /// A recording that has been found, and not yet read.
@@ -61,16 +69,21 @@ pub struct Recording {
     /// The files that are left out as copies, by the name of their original.
     copies: Copies,
     has_large_file: bool,
+    /// The runs that found the directory taken.
+    pub(crate) later_runs: Vec<PathBuf>,
 }
 
 impl Recording {
     /// Lists the files, and checks that this release can read them.
     pub fn open(directory: &Path) -> Result<Self, Error> {
-        let mut names = list(directory).map_err(|error| Error::Unreadable(directory.to_owned(), error))?;
+        let mut names = all_names(directory).map_err(|error| Error::Unreadable(directory.to_owned(), error))?;
+        names.sort();
+        let later_runs = names.iter().filter(|name| name.starts_with(LATER_RUN)).map(|name| directory.join(name));
+        let later_runs = later_runs.filter(|run| list(run).is_ok_and(|names| !names.is_empty())).collect();
+        names.retain(|name| is_process_file(name));
         if names.is_empty() {
             return Err(Error::Empty(directory.to_owned()));
         }
-        names.sort();
         let (mut any_sound, mut refusal, mut starts) = (false, None, Vec::new());
         for name in &names {
             let path = directory.join(name);
@@ -95,7 +108,7 @@ impl Recording {
         let has_large_file = starts.iter().any(|(_, start)| start.file_bytes >= LARGE_FILE);
         let copies = copies(directory, starts);
         names.retain(|name| !copies.values().flatten().any(|copy| copy == name));
-        Ok(Self { directory: directory.to_owned(), names, copies, has_large_file })
+        Ok(Self { directory: directory.to_owned(), names, copies, has_large_file, later_runs })
     }
 
     /// How many processes it has.

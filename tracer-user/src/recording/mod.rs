@@ -21,7 +21,7 @@ mod rhythm;
 mod scans;
 mod sites;
 
-pub(crate) use claim::Claim;
+pub(crate) use claim::{Claim, Claimant, Fallback};
 pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
 pub(crate) use demangle::{demangle, without_templates};
 pub use directory::{Error, Recording};

@@ -61,6 +61,8 @@ pub enum Gap {
 pub enum Remark {
     NoAllocations,
     SeparateRuns(usize),
+    /// Another run was to go in this directory, and went into that one.
+    LaterRun(std::path::PathBuf),
     Noted {
         text: String,
         who: Who,

@@ -1,5 +1,6 @@
 //! The memory controller of a process's control group, in either version of cgroups.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -39,16 +40,48 @@ impl Cgroups {
             Some((_, path)) => (VERSION_1, path),
             None => (VERSION_2, field(membership, "0::")?),
         };
-        let text = |group: &Path, name| std::fs::read_to_string(group.join(name)).ok();
-        let number = |group: &Path, name| text(group, name)?.trim().parse::<u64>().ok();
         // In a container the group's own directory may be mounted as the root.
         let own = PathBuf::from(format!("{}{path}", layout.root));
-        let groups = || own.ancestors().take_while(|group| group.starts_with(layout.root));
-        let (group, usage) = groups().find_map(|group| Some((group, number(group, layout.usage)?)))?;
-        let limit = groups().filter_map(|group| number(group, layout.limit)).filter(|&limit| limit < NO_LIMIT).min();
-        let kills =
-            text(group, layout.events).and_then(|events| field(&events, "oom_kill ")?.parse().ok()).unwrap_or(0);
-        let first_kills = *self.first_kills.entry(group.to_owned()).or_insert(kills);
+        self.read_groups(&layout, own.ancestors().take_while(|group| group.starts_with(layout.root)))
+    }
+
+    /// `groups` are a process's own and those around it, from the inside out.
+    fn read_groups<'a>(&mut self, layout: &Layout, groups: impl Iterator<Item = &'a Path> + Clone) -> Option<Cgroup> {
+        let text = |group: &Path, name| std::fs::read_to_string(group.join(name)).ok();
+        let number = |group: &Path, name| text(group, name)?.trim().parse::<u64>().ok();
+        let own = groups.clone().find(|group| group.join(layout.usage).exists())?;
+        // Slurm gives each task a group of its own, and sets the limit around them all. Of equal limits, the outer is met first.
+        let limits = groups.filter_map(|group| Some((group, number(group, layout.limit)?)));
+        let tightest = limits.filter(|&(_, limit)| limit < NO_LIMIT).max_by_key(|&(_, limit)| Reverse(limit));
+        let (group, limit) = tightest.map_or((own, None), |(group, limit)| (group, Some(limit)));
+        let usage = number(group, layout.usage)?;
+        // Version 1 counts a kill only in the victim's own group.
+        let kills_in = |group| field(&text(group, layout.events)?, "oom_kill ")?.parse().ok();
+        let kills: u64 = kills_in(own).max(kills_in(group)).unwrap_or(0);
+        let first_kills = *self.first_kills.entry(own.to_owned()).or_insert(kills);
         Some(Cgroup { usage, limit, oom_kills: kills.saturating_sub(first_kills) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usage_is_that_of_the_group_that_holds_the_limit() {
+        let root = tempfile::tempdir().unwrap();
+        let read = |limits: [&str; 3]| {
+            let groups = ["job/step/task", "job/step", "job"].map(|group| root.path().join(group));
+            for ((group, limit), usage) in groups.iter().zip(limits).zip(["10", "70", "80"]) {
+                std::fs::create_dir_all(group).unwrap();
+                std::fs::write(group.join(VERSION_2.limit), limit).unwrap();
+                std::fs::write(group.join(VERSION_2.usage), usage).unwrap();
+            }
+            let found = Cgroups::default().read_groups(&VERSION_2, groups.iter().map(PathBuf::as_path)).unwrap();
+            (found.usage, found.limit)
+        };
+        assert_eq!(read(["max", "100", "100"]), (80, Some(100)));
+        assert_eq!(read(["max", "90", "100"]), (70, Some(90)));
+        assert_eq!(read(["max", "max", "max"]), (10, None));
     }
 }

@@ -3,11 +3,20 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
-use super::procfs::{self, Proc, Stat};
+use super::procfs::{self, Proc, Stat, stat_field};
 use crate::recording::Ending;
+
+/// A process that has ended is noticed within two ticks of its clock...
+const POLL_EVERY: Duration = Duration::from_millis(20);
+/// ...unless there are so many that asking would take more than a hundredth of a core.
+const REST_FACTOR: u32 = 100;
 
 /// Reads the wait status of a process that has ended.
 pub fn ending(status: i32) -> Ending {
@@ -22,19 +31,47 @@ pub fn ending(status: i32) -> Ending {
 pub struct ExitWatch {
     pidfds: HashMap<u32, OwnedFd>,
     ready: Epoll,
+    /// Before Linux 5.3 there are no pidfds, and `/proc` has to be asked. These are the start times, by pid.
+    polled: HashMap<u32, Option<u64>>,
+    next_poll: Instant,
+    ended: Vec<(u32, Ending)>,
 }
 
 impl ExitWatch {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { pidfds: HashMap::new(), ready: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)? })
+        let (pidfds, polled, ended) = Default::default();
+        Ok(Self {
+            pidfds,
+            ready: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            polled,
+            next_poll: Instant::now(),
+            ended,
+        })
     }
 
     pub fn add(&mut self, pid: u32) {
-        if !self.pidfds.contains_key(&pid)
-            && let Some(pidfd) = procfs::pidfd(pid)
-            && self.ready.add(&pidfd, EpollEvent::new(EpollFlags::EPOLLIN, pid.into())).is_ok()
-        {
-            self.pidfds.insert(pid, pidfd);
+        if self.pidfds.contains_key(&pid) {
+            return;
+        }
+        let event = EpollEvent::new(EpollFlags::EPOLLIN, pid.into());
+        match procfs::pidfd(pid).filter(|pidfd| self.ready.add(pidfd, event).is_ok()) {
+            Some(pidfd) => _ = self.pidfds.insert(pid, pidfd),
+            None => _ = self.polled.insert(pid, Proc::of(pid).stat(Stat::StartTime)),
+        }
+    }
+
+    /// When [`ExitWatch::next_ended`] should be called, though the descriptor is not readable.
+    pub fn next_poll(&self) -> Option<Instant> {
+        (!self.polled.is_empty()).then_some(self.next_poll)
+    }
+
+    fn poll(&mut self) {
+        let started = Instant::now();
+        if self.next_poll().is_some_and(|due| due <= started) {
+            self.polled.retain(|&pid, &mut start_time| {
+                ending_in_proc(pid, start_time).map(|ending| self.ended.push((pid, ending))).is_none()
+            });
+            self.next_poll = started + POLL_EVERY.max(started.elapsed() * REST_FACTOR);
         }
     }
 
@@ -45,6 +82,11 @@ impl ExitWatch {
 
     /// A watched process that has ended.
     pub fn next_ended(&mut self) -> Option<(u32, Ending)> {
+        self.poll();
+        self.ended.pop().or_else(|| self.next_by_pidfd())
+    }
+
+    fn next_by_pidfd(&mut self) -> Option<(u32, Ending)> {
         let mut event = [EpollEvent::empty()];
         self.ready.wait(&mut event, 0u8).ok().filter(|&count| count == 1)?;
         let pid = event[0].data() as u32;
@@ -54,6 +96,22 @@ impl ExitWatch {
         let as_zombie = Proc::of(pid).stat(Stat::ExitCode).map(|status| status as i32);
         Some((pid, status_once_reaped(&pidfd).or(as_zombie).map_or(Ending::Gone, ending)))
     }
+}
+
+/// `None` while the process that started at `start_time` runs.
+fn ending_in_proc(pid: u32, start_time: Option<u64>) -> Option<Ending> {
+    let stat = Proc::of(pid).text("stat");
+    // With no free descriptor, `/proc` says nothing of the living either.
+    if stat.is_empty() {
+        return (kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH)).then_some(Ending::Gone);
+    }
+    let number = |field| stat_field(&stat, field)?.parse::<u64>().ok();
+    if start_time.is_some() && number(Stat::StartTime) != start_time {
+        return Some(Ending::Gone);
+    }
+    // A main thread that has ended before the others is a zombie too.
+    let is_zombie = stat_field(&stat, Stat::State) == Some("Z") && number(Stat::Threads) == Some(1);
+    is_zombie.then(|| number(Stat::ExitCode).map_or(Ending::Gone, |status| ending(status as i32)))
 }
 
 fn status_once_reaped(pidfd: &OwnedFd) -> Option<i32> {

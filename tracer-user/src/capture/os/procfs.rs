@@ -18,9 +18,14 @@ pub struct Proc(PathBuf);
 /// Fields of `stat`, by their numbers in proc(5).
 #[derive(Clone, Copy)]
 pub enum Stat {
+    State = 3,
     Parent = 4,
+    Group = 5,
+    Session = 6,
+    Terminal = 7,
     Flags = 9,
     Threads = 20,
+    StartTime = 22,
     /// The wait status of a zombie.
     ExitCode = 52,
 }
@@ -36,6 +41,12 @@ pub fn is_ours() -> bool {
 /// The value after `key` in a file of `key value` lines.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// A field in the text of a process's `stat`.
+pub fn stat_field(text: &str, field: Stat) -> Option<&str> {
+    // The second field is a name in parentheses, which may hold anything.
+    text.rsplit_once(") ")?.1.split_whitespace().nth(field as usize - 3)
 }
 
 /// The bytes in a value such as `12 kB`.
@@ -97,6 +108,12 @@ impl Proc {
         self.stat(Stat::Flags).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u64 != 0)
     }
 
+    /// Whether it has a terminal, on which a shell has given it a process group apart from its own.
+    pub fn is_under_job_control(&self) -> bool {
+        self.stat(Stat::Terminal).is_some_and(|terminal| terminal != 0)
+            && self.stat(Stat::Group) != self.stat(Stat::Session)
+    }
+
     /// Whether its main thread has ended, while others go on.
     pub fn is_headless(&self) -> bool {
         self.path("exe").read_link().is_err() && self.executable().is_some()
@@ -134,8 +151,7 @@ impl Proc {
     }
 
     pub fn stat(&self, field: Stat) -> Option<u64> {
-        // The second field is a name in parentheses, which may hold anything.
-        self.text("stat").rsplit_once(") ")?.1.split_whitespace().nth(field as usize - 3)?.parse().ok()
+        stat_field(&self.text("stat"), field)?.parse().ok()
     }
 
     pub fn parent(&self) -> Option<(u32, Self)> {

@@ -127,7 +127,8 @@ impl Session {
                 _ => None,
             };
             if !has_more && !is_scanning {
-                let wake = [next_signal, deadline].into_iter().flatten().fold(next_tick.min(next_flush), Instant::min);
+                let wake = [next_signal, deadline, self.processes.exits.next_poll()];
+                let wake = wake.into_iter().flatten().fold(next_tick.min(next_flush), Instant::min);
                 tokio::select! {
                     () = readable(&signals) => {}
                     () = readable(&engine) => {}

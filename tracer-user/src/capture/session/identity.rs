@@ -51,7 +51,7 @@ impl Identifier {
             started: procfs::uptime(),
             is_launcher: !self.trace_launchers && launchers::is_launcher(executable.as_ref()),
             executable,
-            rank: if is_ours { ranks::rank(&proc.living().environment()) } else { None },
+            rank: if is_ours { ranks::rank(&proc.living()) } else { None },
             attached,
             ..self.common.clone()
         };

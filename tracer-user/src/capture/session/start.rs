@@ -23,7 +23,7 @@ use crate::capture::options::{EngineChoice, Options};
 use crate::capture::os::procfs::{self, Proc};
 use crate::capture::os::{bus_errors, descriptors};
 use crate::capture::writer::WriterThread;
-use crate::recording::{self, Claim, Ending};
+use crate::recording::{self, Claim, Claimant, Ending, Fallback};
 
 /// What a capture came to.
 pub struct Outcome {
@@ -49,9 +49,8 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let mut chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
-    let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, command));
     let scanner = Scanner::new(&options);
-    let (processes, writer) = open_recording(options, &name, &directory, &caller, chosen.kind, chosen.probe_nanos)?;
+    let (processes, writer) = open_recording(options, &name, command, &caller, chosen.kind, chosen.probe_nanos)?;
     if name.rank.is_none() {
         crate::say(format_args!("tracing with {}", chosen.described));
     }
@@ -59,7 +58,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let until = Until::Exit { child: child.pid, relay };
     child.release(&chosen.variables).context("the command's process has gone")?;
     let session = Session { engine: chosen.engine, processes, sampler, scanner, inbox, until };
-    conclude(session, writer, &caller, directory, name.rank.map(|rank| rank.rank), chosen.described)
+    conclude(session, writer, &caller, name.rank.map(|rank| rank.rank), chosen.described)
 }
 
 /// An engine that is ready for the command.
@@ -139,17 +138,16 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
         Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
-    let directory = options.directory.clone().unwrap_or_else(|| default_directory(&name, &[program.into()]));
     let scanner = Scanner::new(&options);
     let (mut processes, writer) =
-        open_recording(options, &name, &directory, &caller, recording::Engine::Ebpf, engine.probe_nanos)?;
+        open_recording(options, &name, &[program.into()], &caller, recording::Engine::Ebpf, engine.probe_nanos)?;
     let sampler = Sampler::start(writer.outbox.clone())?;
     engine.join(&mut processes, pids);
     let count = crate::units::counted(processes.pids().len() as u64, "processes");
     crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
     let session = Session { engine: Box::new(engine), processes, sampler, scanner, inbox, until };
-    conclude(session, writer, &caller, directory, None, "the ebpf engine".to_owned())
+    conclude(session, writer, &caller, None, "the ebpf engine".to_owned())
 }
 
 /// Must come after the command's process has been made, which is to inherit none of this.
@@ -169,16 +167,25 @@ fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {
 fn open_recording(
     options: Options,
     name: &JobName,
-    directory: &Path,
+    command: &[OsString],
     caller: &Caller,
     engine: recording::Engine,
     probe_nanos: u32,
 ) -> Result<(ProcessTable, WriterThread)> {
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     let identifier = Identifier::new(&options, caller.clone(), name.tag, host.clone(), engine, probe_nanos);
-    let JobName { tag, is_guess, .. } = *name;
-    let (directory, rank) = (directory.to_owned(), name.rank.as_ref().map(|rank| rank.rank));
-    let writer = WriterThread::start(caller.clone(), move || Claim::new(&directory, tag, is_guess, rank, &host))?;
+    // A refusal costs somebody at a terminal a moment, and a batch job its hours in the queue.
+    let (wanted, fallback) = match options.directory.clone() {
+        Some(directory) => (directory, if name.is_batch { Fallback::Inside } else { Fallback::None }),
+        None => (default_directory(name, command), Fallback::Beside),
+    };
+    let claimant = Claimant { job: name.tag, rank: name.rank.as_ref().map(|claim| claim.rank), host };
+    let speaks = claimant.rank.is_none_or(|rank| rank == 0);
+    let writer = WriterThread::start(caller.clone(), move || Claim::new(&wanted, fallback, &claimant))?;
+    if let Some(named) = options.directory.as_ref().filter(|named| speaks && **named != writer.directory) {
+        let (named, directory) = (named.display(), writer.directory.display());
+        crate::say(format_args!("{named} already holds another run, so this one goes into {directory}"));
+    }
     Ok((ProcessTable::new(options, identifier, writer.outbox.clone())?, writer))
 }
 
@@ -186,12 +193,12 @@ fn conclude(
     mut session: Session,
     writer: WriterThread,
     caller: &Caller,
-    directory: PathBuf,
     rank: Option<u32>,
     engine: String,
 ) -> Result<Outcome> {
     let ending = session.run()?;
     drop(session.sampler);
+    let directory = writer.directory.clone();
     let write_error = writer.finish();
     drop(session.engine);
     caller.assume()?;

@@ -3,6 +3,7 @@
 mod files;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -60,6 +61,8 @@ impl Outbox {
 
 pub struct WriterThread {
     pub outbox: Outbox,
+    /// The one that it has claimed.
+    pub directory: PathBuf,
     thread: JoinHandle<Option<io::Error>>,
 }
 
@@ -70,11 +73,11 @@ impl WriterThread {
         claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let (sender, messages) = mpsc::channel();
-        let (answer, claimed) = mpsc::channel::<anyhow::Result<()>>();
+        let (answer, claimed) = mpsc::channel::<anyhow::Result<PathBuf>>();
         let thread = std::thread::Builder::new().name("writer".into()).spawn(move || {
             match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
                 Ok(claim) => {
-                    _ = answer.send(Ok(()));
+                    _ = answer.send(Ok(claim.directory.clone()));
                     serve(Files::new(claim), &messages)
                 }
                 Err(error) => {
@@ -83,8 +86,7 @@ impl WriterThread {
                 }
             }
         })?;
-        claimed.recv()??;
-        Ok(Self { outbox: Outbox(sender), thread })
+        Ok(Self { outbox: Outbox(sender), directory: claimed.recv()??, thread })
     }
 
     /// Waits until all is written. Returns the error if something could not be.

@@ -82,6 +82,10 @@ fn remark(remark: &Remark) -> Vec<String> {
         Remark::SeparateRuns(count) => format!(
             "the directory holds files of {count} separate runs of leakrank. If they are not one job, keep them apart"
         ),
+        Remark::LaterRun(directory) => format!(
+            "this is the first run that was recorded here. A later one, such as after a requeue, is in {}",
+            directory.display()
+        ),
         Remark::Noted { text, who } => format!("{text} (on {who})"),
         Remark::Attached => {
             "tracing began after the job had started: blocks older than the attach are out of scope".to_owned()
