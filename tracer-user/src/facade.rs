@@ -15,7 +15,9 @@ impl Job {
             progress(builder.process_count());
         });
         let mut job = builder.finish();
-        job.typed_warnings.extend(recording.later_runs.iter().cloned().map(Remark::LaterRun).map(Warning::Remark));
+        let later_runs = recording.later_runs.iter().cloned().map(Remark::LaterRun);
+        let remarks = later_runs.chain(recording.has_lost_names.then_some(Remark::LostNames));
+        job.typed_warnings.extend(remarks.map(Warning::Remark));
         job.with_worded_warnings()
     }
 

@@ -1,6 +1,6 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
-//! Each folder uses only those after it: `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
+//! Each folder uses only those after it: `symbolize`, `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
 //! `arch`, `objects`, `os` and `parts`.
 
 mod arch;
@@ -15,6 +15,7 @@ mod process;
 mod python;
 mod scan;
 mod session;
+mod symbolize;
 mod writer;
 
 pub use launch::command::names_a_starter;
@@ -23,3 +24,4 @@ pub use launch::privilege::drop_capabilities;
 pub use launch::signal_dispositions::note_inherited_signals;
 pub use options::{EmptyProbes, EngineChoice, Iteration, Options, ScanChoice};
 pub use session::{Outcome, attach, examine, run};
+pub use symbolize::{Attempt, symbolize};

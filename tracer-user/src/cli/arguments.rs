@@ -33,6 +33,15 @@ fn steps(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "write a number from 0".to_owned())
 }
 
+/// A recording has whole paths with no links in them, and may come from a host whose paths are not here.
+fn place(text: &str) -> Result<String, String> {
+    if !text.contains('/') && !text.starts_with('.') && !text.is_empty() {
+        return Ok(text.to_owned());
+    }
+    let path = std::fs::canonicalize(text).or_else(|_| std::path::absolute(text));
+    path.map(|path| path.to_string_lossy().into_owned()).map_err(|_| "name a library or a directory".to_owned())
+}
+
 /// Tells the leaks of a native or MPI job from its pools
 #[derive(Parser)]
 #[command(name = "leakrank", version, after_help = examples!("leakrank run -o rec -- mpirun -np 4 ./app", "leakrank report rec"))]
@@ -79,6 +88,12 @@ pub enum Command {
     /// Fail if there is a leak. Exits with 0 if clean, 1 on a leak, 2 on bad input, and 3 if it cannot tell
     #[command(after_help = examples!("leakrank check rec --write-baseline leaks.txt", "leakrank check rec --baseline leaks.txt --format junit"))]
     Check(Check),
+    /// Add names and lines to a recording of stripped code, from debug files of the same builds
+    #[command(after_help = examples!(
+        "leakrank symbolize rec --debug-dir ~/build",
+        "DEBUGINFOD_URLS=https://debuginfod.debian.net leakrank symbolize rec"
+    ))]
+    Symbolize(Symbolize),
     /// Watch a recording while it is being written
     #[command(after_help = examples!("leakrank top rec"))]
     Top(Top),
@@ -179,6 +194,12 @@ pub struct Judging {
     /// The memory that the job may use on one host [default: the cgroup's limit, else the host's memory]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<u64>,
+    /// Take the libraries and scripts at this path, or with this file's or directory's name, for your own code
+    #[arg(long, value_name = "PLACE", value_parser = place)]
+    pub own: Vec<String>,
+    /// Take them for somebody else's, so that reports lead with your line that calls them
+    #[arg(long, value_name = "PLACE", value_parser = place)]
+    pub not_own: Vec<String>,
 }
 
 #[derive(Args)]
@@ -373,4 +394,14 @@ pub struct Top {
     /// The pause between readings
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = seconds)]
     pub interval: Duration,
+}
+
+#[derive(Args)]
+pub struct Symbolize {
+    /// The recording
+    #[arg(value_name = "DIR")]
+    pub directory: PathBuf,
+    /// Look for debug files and unstripped copies anywhere under PATH, before the system's and DEBUGINFOD_URLS
+    #[arg(long, value_name = "PATH")]
+    pub debug_dir: Vec<PathBuf>,
 }

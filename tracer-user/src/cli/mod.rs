@@ -6,6 +6,7 @@ mod choices;
 mod doctor;
 mod record;
 mod show;
+mod symbolize;
 mod terminal;
 mod top;
 
@@ -59,6 +60,7 @@ fn dispatch(Arguments { command, verbose }: Arguments) -> Result<u8> {
         Command::Flamegraph(flamegraph) => show::flamegraph(&flamegraph),
         Command::Export(export) => show::export(&export),
         Command::Diff(diff) => check::diff(&diff),
+        Command::Symbolize(symbolize) => symbolize::run(&symbolize),
         Command::Top(top) => top::run(&top),
         Command::Doctor => doctor::run(),
         Command::Manuals { directory } => Ok(manuals(&directory)?),

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use super::arguments::{Export, ExportFormat, Figures, Flamegraph, Judging, PlainFormat, Ranks, Report, ReportFormat};
 use super::terminal::{self, deliver};
 use crate::analysis::check::suppressions::{self, Use};
+use crate::analysis::job::owners::OwnerRule;
 use crate::analysis::job::selection::RankList;
 use crate::analysis::views::growth::{BadSpan, Between};
 use crate::analysis::{Job, Role, Settings, Verdict};
@@ -20,7 +21,10 @@ use crate::recording::{Kind, Recording};
 
 impl Judging {
     pub fn settings(&self) -> Settings {
-        Settings { master: self.master, warmup: self.warmup, until: self.until, memory_limit: self.memory_limit }
+        let Self { master, warmup, until, memory_limit, .. } = *self;
+        let places = self.own.iter().map(|place| (place, true)).chain(self.not_own.iter().map(|place| (place, false)));
+        let owner_rules = places.map(|(place, is_own)| OwnerRule { place: place.clone(), is_own }).collect();
+        Settings { master, warmup, until, memory_limit, owner_rules }
     }
 }
 

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::wording::names::{self, Names};
 use crate::analysis::job::footprint::{Part, Point};
-use crate::analysis::job::owners::is_users;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::metric::Metric;
 use crate::analysis::views::ranks;
@@ -65,7 +64,7 @@ impl Data<'_> {
             let key =
                 (printable(&self.names.function(frame)).into_owned(), printable(&names::source(frame)).into_owned());
             *self.numbers.entry(key.clone()).or_insert_with(|| {
-                self.frames.push(json!([key.0, key.1, is_users(frame), frame.is_python()]));
+                self.frames.push(json!([key.0, key.1, site.owners.is_users(frame), frame.is_python()]));
                 self.frames.len() - 1
             })
         };

@@ -2,6 +2,8 @@
 
 use cpp_demangle::DemangleOptions;
 
+use super::fortran;
+
 /// The name of `symbol` as its programmer spells it, without parameters or the compiler's suffixes.
 /// `is_fortran` says that its source is known to be Fortran, whose plain names end in an added underscore.
 pub fn demangle(symbol: &str, is_fortran: bool) -> String {
@@ -20,8 +22,8 @@ pub fn demangle(symbol: &str, is_fortran: bool) -> String {
         let name = cpp_demangle::Symbol::new(plain).ok().and_then(|name| name.demangle_with_options(&options).ok());
         return name.map_or_else(|| symbol.to_owned(), |name| name.replace("[abi:cxx11]", ""));
     }
-    if let Some((module, name)) = plain.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_")) {
-        return format!("{module}::{name}");
+    if let Some(name) = fortran::in_module(plain) {
+        return name;
     }
     if !plain.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return symbol.to_owned();
@@ -44,11 +46,6 @@ pub fn without_templates(name: &str) -> String {
         before == 0 && depth == 0
     };
     name.chars().filter(outside).collect()
-}
-
-pub fn is_fortran(file: &str) -> bool {
-    let extension = file.rsplit('.').next().unwrap_or_default();
-    ["f", "for", "f77", "f90", "f95", "f03", "f08"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 #[cfg(test)]

@@ -3,11 +3,14 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+
+use anyhow::Context as _;
 
 use super::files::{Copies, Start, copies, read};
 use super::format::{self, SharedStacks, blocks};
-use super::{Note, Process, ProcessFile, Topic};
+use super::names::{self, WantedNames};
+use super::{AddedNames, Note, Process, ProcessFile, Topic};
 
 pub(super) const EXTENSION: &str = ".lrk";
 /// How the name of a directory starts that holds a later run, inside the recording that it was kept apart from.
@@ -69,6 +72,9 @@ pub struct Recording {
     /// The files that are left out as copies, by the name of their original.
     copies: Copies,
     has_large_file: bool,
+    added_names: Arc<AddedNames>,
+    /// Their file is damaged, or cannot be read.
+    pub(crate) has_lost_names: bool,
     /// The runs that found the directory taken.
     pub(crate) later_runs: Vec<PathBuf>,
 }
@@ -108,7 +114,17 @@ impl Recording {
         let has_large_file = starts.iter().any(|(_, start)| start.file_bytes >= LARGE_FILE);
         let copies = copies(directory, starts);
         names.retain(|name| !copies.values().flatten().any(|copy| copy == name));
-        Ok(Self { directory: directory.to_owned(), names, copies, has_large_file, later_runs })
+        let (added, is_whole) = names::read(directory);
+        let (added_names, has_lost_names) = (Arc::new(added), !is_whole);
+        Ok(Self {
+            directory: directory.to_owned(),
+            names,
+            copies,
+            has_large_file,
+            added_names,
+            has_lost_names,
+            later_runs,
+        })
     }
 
     /// How many processes it has.
@@ -124,7 +140,7 @@ impl Recording {
 
     /// Like [`Recording::read`], with all that the files hold.
     pub(crate) fn read_files(&self, mut visit: impl FnMut(ProcessFile)) {
-        let stacks = &SharedStacks::default();
+        let stacks = &SharedStacks::with(self.added_names.clone());
         if self.has_large_file {
             for name in &self.names {
                 let file = self.file(name, stacks);
@@ -148,6 +164,29 @@ impl Recording {
             let in_turn = receivers.iter().cycle().take(self.names.len());
             in_turn.filter_map(|receiver| receiver.recv().ok()).for_each(visit);
         });
+    }
+
+    /// The frames that debug files could say more about.
+    pub(crate) fn wanted_names(&self) -> WantedNames {
+        let mut wanted = WantedNames::new();
+        self.read_files(|file| {
+            for code in file.modules.into_iter().filter(|code| !code.without_line.is_empty()) {
+                wanted.entry(code.module).or_default().extend(code.without_line);
+            }
+        });
+        wanted
+    }
+
+    /// Stores `more` beside the names that were added before.
+    pub(crate) fn add_names(&self, more: AddedNames) -> anyhow::Result<()> {
+        let mut all = AddedNames::clone(&self.added_names);
+        more.into_iter().for_each(|(build, frames)| all.entry(build).or_default().extend(frames));
+        names::write(&self.directory, &all, &self.directory.join(&self.names[0])).with_context(|| {
+            format!(
+                "cannot add names to {}, which is unchanged. Try a copy of it that you may write to",
+                self.directory.display()
+            )
+        })
     }
 
     fn file(&self, name: &str, stacks: &SharedStacks) -> ProcessFile {

@@ -14,7 +14,9 @@ mod demangle;
 mod directory;
 mod files;
 mod format;
+mod fortran;
 mod model;
+mod names;
 mod process;
 mod python;
 mod rhythm;
@@ -33,7 +35,11 @@ pub use format::v1::records::{
     SharedMapping, StackEnd, Symbol, Topic, Totals,
 };
 pub(crate) use format::v2::{CodeSource, Writer};
-pub(crate) use model::{Address, Header, Loss, Module, NewSite, ProcessFile, Tracer, Track, Unread, Update};
+pub(crate) use fortran::in_module;
+pub(crate) use model::{
+    AddedNames, Address, Header, Loss, Module, ModuleCode, ModuleFacts, NewSite, ProcessFile, Tracer, Track, Unread,
+    Update,
+};
 pub use process::{Frame, History, Process, Stack};
 pub(crate) use python::{ARENA, IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_part};
 pub(crate) use rhythm::{Beat, Call, Rhythm};

@@ -3,11 +3,12 @@
 //! The released types can gain no field and no variant. So all that is new goes here, where it is private, and a
 //! [`Process`] is made from a [`ProcessFile`] only for the library's users.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::{
     Beat, Clock, Ending, Identity, Kind, MILLIS_PER_TICK, MemorySample, Moment, Note, Process, Progress, Reading,
-    Rhythm, Scan, Scans, SharedMapping, SiteScan, Sites, Skipped, StackEnd, Totals,
+    Rhythm, Scan, Scans, SharedMapping, SiteScan, Sites, Skipped, StackEnd, Symbol, Totals,
 };
 
 /// One process's file, read.
@@ -25,7 +26,7 @@ pub struct ProcessFile {
     pub rhythm: Rhythm,
     pub scans: Scans,
     /// Those that are in its stacks, in no order.
-    pub modules: Vec<Module>,
+    pub modules: Vec<ModuleCode>,
     /// The kernel's accounts, in order.
     pub memory: Vec<MemorySample>,
     /// The mappings that it shares most memory through.
@@ -134,7 +135,33 @@ pub struct Module {
     pub build_id: Option<Vec<u8>>,
     /// The same for every copy of one build. Version 1 has none, which is zero.
     pub build_hash: u64,
+    /// `None` for a source file, and where the tracer did not look.
+    pub facts: Option<ModuleFacts>,
 }
+
+/// What a module's file says of whose it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ModuleFacts {
+    /// As in `libstore.so.1`: it is made to be installed, and used by many programs.
+    pub has_versioned_soname: bool,
+    /// It defines `PMPI_Init`.
+    pub has_mpi: bool,
+    /// It lies in a conda environment.
+    pub is_in_environment: bool,
+}
+
+/// A module, and what one process's frames in it have in common.
+#[derive(Debug)]
+pub struct ModuleCode {
+    pub module: Module,
+    /// Of its functions, those inlined from headers aside.
+    pub source_directories: BTreeSet<String>,
+    /// The offsets of the frames that have no source line, and whether each has a name.
+    pub without_line: BTreeMap<u32, bool>,
+}
+
+/// The functions at instructions, by the hash of their build and by their offset.
+pub type AddedNames = BTreeMap<u64, BTreeMap<u32, Vec<Symbol<'static>>>>;
 
 /// An instruction, wherever and whenever its module was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Moment;
-use super::demangle::{demangle, is_fortran};
+use super::demangle::demangle;
+use super::fortran::is_fortran;
 use super::process::last_part;
 
 /// Some blocks, and the bytes that were asked for them.

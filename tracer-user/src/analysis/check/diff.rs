@@ -88,9 +88,20 @@ impl Leak<'_> {
 
 /// A job's leaks that are not suppressed.
 pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
+    leaks_by(job, Name::of)
+}
+
+/// The name that `known` has for a site, in whichever spelling, or else its own.
+fn name_among(known: &BTreeMap<Name, Rate>, site: &Site) -> Name {
+    let own = Name::of(site);
+    let was = |name: &&Name| name.kind == own.kind && site.was_known_as(&name.functions);
+    if known.contains_key(&own) { own } else { known.keys().find(was).cloned().unwrap_or(own) }
+}
+
+fn leaks_by(job: &Job, name: impl Fn(&Site) -> Name) -> BTreeMap<Name, Leak<'_>> {
     let mut named: BTreeMap<Name, Vec<&Site>> = BTreeMap::new();
     for site in job.sites.iter().filter(|site| site.verdict == Verdict::Leak && site.suppressed_by.is_none()) {
-        named.entry(Name::of(site)).or_default().push(site);
+        named.entry(name(site)).or_default().push(site);
     }
     let ranks = job
         .processes
@@ -138,7 +149,7 @@ pub struct Change<'a> {
 
 /// Compares the leaks of `job` with those known before. The worst news comes first.
 pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a>> {
-    let now = leaks(job);
+    let now = leaks_by(job, |site| name_among(before, site));
     let is_blind = job.is_empty() || job.is_short();
     let tracks = |kind: Kind| {
         Track::needed_for(kind).is_none_or(|track| job.processes.iter().any(|member| member.identity.tracks(track)))
@@ -148,7 +159,7 @@ pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a
         is_blind
             || !job.complete
             || !tracks(name.kind)
-            || doubtful.filter(|site| site.stack.kind == name.kind).any(|site| site.signature() == name.functions)
+            || doubtful.filter(|site| site.stack.kind == name.kind).any(|site| site.was_known_as(&name.functions))
     };
     let gone = before.iter().filter(|(name, _)| !now.contains_key(*name)).map(|(name, rate)| Change {
         status: if is_open(name) { Status::Undecided } else { Status::Fixed },
@@ -220,6 +231,17 @@ mod tests {
             [leaking(&[]), tracked].map(|after| statuses(&before, after)[0].1),
             [Status::Undecided, Status::Fixed]
         );
+    }
+
+    #[test]
+    fn a_baseline_still_excuses_a_leak_whose_library_is_no_longer_taken_for_the_users() {
+        let known = |functions: &[&str]| {
+            let name = Name { kind: Kind::Heap, functions: functions.iter().map(|&name| name.to_owned()).collect() };
+            let after = rank(0, 1, [site(&["open@/usr/lib/libstore.so.1", "save", "main"], |at| 10 * at)]);
+            statuses(&BTreeMap::from([(name, Rate { amount: 10.0, per_second: false, ranks: 1 })]), after)[0].1
+        };
+        assert_eq!([known(&["save", "main"]), known(&["open", "save", "main"])], [Status::Unchanged; 2]);
+        assert_eq!([known(&["open", "main"]), known(&["close", "save", "main"])], [Status::New; 2]);
     }
 
     #[test]

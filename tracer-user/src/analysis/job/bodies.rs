@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::owners::{Origin, Owner, is_wrapper, owner_of};
+use super::origin::{Origin, is_wrapper};
+use super::owners::{Owners, is_in_runtime};
 use crate::analysis::Window;
 use crate::analysis::judge::Steps;
 use crate::analysis::pace::is_on_main_thread;
@@ -73,7 +74,7 @@ pub fn likely_pacers<'a>(sites: impl Iterator<Item = SiteLog<'a>>, window: Windo
 }
 
 /// The best first. `pacers` took turns, each allocating once in a repetition.
-pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body> {
+pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>, owners: &Owners) -> Vec<Body> {
     let whole: Vec<SiteLog<'_>> = pacers.iter().copied().filter(|site| site.stack.end == StackEnd::Complete).collect();
     let parting = depth_of_parting(&whole);
     let mut candidates: HashMap<String, Candidate<'_>> = HashMap::default();
@@ -104,7 +105,7 @@ pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body
         is_sure: true,
     });
     let place = pacers.first().and_then(|site| {
-        let function = Origin::of(site.stack).place(site.stack)?.name().into_owned();
+        let function = Origin::of(site.stack, owners).place(site.stack)?.name().into_owned();
         Some(Body { function, calls: site.totals.allocations, is_sure: false })
     });
     let mut bodies: Vec<Body> = sure.collect();
@@ -115,11 +116,7 @@ pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>) -> Vec<Body
 /// A probe can go on it, and the user can be expected to know it for a part of the program.
 fn can_be_named(frame: &Frame) -> bool {
     let is_anonymous = frame.is_python() && frame.name().starts_with('<');
-    !is_anonymous
-        && !frame.inlined
-        && !frame.is_in_unknown_module()
-        && !is_wrapper(frame)
-        && owner_of(frame) != Owner::Runtime
+    !is_anonymous && !frame.inlined && !frame.is_in_unknown_module() && !is_wrapper(frame) && !is_in_runtime(frame)
 }
 
 /// How many outer frames the main thread's stacks all share. `None` if they never part. Other threads each have their
@@ -153,7 +150,7 @@ mod tests {
         };
         let file = ProcessFile::from_released(rank(0, 1, stacks.iter().map(history)));
         let calls = outside_loops.iter().map(|&offset| Call { module_path: "/work/app".into(), offset }).collect();
-        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), &calls);
+        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), &calls, &Owners::default());
         all.into_iter().map(|body| (body.function, body.is_sure)).collect()
     }
 

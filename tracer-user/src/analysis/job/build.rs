@@ -10,6 +10,7 @@ use super::bodies::{bodies, likely_pacers};
 use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
+use super::owners::Owners;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::verdicts::Verdicts;
 use super::witness::Witness;
@@ -68,7 +69,8 @@ impl Builder {
             let index = self.job.sites.len() as u32;
             let site = self.job.sites.push_mut(Site {
                 stack: stack.clone(),
-                origin: Origin::of(stack),
+                origin: Origin::of(stack, &self.job.owners),
+                owners: self.job.owners.clone(),
                 verdict: Verdict::Transient,
                 entries: Vec::new(),
                 suppressed_by: None,
@@ -87,12 +89,14 @@ impl Builder {
         let site = &mut self.job.sites[known.index as usize];
         if !Arc::ptr_eq(&site.stack, stack) && site.stack.frames.iter().any(|frame| frame.is_in_unknown_module()) {
             site.stack = stack.clone();
-            site.origin = Origin::of(stack);
+            site.origin = Origin::of(stack, &self.job.owners);
+            site.owners = self.job.owners.clone();
         }
         known
     }
 
     pub fn add(&mut self, mut file: ProcessFile) {
+        Owners::learn(&mut self.job.owners, &file.modules, &file.identity.executable, &self.job.settings.owner_rules);
         let known: Vec<KnownSite> = file.sites.iter().map(|site| self.site_for(site.stack)).collect();
         self.outside_loops.extend(file.rhythm.outside_loops.drain(..));
         self.timetables.push(Timetable::of(&file));
@@ -124,7 +128,7 @@ impl Builder {
         };
         let witness = Witness::new(&file.scans, &file.sites);
         self.add_sites(&mut member, (file.sites, &witness), &known, &phases, last_growth);
-        self.job.modules.extend(file.modules);
+        self.job.modules.extend(file.modules.into_iter().map(|code| code.module));
         self.job.processes.push(member);
     }
 
@@ -152,11 +156,15 @@ impl Builder {
             Steps::Iterations => Vec::new(),
             Steps::Repetitions => {
                 let pacers: Vec<SiteLog<'_>> = phase.pacers.iter().map(|&index| sites.get(index as usize)).collect();
-                bodies(&pacers, &self.outside_loops)
+                bodies(&pacers, &self.outside_loops, &self.job.owners)
             }
             Steps::Ticks => {
                 let after_init = sites.iter().zip(known).filter(|(_, known)| !known.hint.in_mpi_init);
-                bodies(&likely_pacers(after_init.map(|(site, _)| site), phase.axis.window), &self.outside_loops)
+                bodies(
+                    &likely_pacers(after_init.map(|(site, _)| site), phase.axis.window),
+                    &self.outside_loops,
+                    &self.job.owners,
+                )
             }
         };
         JudgedPhase::of(phase, bodies)

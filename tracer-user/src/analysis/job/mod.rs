@@ -9,11 +9,13 @@ pub mod footprint;
 mod helpers;
 mod killed;
 mod member;
+mod origin;
 pub mod owners;
 pub mod phases;
 mod roles;
 pub mod scripts;
 pub mod selection;
+mod signature;
 mod site;
 mod verdicts;
 pub mod warnings;
@@ -21,12 +23,15 @@ pub mod who;
 mod witness;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub use member::{Member, Role};
-pub use owners::{Origin, Owner};
+pub use origin::Origin;
+pub use owners::Owner;
 pub(crate) use site::Course;
 pub use site::{Detail, Entry, Failure, Site};
 
+use self::owners::{OwnerRule, Owners};
 use self::phases::JudgedPhase;
 use self::warnings::Warning;
 use crate::recording::Module;
@@ -43,6 +48,7 @@ pub struct Settings {
     pub until: Option<f64>,
     /// The bytes that the job may use on one host, in place of the cgroup's limit or the host's memory.
     pub memory_limit: Option<u64>,
+    pub(crate) owner_rules: Vec<OwnerRule>,
 }
 
 /// A recording, judged.
@@ -63,6 +69,7 @@ pub struct Job {
     pub(crate) typed_warnings: Vec<Warning>,
     /// The executables and libraries that are in any stack.
     pub(crate) modules: BTreeSet<Module>,
+    pub(crate) owners: Arc<Owners>,
     pub(crate) settings: Settings,
 }
 

@@ -1,16 +1,20 @@
-//! Whose code a site is. No name that a program is free to use decides that.
+//! Whose code a module is. No name that a program is free to use decides that.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::scripts;
-use crate::recording::{Frame, Stack, installed_part};
+use crate::recording::{Frame, ModuleCode, installed_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
-    /// The executable, or a library that is not installed with the system.
+    /// The executable, or a library that belongs to it.
     Application,
     /// The MPI library, its plugins and its transports.
     Mpi,
@@ -28,36 +32,17 @@ impl Owner {
     }
 }
 
-const MPI: &str = "libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx libmpi_ libopen-pal libopen-rte libpmi libpmi2 libpmix \
+const MPI: &str = "libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx libmpi_ libopen_mpi libopen-pal libopen-rte libpmi libpmi2 libpmix \
     libprrte libmca_ mca_ pmix_mca_ libompi libucp libucs libuct libuct_ libucm libucc libfabric libpsm2 libpsm_ libhwloc hwloc_ libsmpi";
 const RUNTIME: &str = "libc ld-linux ld-musl ld libm libdl librt libpthread libnss_ libresolv libgcc_s libstdc++ libc++ libc++abi \
-    libgfortran libquadmath libgomp libomp libiomp5 libifcore libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
+    libgfortran libquadmath libgomp libomp libiomp5 libifcore libifcoremt libintlc libirc libflang libflangrti libflang_rt libFortranRuntime \
+    libnvf libnvc libnvomp libpgf90 libcraymp libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
 const SYSTEM: [&str; 7] =
     ["/usr/lib", "/usr/local/lib", "/lib", "/nix/store/", "/gnu/store/", "/opt/intel/", "[unknown]"];
 const PACKAGED: [&str; 3] = ["/opt/spack/", "/easybuild/", "/conda"];
 
-/// Functions of the C library that hand their caller a block to free.
-const WRAPPERS: [&str; 13] = [
-    "strdup",
-    "strndup",
-    "wcsdup",
-    "asprintf",
-    "vasprintf",
-    "asprintf_chk",
-    "vasprintf_chk",
-    "getline",
-    "getdelim",
-    "realpath",
-    "getcwd",
-    "reallocarray",
-    "libc_reallocarray",
-];
-/// The starts of the names of languages' own allocating code, wherever it is linked or inlined. All are reserved.
-const GENERIC: [&str; 7] =
-    ["operator new", "std::", "__gnu_cxx::", "__rust", "__rdl_", "_gfortran_internal_pack", "_gfortran_string_trim"];
-/// The same for Rust. In any other language these are names like all others.
-const GENERIC_IN_RUST: [&str; 7] =
-    ["alloc::", "<alloc::", "core::", "<core::", "<std::", "<T as alloc::", "hashbrown::"];
+/// Source directories are of one project if neither lies deeper than this below the directory that they share.
+const PROJECT_DEPTH: usize = 2;
 
 /// Whether `module` is one of `names`: with a version after it or, for a name that ends in `_`, with anything.
 fn is_among(module: &str, names: &str) -> bool {
@@ -69,15 +54,100 @@ fn is_among(module: &str, names: &str) -> bool {
     names.split_whitespace().any(is)
 }
 
-pub(crate) fn owner_of(frame: &Frame) -> Owner {
+/// What the user says is theirs, or is not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnerRule {
+    /// A file or a directory by its whole path, or one by its name alone.
+    pub place: String,
+    pub is_own: bool,
+}
+
+impl OwnerRule {
+    pub fn matches(&self, path: &str) -> bool {
+        if self.place.contains('/') {
+            return Path::new(path).starts_with(&self.place);
+        }
+        let is_versioned = |name: &str| name.strip_prefix(&self.place).is_some_and(|rest| rest.starts_with('.'));
+        path.split('/').any(|part| part == self.place) || path.rsplit('/').next().is_some_and(is_versioned)
+    }
+}
+
+/// The owners of a job's modules, by their paths. A module that is not among them goes by its name and place.
+#[derive(Clone, Debug, Default)]
+pub struct Owners(HashMap<String, Owner>);
+
+impl Owners {
+    pub fn of(&self, frame: &Frame) -> Owner {
+        self.0.get(&*frame.module_path).copied().unwrap_or_else(|| by_name_and_place(frame))
+    }
+
+    /// Decides on those of a process's modules that are new. Sites that share `this` keep what it was.
+    pub(super) fn learn(this: &mut Arc<Self>, modules: &[ModuleCode], executable: &str, rules: &[OwnerRule]) {
+        let program = modules.iter().find(|code| code.module.path == executable);
+        let sources = program.map(|program| program.source_directories.clone()).unwrap_or_default();
+        for code in modules {
+            let path = &code.module.path;
+            let rule = rules.iter().filter(|rule| rule.matches(path)).max_by_key(|rule| rule.place.len());
+            let chosen = rule.map(|rule| if rule.is_own { Owner::Application } else { Owner::Library });
+            if !this.0.contains_key(path)
+                && let Some(owner) = chosen.or_else(|| by_facts(code, executable, &sources))
+            {
+                Arc::make_mut(this).0.insert(path.clone(), owner);
+            }
+        }
+    }
+}
+
+/// `None` for an executable or a script, and in a recording that has no facts. `sources` are the executable's.
+fn by_facts(code: &ModuleCode, executable: &str, sources: &BTreeSet<String>) -> Option<Owner> {
+    let (path, facts) = (&*code.module.path, code.module.facts.filter(|_| code.module.path != executable)?);
+    let by_name = owner_of_binary(path);
+    let (place, home) = (Path::new(path).parent()?, Path::new(executable).parent()?);
+    let is_beside =
+        place == home || (place.parent() == home.parent() && ["lib", "lib64"].iter().any(|lib| place.ends_with(lib)));
+    let own_sources = &code.source_directories;
+    let has_sources_beside = own_sources.iter().any(|own| sources.iter().any(|other| are_one_project(own, other)));
+    Some(match by_name {
+        _ if facts.has_mpi => Owner::Mpi,
+        Owner::Mpi | Owner::Runtime => by_name,
+        _ if has_sources_beside => Owner::Application,
+        Owner::Library => by_name,
+        _ if facts.is_in_environment => Owner::Library,
+        _ if is_beside => Owner::Application,
+        _ if facts.has_versioned_soname => Owner::Library,
+        // It has no line to show, and the executable has.
+        _ if own_sources.is_empty() && !sources.is_empty() => Owner::Library,
+        _ => Owner::Application,
+    })
+}
+
+fn are_one_project(a: &str, b: &str) -> bool {
+    let (a, b) = (Path::new(a), Path::new(b));
+    let near = |path| Path::ancestors(path).take(PROJECT_DEPTH + 1);
+    // A home, or a place such as /usr/include or /tmp, holds many projects. Distributions' paths are relative.
+    let may_be_project = |shared: &Path| {
+        let is_top = shared.parent().is_none_or(|outer| outer.parent().is_none() || outer.ends_with("home"));
+        shared.is_absolute() && !shared.starts_with("/usr") && !shared.starts_with("/rustc") && (!is_top || a == b)
+    };
+    near(a).any(|shared| may_be_project(shared) && near(b).any(|other| other == shared))
+}
+
+fn by_name_and_place(frame: &Frame) -> Owner {
     thread_local! {
         /// A job has a few hundred modules, and asks about them millions of times.
-        static KNOWN: RefCell<foldhash::HashMap<Arc<str>, Owner>> = RefCell::default();
+        static KNOWN: RefCell<HashMap<Arc<str>, Owner>> = RefCell::default();
     }
+    let decide =
+        || if frame.is_python() { scripts::owner_of_source(frame) } else { owner_of_binary(&frame.module_path) };
     KNOWN.with_borrow_mut(|known| match known.get(&frame.module_path) {
         Some(&owner) => owner,
-        None => *known.entry(frame.module_path.clone()).or_insert(owner_of_module(frame)),
+        None => *known.entry(frame.module_path.clone()).or_insert(decide()),
     })
+}
+
+/// Whether the frame is in the C library, the loader or a language's run-time system, which their names tell.
+pub(super) fn is_in_runtime(frame: &Frame) -> bool {
+    by_name_and_place(frame) == Owner::Runtime
 }
 
 /// `python`, `python3` or `python3.13t`, but not `python.x`.
@@ -85,11 +155,8 @@ fn is_interpreter(module: &str) -> bool {
     module == "python" || module.strip_prefix("python3").is_some_and(|rest| rest.starts_with('.') || rest.is_empty())
 }
 
-fn owner_of_module(frame: &Frame) -> Owner {
-    if frame.is_python() {
-        return scripts::owner_of_source(frame);
-    }
-    let (module, path) = (frame.module(), &*frame.module_path);
+fn owner_of_binary(path: &str) -> Owner {
+    let module = path.rsplit('/').next().unwrap_or(path);
     let is_shared = module.contains(".so") || module.starts_with('[');
     let is_installed = SYSTEM.iter().any(|place| path.starts_with(place))
         || PACKAGED.iter().any(|place| path.contains(place))
@@ -105,136 +172,49 @@ fn owner_of_module(frame: &Frame) -> Owner {
     }
 }
 
-/// Rust's symbols start with `_R`, or end in `17h`, a hash of 16 digits and `E`.
-fn is_rust(frame: &Frame) -> bool {
-    let has_hash = |symbol: &str| symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.find('E') == Some(16));
-    frame.path.as_deref().is_some_and(|path| path.ends_with(".rs"))
-        || frame.symbol.as_deref().is_some_and(|symbol| symbol.starts_with("_R") || has_hash(symbol))
-}
-
-pub(super) fn is_wrapper(frame: &Frame) -> bool {
-    let is = |name: &str| {
-        let starts_as = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-        // A static program has the C library in it, without lines.
-        let may_be_in_libc = || frame.line.is_none() || owner_of(frame) == Owner::Runtime;
-        (WRAPPERS.contains(&name.trim_start_matches('_')) && may_be_in_libc())
-            || starts_as(&GENERIC)
-            || (starts_as(&GENERIC_IN_RUST) && is_rust(frame))
-    };
-    frame.function.as_deref().is_some_and(|name| is(name) && !frame.is_python())
-        || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
-}
-
-/// Whether the frame is code that the user wrote.
-pub(crate) fn is_users(frame: &Frame) -> bool {
-    owner_of(frame) == Owner::Application && !is_wrapper(frame) && !is_program_entry(frame)
-}
-
-/// Whether the frame is the first that the kernel runs, which is linked into every executable.
-pub(super) fn is_program_entry(frame: &Frame) -> bool {
-    frame.function.as_deref() == Some("_start") && !frame.is_python()
-}
-
-/// The frames that say most about a stack, as indexes into it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Origin {
-    /// Whose code called the allocator.
-    pub owner: Owner,
-    /// The frame that did, wrappers aside.
-    pub caller: usize,
-    /// The outermost MPI function below the user's code.
-    pub mpi_call: Option<usize>,
-    /// The user's nearest frame.
-    pub user: Option<usize>,
-}
-
-impl Origin {
-    /// The frame of `stack`, its own, that names it: the user's nearest, or else the caller.
-    pub(crate) fn place<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
-        stack.frames.get(self.user.unwrap_or(self.caller)).map(|frame| &**frame)
-    }
-
-    pub(crate) fn of(stack: &Stack) -> Self {
-        let frames = &stack.frames;
-        // A wrapper's own helpers come before it, so the run-time's frames are skipped up to the last wrapper.
-        let generic = frames.iter().take_while(|frame| is_wrapper(frame) || owner_of(frame) == Owner::Runtime).count();
-        let mut caller = frames[..generic].iter().rposition(|frame| is_wrapper(frame)).map_or(0, |last| last + 1);
-        if stack.kind != crate::recording::Kind::Heap && generic < frames.len() {
-            caller = generic;
-        }
-        let caller = if caller < frames.len() { caller } else { 0 };
-        // An installed program may have all its code in a library, and nothing of its own but `main`.
-        let own = match scripts::users_line(stack) {
-            // The libraries of a Python environment can be anywhere, so an extension is the user's only if it has lines.
-            Some(line) => {
-                frames[..line].iter().position(|frame| is_users(frame) && frame.line.is_some()).or(Some(line))
-            }
-            None => frames.iter().position(|frame| is_users(frame)),
-        };
-        let is_packaged = |index: usize| frames[index].path.is_none() && frames[index].module_path.starts_with("/usr/");
-        let library = || {
-            frames
-                .iter()
-                .position(|frame| owner_of(frame) == Owner::Library && frame.function.is_some() && !is_wrapper(frame))
-        };
-        let is_mpi_call = |frame: &Frame| {
-            frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"))
-        };
-        let inner = &frames[..own.unwrap_or(frames.len())];
-        let mpi_call = inner.iter().rposition(|frame| is_mpi_call(frame) && owner_of(frame) == Owner::Mpi);
-        let after_mpi = mpi_call.map(|call| call + 1).filter(|&next| next < frames.len());
-        let user =
-            own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(|| own.and_then(|_| library())).or(own);
-        // A handle is made by whoever called the language's binding.
-        let caller = if stack.allocator.starts_with("PMPI_") { after_mpi.unwrap_or(caller) } else { caller };
-        Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owner_of(frame)), caller, mpi_call, user }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::stack;
+    use crate::recording::{Module, ModuleFacts};
 
-    fn origin(frames: &[&str]) -> (Owner, usize, Option<usize>, Option<usize>) {
-        let Origin { owner, caller, mpi_call, user } = Origin::of(&stack(frames));
-        (owner, caller, mpi_call, user)
+    const PLAIN: ModuleFacts = ModuleFacts { has_versioned_soname: false, has_mpi: false, is_in_environment: false };
+    const VERSIONED: ModuleFacts = ModuleFacts { has_versioned_soname: true, ..PLAIN };
+
+    /// The owner of a library in a program that was built from /home/a/sim/app.
+    fn owner(path: &str, facts: ModuleFacts, sources: &[&str], rules: &[(&str, bool)]) -> Owner {
+        let code = |path: &str, facts, sources: &[&str]| ModuleCode {
+            module: Module { path: path.to_owned(), build_id: None, build_hash: 0, facts: Some(facts) },
+            source_directories: sources.iter().map(|&source| source.to_owned()).collect(),
+            without_line: Default::default(),
+        };
+        let modules = [code("/home/a/bin/sim", PLAIN, &["/home/a/sim/app"]), code(path, facts, sources)];
+        let rules: Vec<_> =
+            rules.iter().map(|&(place, is_own)| OwnerRule { place: place.to_owned(), is_own }).collect();
+        let mut owners = Arc::default();
+        Owners::learn(&mut owners, &modules, "/home/a/bin/sim", &rules);
+        owners.of(&Frame { module_path: path.into(), ..Frame::default() })
     }
 
     #[test]
-    fn a_module_is_known_by_its_name_and_then_by_its_place() {
-        for (path, owner) in [
-            ("/opt/site/lib/libmpi.so.40", Owner::Mpi),
-            ("/usr/lib/openmpi/mca_btl_vader.so", Owner::Mpi),
-            ("/usr/lib/libc.so.6", Owner::Runtime),
-            ("/usr/bin/python3.11", Owner::Runtime),
-            ("/usr/lib/libcrypto.so.3", Owner::Library),
-            ("/home/a/venv/site-packages/fast.so", Owner::Library),
-            ("/home/a/libmpiwrapper.so", Owner::Application),
-            ("/usr/bin/lmp", Owner::Application),
+    fn a_library_is_known_by_its_file_wherever_it_is_installed() {
+        for (path, facts, sources, expected) in [
+            ("/sw/x/lib/libx.so.1", VERSIONED, &[][..], Owner::Library),
+            ("/sw/x/lib/libx.so", PLAIN, &[], Owner::Library),
+            ("/sw/x/lib/libx.so.1", VERSIONED, &["/home/a/x/src"], Owner::Library),
+            ("/sw/x/lib/libx.so.1", VERSIONED, &["/home/a/sim/src/mesh"], Owner::Application),
+            ("/sw/x/lib/plugin.so", PLAIN, &["/home/a/plugin"], Owner::Application),
+            ("/home/a/lib/libsim.so.7", VERSIONED, &[], Owner::Application),
+            ("/home/a/lib/libz.so.1", ModuleFacts { is_in_environment: true, ..VERSIONED }, &[], Owner::Library),
+            ("/sw/x/lib/libvendor.so.1", ModuleFacts { has_mpi: true, ..VERSIONED }, &[], Owner::Mpi),
         ] {
-            assert_eq!(origin(&[&format!("f@{path}")]).0, owner, "{path}");
+            assert_eq!(owner(path, facts, sources, &[]), expected, "{path} from {sources:?}");
         }
     }
 
     #[test]
-    fn wrappers_hand_the_block_to_their_caller() {
-        let through_new = ["operator new@/usr/lib/libstdc++.so.6", "std::vector<int>::reserve", "fill", "main"];
-        assert_eq!(origin(&through_new), (Owner::Application, 2, None, Some(2)));
-        let through_asprintf = ["helper@/usr/lib/libc.so.6", "__asprintf@/usr/lib/libc.so.6", "name"];
-        assert_eq!(origin(&through_asprintf), (Owner::Application, 2, None, Some(2)));
-        assert_eq!(origin(&["fopen@/usr/lib/libc.so.6", "main"]), (Owner::Runtime, 0, None, Some(1)));
-    }
-
-    #[test]
-    fn the_mpi_call_is_the_outermost_below_the_users_code() {
-        let frames = ["grow@/lib/libopen-pal.so", "MPI_Isend@/lib/libmpi.so", "mpi_isend_@/lib/libmpifort.so", "swap"];
-        assert_eq!(origin(&frames), (Owner::Mpi, 0, Some(2), Some(3)));
-        assert_eq!(origin(&["MPI_Mine", "main"]), (Owner::Application, 0, None, Some(0)));
-    }
-
-    #[test]
-    fn an_empty_stack_has_no_place() {
-        assert_eq!(origin(&[]), (Owner::Library, 0, None, None));
+    fn the_users_word_comes_first_and_the_most_exact_of_those() {
+        let with = |rules| owner("/sw/x/lib/libx.so.1", VERSIONED, &[], rules);
+        assert_eq!([with(&[("libx", true)]), with(&[("x", true)]), with(&[("/sw", true)])], [Owner::Application; 3]);
+        assert_eq!([with(&[("/s", true)]), with(&[("/sw", true), ("/sw/x", false)])], [Owner::Library; 2]);
     }
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::Owner;
+use super::owners::{Owner, Owners};
 use crate::recording::{Frame, IMPORT_SYSTEM, Stack, installed_part, package_part};
 
 /// What Python calls the code of a file that is outside any function.
@@ -29,13 +29,13 @@ pub fn package(frame: &Frame) -> Option<&str> {
 
 /// The user's line: the innermost that is not installed. A program that is installed itself has none, and is named by its
 /// innermost line outside the standard library. `None` if the stack has no frame of Python's.
-pub(super) fn users_line(stack: &Stack) -> Option<usize> {
+pub(super) fn users_line(stack: &Stack, owners: &Owners) -> Option<usize> {
     let innermost =
         |test: &dyn Fn(&Frame) -> bool| stack.frames.iter().position(|frame| frame.is_python() && test(frame));
     let any = innermost(&|_| true)?;
-    innermost(&|frame| owner_of_source(frame) == Owner::Application)
+    innermost(&|frame| owners.of(frame) == Owner::Application)
         .or_else(|| typed_program(stack))
-        .or_else(|| innermost(&|frame| owner_of_source(frame) == Owner::Library))
+        .or_else(|| innermost(&|frame| owners.of(frame) == Owner::Library))
         .or(Some(any))
 }
 
@@ -88,7 +88,7 @@ mod tests {
     const JSON: &str = "loads@/env/lib/python3.12/json/__init__.py:9";
 
     fn user(frames: &[&str]) -> Option<usize> {
-        Origin::of(&stack(frames)).user
+        Origin::of(&stack(frames), &Owners::default()).user
     }
 
     #[test]

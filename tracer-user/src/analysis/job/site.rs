@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::fate::{Fate, Scanned};
-use super::owners::{Origin, Owner, is_program_entry, is_users, owner_of};
-use super::scripts::{TOP_LEVEL, package};
+use super::origin::{Origin, is_program_entry};
+use super::owners::{Owner, Owners};
+use super::scripts::package;
 use crate::analysis::judge::{Axis, Judged, Pattern, Steps, Trend};
 use crate::analysis::{Judgement, Shape, Verdict};
 use crate::recording::{Frame, Stack, demangle};
@@ -128,6 +129,7 @@ pub struct Site {
     pub suppressed_by: Option<String>,
     /// A suppression matches it whose `match-leak-kinds` take in lost blocks.
     pub(crate) is_loss_suppressed: bool,
+    pub(crate) owners: Arc<Owners>,
     pub(super) worst: u32,
     pub(super) pool_fate: Option<Box<Fate>>,
 }
@@ -167,7 +169,8 @@ impl Site {
     pub(crate) fn callers_of_place(&self) -> impl Iterator<Item = &Frame> {
         let outer = self.stack.frames.iter().skip(self.origin.user.unwrap_or(self.origin.caller) + 1);
         let is_python = self.place().is_some_and(Frame::is_python);
-        let helps = move |frame: &&Frame| owner_of(frame) != Owner::Runtime && (frame.function.is_some() || !is_python);
+        let helps =
+            move |frame: &&Frame| self.owners.of(frame) != Owner::Runtime && (frame.function.is_some() || !is_python);
         outer.map(|frame| &**frame).filter(helps).filter(|frame| !is_program_entry(frame))
     }
 
@@ -175,7 +178,7 @@ impl Site {
     pub(crate) fn package(&self) -> Option<&str> {
         let inner = &self.stack.frames[..self.origin.user.filter(|_| self.stack.has_python())?];
         let among =
-            |owner: Owner| inner.iter().filter(|frame| owner_of(frame) == owner).find_map(|frame| package(frame));
+            |owner: Owner| inner.iter().filter(|frame| self.owners.of(frame) == owner).find_map(|frame| package(frame));
         among(Owner::Library).or_else(|| among(Owner::Runtime))
     }
 
@@ -183,26 +186,6 @@ impl Site {
     pub fn mpi_call(&self) -> Option<Cow<'_, str>> {
         let direct = self.stack.allocator.starts_with("PMPI_").then(|| demangle(&self.stack.allocator, false).into());
         direct.or_else(|| self.origin.mpi_call.map(|index| self.stack.frames[index].name()))
-    }
-
-    /// The names by which it is known across builds and MPI libraries: the MPI call, and the user's functions.
-    pub fn signature(&self) -> Vec<String> {
-        let frames = &self.stack.frames[self.origin.user.unwrap_or(0)..];
-        let is_installed = frames.first().is_some_and(|first| !is_users(first));
-        let kept = frames.iter().filter(|frame| {
-            is_users(frame) || (is_installed && owner_of(frame) != Owner::Runtime) || self.origin.user.is_none()
-        });
-        // Every file of Python's has a top level, so that goes by the file's name.
-        let names = kept.map(|frame| {
-            frame.function.as_deref().filter(|&name| name != TOP_LEVEL).unwrap_or(frame.module()).to_owned()
-        });
-        let mut names: Vec<String> = self.mpi_call().map(Cow::into_owned).into_iter().chain(names).collect();
-        // A baseline holds them as lines of text, in which `# ` starts a comment.
-        names.iter_mut().for_each(|name| *name = crate::units::printable(name.trim()).replace("# ", "#_"));
-        names.dedup();
-        // What calls `main` belongs to the C library, even where that is linked in.
-        names.truncate(names.iter().position(|name| name == "main").map_or(usize::MAX, |main| main + 1));
-        names
     }
 }
 

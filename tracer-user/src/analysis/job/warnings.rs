@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::Evidence;
 use super::who::Who;
 use super::{Job, Member, Role};
-use crate::recording::{Ending, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
+use crate::analysis::Verdict;
+use crate::recording::{Ending, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
 
 /// A malloc and its free take three traps: entry, return and entry.
 const TRAPS_PER_BLOCK: f64 = 3.0;
@@ -82,6 +83,12 @@ pub enum Remark {
         depth: u32,
     },
     BrokenStacks(CutStacks),
+    /// Frames that matter have no names in these modules.
+    Unnamed(Vec<String>),
+    /// Some of the names that were added afterwards cannot be read.
+    LostNames,
+    /// No module is at this place, which the user has called theirs or not theirs.
+    UnusedOwnerRule(String),
     /// eBPF's traps took this share of the run.
     CostlyTraps(f64),
     /// The named function ran too seldom to judge by, so these were judged without it.
@@ -167,6 +174,10 @@ fn remarks(job: &Job) -> Vec<Remark> {
     remarks.extend(deaths(job));
     remarks.extend(cut_stacks(job, StackEnd::TooDeep).map(|(sites, depth)| Remark::DeepStacks { sites, depth }));
     remarks.extend(cut_stacks(job, StackEnd::Broken).map(|(sites, _)| Remark::BrokenStacks(sites)));
+    remarks.extend(unnamed(job));
+    let unused =
+        job.settings.owner_rules.iter().filter(|rule| !job.modules.iter().any(|module| rule.matches(&module.path)));
+    remarks.extend(unused.map(|rule| Remark::UnusedOwnerRule(rule.place.clone())));
     remarks.extend(traps(job));
     remarks.extend(seldom(job));
     remarks.extend(inlining(job));
@@ -264,6 +275,19 @@ fn cut_stacks(job: &Job, end: StackEnd) -> Option<(CutStacks, u32)> {
     let depth = job.member(sites().next()?.worst()).header.max_depth;
     let live_bytes = sites().map(|site| site.total(|entry| entry.live_bytes)).fold(0, u64::saturating_add);
     Some((CutStacks { sites: sites().count() as u64, live_bytes }, depth))
+}
+
+/// Every job has unnamed frames inside the system's libraries. What matters is those by which a site is shown.
+fn unnamed(job: &Job) -> Option<Remark> {
+    let mut modules = BTreeSet::new();
+    for site in job.sites.iter().filter(|site| job.member(site.worst()).role != Role::Other) {
+        let of_growth =
+            [site.place(), site.caller()].into_iter().flatten().filter(|_| site.verdict >= Verdict::Undecided);
+        let shown = site.user_frame().filter(|frame| site.owners.is_users(frame)).into_iter().chain(of_growth);
+        modules
+            .extend(shown.filter(|frame| frame.function.is_none() && !frame.is_in_unknown_module()).map(Frame::module));
+    }
+    (!modules.is_empty()).then(|| Remark::Unnamed(modules.into_iter().map(str::to_owned).collect()))
 }
 
 fn traps(job: &Job) -> Option<Remark> {

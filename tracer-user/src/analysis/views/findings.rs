@@ -3,7 +3,6 @@
 use super::causes::{Cause, Family, families, share_a_container};
 use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::{Maker, maker};
-use crate::analysis::job::owners::is_users;
 use crate::analysis::{Entry, Job, Site, Verdict};
 use crate::recording::{Frame, without_templates};
 
@@ -103,7 +102,7 @@ fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
             .iter()
             .rev()
             .map(|frame| &**frame)
-            .filter(|frame| is_users(frame) || site.user_frame() == Some(frame))
+            .filter(|frame| site.owners.is_users(frame) || site.user_frame() == Some(frame))
             .collect()
     }
     let (a, b) = (own(a), own(b));

@@ -10,9 +10,9 @@ use std::time::SystemTime;
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindSection as _};
 use memmap2::Mmap;
 use object::elf::{
-    PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, PT_TLS, ProgramHeader64, STT_FUNC, STT_OBJECT, STT_TLS,
+    DT_SONAME, PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, PT_TLS, ProgramHeader64, STT_FUNC, STT_OBJECT, STT_TLS,
 };
-use object::read::elf::{ElfFile64, ProgramHeader as _, Rela as _, SectionHeader as _, Sym as _};
+use object::read::elf::{Dyn as _, ElfFile64, ProgramHeader as _, Rela as _, SectionHeader as _, Sym as _};
 use object::{LittleEndian as Le, Object as _, ObjectSection as _, ObjectSymbol as _, ObjectSymbolTable as _};
 use tracer_common::arch::cfi::Bytes;
 use tracer_common::arch::{ELF_MACHINE, PAGE};
@@ -224,6 +224,15 @@ impl Object {
     pub fn section(&self, name: &str) -> &[u8] {
         let data = || self.elf()?.section_by_name(name)?.compressed_data().ok();
         data().filter(|found| found.format == object::CompressionFormat::None).map_or(&[], |found| found.data)
+    }
+
+    /// The name by which programs ask for it, if it is a library that has one.
+    pub fn soname(&self) -> Option<&str> {
+        let elf = self.elf()?;
+        let (entries, link) = elf.elf_section_table().dynamic(Le, elf.data()).ok()??;
+        let strings = elf.elf_section_table().strings(Le, elf.data(), link).ok()?;
+        let entry = entries.iter().find(|entry| entry.tag(Le) == DT_SONAME)?;
+        str::from_utf8(entry.string(Le, strings).ok()?).ok()
     }
 
     /// The room that its thread-locals take in each thread.

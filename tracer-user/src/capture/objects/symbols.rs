@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
 use foldhash::HashMap;
 
 use super::elf::Object;
+use super::facts;
+use super::namer::Namer;
 use super::variables::Variables;
-use crate::recording::{Address, CodeSource, Module, Symbol};
+use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
@@ -19,9 +19,11 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Symbols {
     objects: HashMap<u32, Arc<Object>>,
     frames: HashMap<Address, Vec<Symbol<'static>>>,
-    symbolizers: HashMap<u32, Symbolizer>,
+    namers: HashMap<u32, Namer>,
+    /// Of the objects that have frames.
+    facts: HashMap<u32, ModuleFacts>,
     variables: HashMap<u32, Variables>,
-    /// When a symbolizer was last used.
+    /// When a namer was last used.
     used: Option<Instant>,
     rests: u32,
 }
@@ -35,7 +37,7 @@ impl Symbols {
     /// Closes an object's file. The frames that have been named keep their names.
     pub fn forget(&mut self, number: u32) {
         self.objects.remove(&number);
-        self.symbolizers.remove(&number);
+        self.namers.remove(&number);
         self.variables.remove(&number);
     }
 
@@ -60,17 +62,9 @@ impl Symbols {
         for (number, frames) in wanted {
             let Some(object) = self.objects.get(&number) else { continue };
             self.used = Some(Instant::now());
-            let symbolizer = self.symbolizers.entry(number).or_insert_with(|| symbolizer(object));
-            let offsets: Vec<u64> = frames.iter().map(|frame| frame.offset.into()).collect();
-            let look_up = |debug_syms| {
-                let source = Source::Elf(Elf { debug_syms, ..Elf::new(object.handle()) });
-                symbolizer
-                    .symbolize(&source, Input::VirtOffset(&offsets))
-                    .inspect_err(|error| log::debug!("{}: {error}", object.path))
-            };
-            // Debug information that is damaged, or from another build, leaves the symbol table still good.
-            let found = look_up(true).or_else(|_| look_up(false)).unwrap_or_default();
-            let named: Vec<_> = found.iter().map(innermost_first).collect();
+            self.facts.entry(number).or_insert_with(|| facts::of(object));
+            let offsets: Vec<u32> = frames.iter().map(|frame| frame.offset).collect();
+            let named = self.namers.entry(number).or_insert_with(|| Namer::new(object, None)).name(object, &offsets);
             // No name is better than one from the file that has taken its place.
             if !object.has_changed() {
                 self.frames.extend(frames.into_iter().zip(named));
@@ -81,7 +75,7 @@ impl Symbols {
     /// Gives memory back if no new frame has come for a while. Most jobs show nearly all their frames as they start.
     pub fn rest_if_idle(&mut self) {
         if self.used.take_if(|used| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE).is_some() {
-            self.symbolizers.clear();
+            self.namers.clear();
             self.rests += 1;
             // SAFETY: it has no preconditions.
             unsafe { libc::malloc_trim(0) };
@@ -92,30 +86,12 @@ impl Symbols {
 impl CodeSource for Symbols {
     fn module(&self, number: u32) -> Option<Module> {
         let object = self.objects.get(&number)?;
-        Some(Module { path: object.path.clone(), build_id: object.build_id.clone(), build_hash: object.build_hash })
+        let (path, build_id, facts) = (object.path.clone(), object.build_id.clone(), self.facts.get(&number).copied());
+        Some(Module { path, build_id, build_hash: object.build_hash, facts })
     }
 
     /// The frame must have been prepared.
     fn symbols(&self, address: Address) -> &[Symbol<'static>] {
         self.frames.get(&address).map_or(&[], Vec::as_slice)
     }
-}
-
-/// The object is read through its descriptor, so the places beside it where a debug file may lie are spelled out.
-fn symbolizer(object: &Object) -> Symbolizer {
-    let beside = object.path.rsplit_once('/').map_or("", |(directory, _)| directory);
-    let places =
-        ["/usr/lib/debug".to_owned(), beside.to_owned(), format!("{beside}/.debug"), format!("/usr/lib/debug{beside}")];
-    Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).set_debug_dirs(Some(places)).build()
-}
-
-fn innermost_first(found: &Symbolized<'_>) -> Vec<Symbol<'static>> {
-    let Some(function) = found.as_sym() else { return Vec::new() };
-    let symbol = |name: &str, code: Option<&CodeInfo<'_>>| Symbol {
-        name: name.to_owned().into(),
-        file: code.map(|code| code.to_path().to_string_lossy().into_owned()).unwrap_or_default().into(),
-        line: code.and_then(|code| code.line).unwrap_or(0),
-    };
-    let inlined = function.inlined.iter().rev().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
-    inlined.chain([symbol(&function.name, function.code_info.as_deref())]).collect()
 }

@@ -1,9 +1,10 @@
 //! Finds the function that `--iteration` names, and explains when it cannot be found.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
-use crate::capture::objects::{Function, Object};
-use crate::recording::{demangle, without_templates};
+use crate::capture::objects::{Function, NvidiaModules, Object};
+use crate::recording::{demangle, in_module, without_templates};
 
 /// The function that `leakrank.h` and `leakrank.f90` call. It is looked for when no other is named.
 pub const MARKER: &str = "leakrank_mark_iteration";
@@ -28,9 +29,11 @@ fn fit(symbol: &str, wanted: &str) -> Option<u8> {
     let fortran = || {
         name.strip_suffix('_')
             .filter(|_| !lower.starts_with("mpi_"))
-            .or(symbol.contains("_MOD_").then_some(name.as_str()))
+            .or((in_module(symbol).is_some() || symbol.contains("::")).then_some(name.as_str()))
     };
-    if [symbol, &name, &plain].contains(&wanted) || fortran() == Some(&lower) {
+    // NVIDIA's Fortran joins a module and its procedure with an underscore.
+    let is_joined = || symbol.strip_suffix('_') == Some(&lower.replace("::", "_")) && !lower.starts_with("mpi_");
+    if [symbol, &name, &plain].contains(&wanted) || fortran() == Some(&lower) || is_joined() {
         Some(0)
     } else {
         (plain.ends_with(&format!("::{wanted}")) || fortran().is_some_and(|name| name.ends_with(&format!("::{lower}"))))
@@ -64,9 +67,11 @@ pub fn find<'a>(object: &'a Object, wanted: &'a str) -> Vec<Function<'a>> {
     // Demangling is slow, and every scheme leaves the last word of a name as it is.
     let word = if wanted.contains("operator") || wanted.contains('~') { String::new() } else { last_word(wanted) };
     let (lower, mut found) = (word.to_lowercase(), Vec::new());
+    let modules = LazyCell::new(|| NvidiaModules::of(object));
     object.functions(|function| {
         if !function.is_obsolete && (function.name.contains(&word) || function.name.contains(&lower)) {
-            found.extend(fit(function.name, wanted).map(|fit| (fit, function)));
+            let respelled = || fit(&modules.respell(function.name)?, wanted);
+            found.extend(fit(function.name, wanted).or_else(respelled).map(|fit| (fit, function)));
         }
     });
     found.sort_by_key(|(fit, function)| (*fit, function.address));
@@ -119,7 +124,9 @@ mod tests {
         assert_eq!(fit("step.cold", "step"), None);
         assert_eq!(fit("_ZN2ns6SolverIdE7advanceEv", "Solver::advance"), Some(1));
         assert_eq!(fit("_ZN9BigSolver7advanceEv", "Solver::advance"), None);
-        assert_eq!(fit("__solver_mod_MOD_advance", "Solver_Mod::Advance"), Some(0));
+        for symbol in ["__sea_MOD_melt", "sea_mp_melt_", "_QMseaPmelt", "sea_melt_", "melt$sea_"] {
+            assert_eq!(fit(symbol, "Sea::Melt"), Some(0), "{symbol}");
+        }
         assert_eq!(fit("mpi_allreduce_", "MPI_Allreduce"), None);
     }
 }

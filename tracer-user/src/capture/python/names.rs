@@ -82,7 +82,7 @@ impl<Native: CodeSource> CodeSource for Both<'_, Native> {
         let Some(path) = self.python.files.get(&number) else { return self.native.module(number) };
         // A script is the same script in whichever directory a run has it.
         let name = installed_part(path).or(path.rsplit('/').next()).unwrap_or(path);
-        Some(Module { path: path.to_string(), build_id: None, build_hash: xxh3_64(name.as_bytes()) })
+        Some(Module { path: path.to_string(), build_id: None, build_hash: xxh3_64(name.as_bytes()), facts: None })
     }
 
     fn symbols(&self, address: Address) -> &[Symbol<'static>] {

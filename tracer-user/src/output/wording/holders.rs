@@ -33,7 +33,7 @@ pub fn fate(job: &Job, site: &Site, names: Names) -> Option<String> {
         let why = job.why_no_fate(site).filter(|_| site.verdict == Verdict::Leak)?;
         return Some(format!("Whether it is lost or held is not known: {}.", unknown(why)));
     };
-    let by = fate.holder.as_ref().map(|holder| held_by(holder, names)).unwrap_or_default();
+    let by = fate.holder.as_ref().map(|holder| held_by(job, holder, names)).unwrap_or_default();
     Some(match (fate.reach, site.verdict) {
         (Reach::Lost, Verdict::Leak) => {
             "It is lost: nothing points to it any more, so it can never be freed.".to_owned()
@@ -64,8 +64,8 @@ pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<Stri
 }
 
 /// `held by the global `history` (solver.cpp:12), through the vector allocated in `record` (solver.cpp:40)`.
-fn held_by(Holder { root: first, through }: &Holder<Arc<Stack>>, names: Names) -> String {
-    let mut steps: Vec<String> = through.iter().map(|stack| block(stack, names)).collect();
+fn held_by(job: &Job, Holder { root: first, through }: &Holder<Arc<Stack>>, names: Names) -> String {
+    let mut steps: Vec<String> = through.iter().map(|stack| block(job, stack, names)).collect();
     steps.dedup();
     if steps.len() > MOST_STEPS && !names.whole {
         let between = units::counted((steps.len() - MOST_STEPS) as u64, "more blocks");
@@ -94,8 +94,8 @@ pub fn root(root: &Root, names: Names) -> String {
     }
 }
 
-fn block(stack: &Stack, names: Names) -> String {
-    let origin = Origin::of(stack);
+fn block(job: &Job, stack: &Stack, names: Names) -> String {
+    let origin = Origin::of(stack, &job.owners);
     let container = stack.frames[..origin.caller].iter().rev().find_map(|frame| {
         let function = frame.function.as_deref()?;
         CONTAINERS.iter().find(|(start, _)| function.starts_with(start)).map(|&(_, noun)| noun)

@@ -106,6 +106,15 @@ fn remark(remark: &Remark) -> Vec<String> {
             "{} stop early, at code with no unwind information or in a library that was only just loaded",
             stacks(sites)
         ),
+        Remark::LostNames => {
+            "some of the names that `leakrank symbolize` added cannot be read. Run it again".to_owned()
+        }
+        Remark::Unnamed(modules) => unnamed(modules),
+        Remark::UnusedOwnerRule(place) => {
+            format!(
+                "--own or --not-own names {place}, where no module of this job is. `report --format json` lists them"
+            )
+        }
         Remark::CostlyTraps(share) => format!(
             "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
             share * 100.0
@@ -120,6 +129,16 @@ fn remark(remark: &Remark) -> Vec<String> {
             "the iteration function `{function}` was inlined into `{caller}`, where its calls are not counted. Mark it noinline"
         ),
     }]
+}
+
+fn unnamed(modules: &[String]) -> String {
+    const LISTED: usize = 4;
+    let more = modules.len().saturating_sub(LISTED);
+    format!(
+        "names are missing for {}{}. `leakrank symbolize DIR` adds them, from --debug-dir or DEBUGINFOD_URLS",
+        modules[..modules.len() - more].join(", "),
+        if more == 0 { String::new() } else { format!(" and {more} more") }
+    )
 }
 
 /// A warning for each way of ending, in alphabetical order.

@@ -20,6 +20,11 @@ impl<T> Numbered<T> {
         self.in_order.get(number as usize).or_else(|| self.after_a_gap.get(&number))
     }
 
+    /// In no order.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.in_order.iter_mut().chain(self.after_a_gap.values_mut())
+    }
+
     /// Replaces any value of the same number.
     pub fn insert(&mut self, number: u32, value: T) {
         if number as usize == self.in_order.len() {

@@ -1,22 +1,32 @@
 //! Builds stacks from a file's numbered frames. Ranks have nearly all of theirs in common, so each is built once.
 
 use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 
 use super::numbered::Numbered;
-use crate::recording::demangle::{demangle, is_fortran};
+use crate::recording::demangle::demangle;
+use crate::recording::fortran::is_fortran;
 use crate::recording::process::UNKNOWN_MODULE;
-use crate::recording::{Address, Call, Frame, Module, Stack, Symbol};
+use crate::recording::{AddedNames, Address, Call, Frame, Module, ModuleCode, Stack, Symbol};
 
 /// The stacks and frames of all files read so far.
 #[derive(Default)]
-pub struct SharedStacks(Mutex<Known>);
+pub struct SharedStacks {
+    known: Mutex<Known>,
+    /// They take the place of a file's own.
+    pub(super) added: Arc<AddedNames>,
+}
 
 impl SharedStacks {
+    pub fn with(added: Arc<AddedNames>) -> Self {
+        Self { known: Mutex::default(), added }
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Frees the index. The stacks live on with those who hold them.
@@ -100,6 +110,16 @@ impl CodeTable {
         self.frames.insert(number, NumberedFrame { address, symbols, functions: OnceCell::new() });
     }
 
+    /// It must come before any frame is expanded.
+    pub fn rename(&mut self, added: &AddedNames) {
+        for frame in self.frames.values_mut() {
+            let of_build = self.modules.get(&frame.address.module).and_then(|module| added.get(&module.build_hash));
+            if let Some(symbols) = of_build.and_then(|names| names.get(&frame.address.offset)) {
+                frame.symbols.clone_from(symbols);
+            }
+        }
+    }
+
     /// A frame's build hash and offset. `None` if its record or its module's is lost.
     pub fn build_and_offset(&self, frame: u32) -> Option<(u64, u32)> {
         let Address { module, offset } = self.frames.get(frame)?.address;
@@ -130,7 +150,22 @@ impl CodeTable {
         expanded
     }
 
-    pub fn into_modules(self) -> Vec<Module> {
-        self.modules.into_values().collect()
+    pub fn into_modules(mut self) -> Vec<ModuleCode> {
+        let empty = |module| ModuleCode { module, source_directories: BTreeSet::new(), without_line: BTreeMap::new() };
+        let mut all: HashMap<u32, ModuleCode> =
+            self.modules.into_iter().map(|(number, module)| (number, empty(module))).collect();
+        for NumberedFrame { address, symbols, .. } in self.frames.values_mut() {
+            let Some(code) = all.get_mut(&address.module) else { continue };
+            let source = symbols.last().map_or("", |outermost| &outermost.file);
+            if let Some((directory, _)) = source.rsplit_once('/').filter(|_| !source.contains("/include/"))
+                && !code.source_directories.contains(directory)
+            {
+                code.source_directories.insert(directory.to_owned());
+            }
+            if symbols.iter().all(|symbol| symbol.line == 0) && source != code.module.path {
+                code.without_line.insert(address.offset, !symbols.is_empty());
+            }
+        }
+        all.into_values().collect()
     }
 }

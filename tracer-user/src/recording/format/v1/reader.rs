@@ -53,7 +53,7 @@ impl Reader {
         match record {
             Record::Identity(identity) => self.assembler.file.identity = *identity,
             Record::Module { number, path } => {
-                self.code.add_module(number, Module { path: path.into(), build_id: None, build_hash: 0 });
+                self.code.add_module(number, Module { path: path.into(), build_id: None, build_hash: 0, facts: None });
             }
             Record::Frame { number, module, offset, symbols } => {
                 self.code.add_frame(number, Address { module, offset }, symbols.into_iter().map(owned).collect());

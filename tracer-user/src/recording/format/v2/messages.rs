@@ -2,8 +2,8 @@
 
 use super::wire;
 use crate::recording::{
-    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Moment, Note, Occasion, Progress,
-    RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic, Tracer,
+    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Module, ModuleFacts, Moment, Note,
+    Occasion, Progress, RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic, Tracer,
 };
 
 /// Converts both ways between two enums whose variants have the same names.
@@ -135,6 +135,27 @@ impl wire::Identity {
             tracked: self.tracked,
             host_memory: self.host_memory,
         }
+    }
+}
+
+impl wire::Module {
+    pub fn of(number: u32, Module { path, build_id, build_hash, facts }: Module) -> Self {
+        let facts = facts.map(|ModuleFacts { has_versioned_soname, has_mpi, is_in_environment }| wire::ModuleFacts {
+            has_versioned_soname,
+            has_mpi,
+            is_in_environment,
+        });
+        Self { number, path, build_id: build_id.unwrap_or_default(), build_hash, facts }
+    }
+
+    pub fn into_model(self) -> Module {
+        let Self { number: _, path, build_id, build_hash, facts } = self;
+        let facts = facts.map(|wire::ModuleFacts { has_versioned_soname, has_mpi, is_in_environment }| ModuleFacts {
+            has_versioned_soname,
+            has_mpi,
+            is_in_environment,
+        });
+        Module { path, build_id: (!build_id.is_empty()).then_some(build_id), build_hash, facts }
     }
 }
 

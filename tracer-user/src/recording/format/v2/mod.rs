@@ -1,6 +1,7 @@
 //! Format version 2: protocol buffers, as `docs/recording.proto` defines them.
 
 mod messages;
+mod names;
 mod reader;
 mod scans;
 mod site_id;
@@ -11,6 +12,7 @@ mod ticks;
 mod tree;
 mod writer;
 
+pub use names::{read_names, write_names};
 pub(super) use reader::read;
 pub use writer::{CodeSource, Writer};
 

@@ -11,7 +11,7 @@ use super::wire::{self, record::Body};
 use crate::recording::format::assembler::Assembler;
 use crate::recording::format::blocks::Blocks;
 use crate::recording::format::stacks::{CodeTable, SharedStacks};
-use crate::recording::{Address, Kind, Module, ProcessFile, Stack, StackEnd, Topic, Update};
+use crate::recording::{Address, Kind, ProcessFile, Stack, StackEnd, Topic, Update};
 
 /// No header can allow deeper stacks. With no limit, a small file could make each of its sites as deep as its tree.
 const DEEPEST_STACK: u32 = 4096;
@@ -54,6 +54,7 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
     };
     let damaged = blocks.unpack(|block| reader.block(block));
     reader.assembler.damaged += damaged;
+    reader.code.rename(&stacks.added);
     reader.build_stacks(stacks);
     reader.note_what_is_unknown();
 
@@ -63,7 +64,7 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
 }
 
 /// Splits off the first record, which comes after its length.
-fn split_record(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(super) fn split_record(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let length = prost::decode_length_delimiter(&mut bytes).ok()?;
     bytes.split_at_checked(length)
 }
@@ -98,10 +99,7 @@ impl Reader {
                 }
                 self.assembler.file.identity = identity.into_model();
             }
-            Body::Module(wire::Module { number, path, build_id, build_hash }) => {
-                let build_id = (!build_id.is_empty()).then_some(build_id);
-                self.code.add_module(number, Module { path, build_id, build_hash });
-            }
+            Body::Module(module) => self.code.add_module(module.number, module.into_model()),
             Body::Frame(wire::Frame { number, module, offset, symbols }) => {
                 let symbols = symbols.into_iter().map(wire::Symbol::into_model).collect();
                 self.code.add_frame(number, Address { module, offset }, symbols);

@@ -11,7 +11,9 @@ struct Code;
 
 impl CodeSource for Code {
     fn module(&self, number: u32) -> Option<Module> {
-        let module = |path: &str, build_id| Module { path: path.to_owned(), build_id, build_hash: number.into() };
+        let facts = Some(ModuleFacts { has_versioned_soname: true, has_mpi: false, is_in_environment: true });
+        let module =
+            |path: &str, build_id| Module { path: path.to_owned(), build_id, build_hash: number.into(), facts };
         match number {
             1 => Some(module("/work/app", Some(vec![0xab, 0x01]))),
             2 => Some(module("/lib/libstripped.so", None)),
@@ -142,7 +144,8 @@ fn every_field_comes_back() {
         assert_eq!((&file.rhythm.beats[&0][..], &file.rhythm.timed[..]), (&beats[..], &[(0, timed)][..]));
         assert_eq!((file.rhythm.idle.last(), file.rhythm.idle.len()), (Some(&(58..60)), 1));
         assert_eq!(file.sites.get(0).last_allocation, 53);
-        assert_eq!((&file.header, &file.modules), (&header(), &vec![Code.module(1).unwrap()]));
+        let modules: Vec<_> = file.modules.iter().map(|code| &code.module).collect();
+        assert_eq!((&file.header, modules), (&header(), vec![&Code.module(1).unwrap()]));
         let process = file.into_released();
         let stack = process.sites[0].stack.clone();
         assert_eq!((stack.kind, stack.end, &*stack.allocator), (Kind::MpiWin, StackEnd::TooDeep, "make"));

@@ -66,7 +66,7 @@ struct StackFrame {
     node: u32,
 }
 
-fn append(block: &mut Vec<u8>, body: Body) {
+pub(super) fn append(block: &mut Vec<u8>, body: Body) {
     let record = wire::Record { required: false, body: Some(body) };
     record.encode_length_delimited(block).expect("a vector has room for any record");
 }
@@ -134,10 +134,9 @@ impl Writer {
         *frames.entry(address).or_insert_with(|| {
             let Address { mut module, offset } = address;
             if let Entry::Vacant(unwritten) = modules.entry(module) {
-                if let Some(Module { path, build_id, build_hash }) = source.module(module) {
-                    unwritten.insert(build_hash);
-                    let build_id = build_id.unwrap_or_default();
-                    append(&mut self.code, Body::Module(wire::Module { number: module, path, build_id, build_hash }));
+                if let Some(found) = source.module(module) {
+                    unwritten.insert(found.build_hash);
+                    append(&mut self.code, Body::Module(wire::Module::of(module, found)));
                 } else {
                     module = 0;
                 }
