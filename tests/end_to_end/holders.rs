@@ -66,8 +66,8 @@ fn the_counts_are_valgrinds() {
         };
         for engine in engines() {
             let report = trace(&lab, &format!("--engine {engine} -- ./graphs {seed} 1"));
-            let ours = ["lost_bytes", "lost_blocks"]
-                .map(|field| report.sites().iter().map(|site| total(site, field)).sum::<u64>());
+            let heap = || report.sites().iter().filter(|site| site["kind"] == "heap");
+            let ours = ["lost_bytes", "lost_blocks"].map(|field| heap().map(|site| total(site, field)).sum::<u64>());
             assert_eq!(ours, [sum(0), sum(3)], "{engine}, seed {seed}");
         }
     }

@@ -36,7 +36,7 @@ fn what_it_cannot_do_is_refused_by_name() {
     expect(&lab, &format!("{run} -- ./static 20"), 125, &["static program"]);
     expect(&lab, &format!("{run} -- env A=1 ./static 20"), 125, &["static program"]);
     expect(&lab, &format!("{run} -- su --version"), 125, &["setuid"]);
-    expect(&lab, &format!("{run} --track threads -- true"), 125, &["--track threads needs the ebpf engine"]);
+    expect(&lab, &format!("{run} --sample 1MiB --track threads -- true"), 125, &["--sample", "--track"]);
     expect(&lab, &format!("{run} -- sh -c 'exec ./static 300 2000'"), 0, &["static was not traced"]);
 }
 

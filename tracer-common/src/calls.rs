@@ -28,6 +28,8 @@ pub enum Op {
     MpiInit,
     /// `MPI_Finalize`
     MpiFinalize,
+    /// `MPI_Session_finalize`
+    SessionFinalize,
     /// `_exit`, in which `exit` ends too.
     Exit,
     /// What the loader calls to tell a debugger of new libraries.
@@ -52,12 +54,20 @@ pub enum Op {
     ThreadDetach,
     /// What glibc calls as each thread ends.
     ThreadExit,
-    /// `f(..., &handle)`
-    MakeHandle,
+    /// `f(..., &request)`
+    MakeRequest,
+    /// `f(&request)`
+    ReleaseRequest,
+    /// `f(count, requests)`
+    ReleaseRequests,
+    /// `f(..., &handle)`, for any other kind of MPI's handles.
+    MakeObject,
+    /// `f(..., &handle, &request)`
+    MakeObjectAndRequest,
+    /// `f(datatype, lengths..., arrays...)`, whose last array takes handles.
+    MakeObjects,
     /// `f(&handle)`
-    ReleaseHandle,
-    /// `f(count, handles)`
-    ReleaseHandles,
+    FreeObject,
     /// An instruction of Python's interpreter that calls `mmap`.
     MapArena,
     /// One that calls `munmap`, or jumps to it.
@@ -94,6 +104,8 @@ pub enum Effect {
     StartMpi,
     /// Ends the observed window.
     CloseWindow,
+    /// Does the same, if it ends MPI's last session.
+    EndSession,
     /// Ends the process.
     EndProcess,
     /// Tells that the list of libraries has changed.
@@ -179,6 +191,12 @@ pub enum ThreadOp {
 pub enum HandleOp {
     /// Stores a new one, and returns 0.
     Make,
+    /// The same, and stores a request through the next argument.
+    MakeWithRequest,
+    /// Overwrites entries of an array with new ones.
+    MakeMany,
+    /// Frees one.
+    Free,
     /// Overwrites one if it frees it.
     Release,
     /// Overwrites those that it frees, of as many as its first argument says.
@@ -225,6 +243,7 @@ impl Op {
             Self::Iteration => tells(Effect::StartIteration, Unwatched),
             Self::MpiInit => tells(Effect::StartMpi, Unwatched),
             Self::MpiFinalize => tells(Effect::CloseWindow, Unwatched),
+            Self::SessionFinalize => tells(Effect::EndSession, Unwatched),
             Self::Exit => tells(Effect::EndProcess, Unwatched),
             Self::LoaderNotice => tells(Effect::ChangeLibraries, Unwatched),
 
@@ -235,14 +254,21 @@ impl Op {
             Self::Shmdt => tells(Track(Mapping(MappingOp::Shmdt)), Unwatched),
             Self::Syscall => takes(Track(MappingByNumber), RetInstructions),
 
-            Self::ThreadCreate => takes(Track(Thread(ThreadOp::Create)), ReturnProbe),
-            Self::ThreadJoin => tells(Track(Thread(ThreadOp::Join)), ReturnProbe),
+            // What is tracked by default has no return probe: a join can be cancelled, and an error handler can throw.
+            Self::ThreadCreate => takes(Track(Thread(ThreadOp::Create)), RetInstructions),
+            Self::ThreadJoin => tells(Track(Thread(ThreadOp::Join)), RetInstructions),
             Self::ThreadDetach => tells(Track(Thread(ThreadOp::Detach)), Unwatched),
             Self::ThreadExit => tells(Track(Thread(ThreadOp::Exit)), Unwatched),
 
-            Self::MakeHandle => takes(Track(Handle(HandleOp::Make)), ReturnProbe),
-            Self::ReleaseHandle => tells(Track(Handle(HandleOp::Release)), ReturnProbe),
-            Self::ReleaseHandles => tells(Track(Handle(HandleOp::ReleaseMany)), ReturnProbe),
+            Self::MakeObject => takes(Track(Handle(HandleOp::Make)), RetInstructions),
+            Self::MakeObjectAndRequest => takes(Track(Handle(HandleOp::MakeWithRequest)), RetInstructions),
+            Self::MakeObjects => takes(Track(Handle(HandleOp::MakeMany)), RetInstructions),
+            Self::FreeObject => tells(Track(Handle(HandleOp::Free)), Unwatched),
+
+            // These often end by jumping through a pointer, to a `ret` that cannot be found.
+            Self::MakeRequest => takes(Track(Handle(HandleOp::Make)), ReturnProbe),
+            Self::ReleaseRequest => tells(Track(Handle(HandleOp::Release)), ReturnProbe),
+            Self::ReleaseRequests => tells(Track(Handle(HandleOp::ReleaseMany)), ReturnProbe),
 
             Self::MapArena => takes(Python(PythonOp::MapArena), NextInstruction),
             Self::UnmapArena => tells(Python(PythonOp::UnmapArena), Unwatched),
@@ -276,6 +302,12 @@ impl Effect {
     #[inline(always)]
     pub const fn is_heap(self) -> bool {
         matches!(self, Self::Allocate(_) | Self::Free)
+    }
+
+    /// Whether it hands out MPI's handles.
+    #[inline(always)]
+    pub const fn makes_handles(self) -> bool {
+        matches!(self, Self::Track(Resource::Handle(HandleOp::Make | HandleOp::MakeWithRequest | HandleOp::MakeMany)))
     }
 
     /// Whether it is the start or the end of one of Python's arenas.

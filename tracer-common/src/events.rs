@@ -199,7 +199,8 @@ payloads! {
         /// A thread is ending.
         ThreadExiting {
             now: u64,
-            stack_pointer: u64,
+            /// An address on its stack, or else its `pthread_t`.
+            in_thread: u64,
         }
         ThreadJoined {
             now: u64,
@@ -213,12 +214,21 @@ payloads! {
             now: u64,
             site: u64,
             handle: u64,
+            /// The one that came with it, or zero.
+            request: u64,
             probe: u32,
             unused: u32,
         }
-        /// Part of the handles that a call may free, before it has run or after.
+        HandleFreed {
+            now: u64,
+            handle: u64,
+            probe: u32,
+            unused: u32,
+        }
+        /// Part of an array in which a call may free handles or store new ones, before it has run or after.
         HandlesPassed {
             now: u64,
+            site: u64,
             /// Their array's address, which tells apart the calls that are under way.
             array: u64,
             probe: u32,
@@ -275,7 +285,7 @@ impl CodeBytes {
 }
 
 impl HandlesPassed {
-    pub const CAPACITY: usize = 6;
+    pub const CAPACITY: usize = 5;
 }
 
 impl ResourceEvent {
@@ -289,6 +299,7 @@ impl ResourceEvent {
             | Self::ThreadJoined(ThreadJoined { now, .. })
             | Self::ThreadDetached(ThreadDetached { now, .. })
             | Self::HandleMade(HandleMade { now, .. })
+            | Self::HandleFreed(HandleFreed { now, .. })
             | Self::HandlesPassed(HandlesPassed { now, .. }) => now,
         }
     }

@@ -25,6 +25,7 @@ pub mod pause;
 pub mod preload;
 pub mod probe;
 pub mod python;
+pub mod resources;
 pub mod stack;
 pub mod tally;
 pub mod unwind;

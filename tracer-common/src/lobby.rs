@@ -54,16 +54,32 @@ impl Ticket {
     }
 }
 
-/// The words of a program's path that a place has room for.
-const PATH_WORDS: usize = 31;
+/// Room for a path, which ends at a NUL or is cut short.
+#[repr(transparent)]
+pub struct PathSlot<const WORDS: usize>([Word; WORDS]);
+
+impl<const WORDS: usize> PathSlot<WORDS> {
+    /// The path.
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        self.0.iter().flat_map(|word| word.get().to_le_bytes()).take_while(|&byte| byte != 0)
+    }
+
+    /// Stores as much of a path as fits.
+    pub fn set(&self, bytes: impl Iterator<Item = u8>) {
+        let mut bytes = bytes.fuse();
+        for word in &self.0 {
+            word.set(u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))));
+        }
+    }
+}
 
 /// A newcomer's place.
 #[repr(C)]
 pub struct Place {
     /// A [`Ticket`], or zero if the place is free.
     pub ticket: Word,
-    /// The start of the path that it executes, up to a NUL.
-    pub path: [Word; PATH_WORDS],
+    /// The start of the path that it executes.
+    pub path: PathSlot<31>,
 }
 
 impl Place {
@@ -95,6 +111,8 @@ pub struct Lobby {
     pub forks: Word,
     /// Newcomers that found no free place.
     pub turned_away: Word,
+    /// The preloaded library's, as `LD_PRELOAD` has it.
+    pub library: PathSlot<512>,
     /// No place from this one on has ever been taken.
     places_used: Word,
     places: [Place; PLACES],

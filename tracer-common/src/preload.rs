@@ -15,8 +15,8 @@ use crate::word::Word;
 
 /// Events that the ring holds.
 pub const RING: usize = 4096;
-/// Functions that can be hooked in one process.
-pub const HOOKS: usize = 256;
+/// Functions that can be hooked at a time. MPICH has some 270 that make or free handles.
+pub const HOOKS: usize = 512;
 /// Bytes of code for one hook.
 pub const STUB_BYTES: usize = 160;
 
@@ -96,7 +96,7 @@ impl Wrapped {
 pub struct Patch {
     /// The address to patch.
     pub target: u64,
-    /// Where `stub` goes: in a page that was free, and near enough for the jump.
+    /// Where `stub` goes: near enough for the jump, in a page that was free or that has the stub before it.
     pub stub_address: u64,
     /// What `target` must hold now.
     pub original: [u8; PATCH_BYTES],
@@ -186,6 +186,10 @@ pub struct Shared {
     pub address: Word,
     /// The address of the code that a stub for an allocator's function jumps to.
     pub gate: Word,
+    /// The same for a function that makes or ends a mapping, a thread or a handle.
+    pub tracking_gate: Word,
+    /// The address of the code that the stub for `MPI_Session_finalize` calls.
+    pub end_of_session: Word,
     /// The address of the code that a stub calls to [pause](crate::pause).
     pub pause: Word,
     /// The same for the code that a stub calls at the start of each Python function.

@@ -96,6 +96,12 @@ impl Probe {
         self.flags & Self::NARROW != 0
     }
 
+    /// The size of a handle.
+    #[inline(always)]
+    pub const fn handle_bytes(self) -> u64 {
+        if self.is_narrow() { 4 } else { 8 }
+    }
+
     /// What its function does.
     #[inline(always)]
     pub const fn effect(self) -> Effect {
@@ -115,9 +121,9 @@ mod tests {
 
     #[test]
     fn a_probe_survives_packing_and_stray_bits_are_none() {
-        let probe = Probe::new(Op::MakeHandle, 400).with_argument(12).narrowed().at(Phase::AtRet).at(Phase::Returned);
+        let probe = Probe::new(Op::MakeRequest, 400).with_argument(12).narrowed().at(Phase::AtRet).at(Phase::Returned);
         let back = Probe::from_bits(probe.to_bits()).unwrap();
-        assert_eq!((back.op, back.function, back.argument()), (Op::MakeHandle, 400, 12));
+        assert_eq!((back.op, back.function, back.argument()), (Op::MakeRequest, 400, 12));
         assert_eq!((back.phase(), back.is_narrow()), (Phase::Returned, true));
         assert_eq!(Probe::from_bits(u32::MAX), None);
     }

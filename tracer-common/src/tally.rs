@@ -55,8 +55,12 @@ pub struct Process {
     pub watched: Seats,
     /// Changes of its libraries at which the thread could not be held.
     pub unheld_loads: Word,
-    /// Calls of `MPI_Init`.
+    /// Calls of `MPI_Init` and `MPI_Session_init`.
     pub inits: Word,
+    /// Calls of `MPI_Session_finalize`.
+    session_ends: Word,
+    /// What `inits` was when one of those closed the window, or zero.
+    pub inits_at_close: Word,
     /// Calls of `_exit`.
     pub exits: Word,
     /// The resident bytes of the engine's tables in the process: those that are private to it...
@@ -98,6 +102,8 @@ impl Process {
             watched,
             unheld_loads,
             inits,
+            session_ends,
+            inits_at_close,
             exits,
             private_tables,
             shared_tables,
@@ -107,11 +113,31 @@ impl Process {
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, held, inits, exits];
         words
             .into_iter()
-            .chain([unheld_loads, private_tables, shared_tables, at_call, at_end, reached])
+            .chain([
+                session_ends,
+                inits_at_close,
+                unheld_loads,
+                private_tables,
+                shared_tables,
+                at_call,
+                at_end,
+                reached,
+            ])
             .chain(lost)
             .for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
         python.clear();
+    }
+
+    /// Counts the end of an MPI session. Closes the window, and returns true, if MPI is then no longer in use.
+    #[inline(always)]
+    pub fn end_session(&self) -> bool {
+        let is_last = self.session_ends.add(1) == self.inits.get() && self.closed.get() == 0;
+        if is_last {
+            self.inits_at_close.set(self.inits.get());
+            self.closed.set(1);
+        }
+        is_last
     }
 
     /// Counts one loss.

@@ -58,7 +58,7 @@ fn enter(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
         resources::enter(process, registers, call);
         return false;
     };
-    call.subject = registers.argument(0);
+    call.given.subject = registers.argument(0);
     call.request = Request::new(allocation, registers.first_arguments());
     call.request.begin(Tables::of(process));
     call.request.is_sure_to_throw(allocation)
@@ -82,7 +82,7 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     } else if !allocation.answers_through_pointer {
         registers.result()
     } else if registers.result() as u32 == 0 {
-        read(call.subject)
+        read(call.given.subject)
     } else {
         0
     };

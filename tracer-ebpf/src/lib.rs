@@ -20,7 +20,7 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use tracer_common::arch::mapping_call;
-use tracer_common::calls::{Effect, Exit, PythonOp, Resource};
+use tracer_common::calls::{Effect, Exit, Op, PythonOp, Resource};
 use tracer_common::events::{LibrariesChanged, WindowClosed};
 use tracer_common::interpreter::is_arena_size;
 use tracer_common::kernel::{Cookie, SLOTS};
@@ -39,7 +39,7 @@ pub fn leakrank(context: ProbeContext) -> u32 {
     if let Some(Cookie { tag, probe }) = Cookie::from_bits(cookie)
         && let Some(process) = maps::PROCESSES.get(tag as u32 % SLOTS as u32)
         && process.tag.get() == tag
-        && process.closed.get() == 0
+        && (process.closed.get() == 0 || probe.op == Op::MpiInit)
     {
         let registers = Registers::of(&context);
         match probe.effect() {
@@ -47,6 +47,9 @@ pub fn leakrank(context: ProbeContext) -> u32 {
             Effect::StartIteration => pause_if_due(process, Point::Boundary, process.calls.add(1)),
             Effect::StartMpi => _ = process.inits.add(1),
             Effect::CloseWindow => close(&context, process),
+            // The probes stay, to see whether MPI is started again.
+            Effect::EndSession if process.end_session() => pause_if_due(process, Point::End, 1),
+            Effect::EndSession => {}
             Effect::EndProcess => pause_if_due(process, Point::End, 1),
             Effect::ChangeLibraries => libraries_changed(Tables::of(process)),
             Effect::Track(_) if probe.exit() == Exit::Unwatched => resources::notice(process, registers, probe),

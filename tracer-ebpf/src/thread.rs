@@ -1,10 +1,11 @@
 //! The traced calls that a thread is inside, which pair each return with its entry.
 
-use tracer_common::calls::{Effect, Exit, HandleOp, Resource};
+use tracer_common::calls::{Effect, Exit, Resource};
 use tracer_common::interpreter::Offsets;
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
 use tracer_common::python::{Entry, Walk};
+use tracer_common::resources::Given;
 use tracer_common::tally::{Loss, Process};
 
 use crate::arch::is_trampoline;
@@ -26,12 +27,10 @@ pub struct Call {
     /// The stack pointer on entry, where the return address lies.
     pub sp: u64,
     pub return_address: u64,
-    /// The argument through which the result comes back, or that names what the call is about.
-    pub subject: u64,
+    /// For the allocator, only its subject is kept.
+    pub given: Given,
     /// For the allocator.
     pub request: Request,
-    /// For any other function, those that its result needs beside `subject`.
-    pub arguments: [u64; 3],
 }
 
 /// Where a call that has returned came from.
@@ -79,25 +78,24 @@ impl Call {
     /// Whether a call of `probe` inside this one, with the stack pointer at `sp`, is only part of this one's work.
     #[inline(always)]
     fn includes(&self, probe: Probe, sp: u64) -> bool {
-        const MAKES_HANDLE: Effect = Effect::Track(Resource::Handle(HandleOp::Make));
         match probe.effect() {
             Effect::Allocate(_) => self.probe.effect().allocates() && self.sp.wrapping_sub(sp) < NESTED_BYTES,
             Effect::Track(Resource::Mapping(_) | Resource::MappingByNumber) => self.probe.effect().allocates(),
-            MAKES_HANDLE => matches!(self.probe.effect(), MAKES_HANDLE),
-            _ => false,
+            effect => effect.makes_handles() && self.probe.effect().makes_handles(),
         }
     }
 
-    /// Whether the call is still running when its thread enters `probe` with the stack pointer at `sp`.
+    /// Whether the call is still running when its thread enters another with the stack pointer at `sp`.
     /// `longjmp` and exceptions leave calls without a return.
     #[inline(always)]
-    fn encloses(&self, probe: Probe, sp: u64) -> bool {
+    fn encloses(&self, sp: u64) -> bool {
         let word = read(self.sp);
         if self.ends_at_ret() {
             // At the same depth, `new` has thrown or has jumped to another function, which takes its place.
             self.sp > sp && word == self.return_address
         } else {
-            self.sp >= sp && is_trampoline(word) && !(self.sp == sp && self.probe == probe)
+            // At the same depth it has jumped, perhaps to its own start: so does the first `malloc` before glibc 2.34.
+            self.sp >= sp && is_trampoline(word)
         }
     }
 }
@@ -127,7 +125,7 @@ impl Thread {
         (depth != 0).then(|| self.call(depth - 1))
     }
 
-    /// Forgets the innermost call, which will never return. For `new` that is an exception, and nothing is lost.
+    /// Forgets the innermost call, which will never return. For one that ends at a `ret` that is an exception, and nothing is lost.
     #[inline(always)]
     fn abandon(&mut self, process: &Process) {
         if self.top().is_some_and(|call| !call.ends_at_ret() && call.ignored == 0) {
@@ -140,7 +138,7 @@ impl Thread {
     pub fn push(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<&mut Call> {
         for _ in 0..2 {
             match self.top() {
-                Some(call) if !call.encloses(probe, sp) => self.abandon(process),
+                Some(call) if !call.encloses(sp) => self.abandon(process),
                 _ => break,
             }
         }

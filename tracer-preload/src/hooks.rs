@@ -8,9 +8,14 @@ use tracer_common::preload::{HookState, Patch, Shared};
 use crate::sys;
 
 pub fn place_all(shared: &Shared) {
+    let mut mapped_page = 0;
     for hook in shared.hooks.iter().take(shared.hook_count.get() as usize) {
         if hook.is(HookState::Wanted) {
-            hook.mark(if place(&hook.patch.get()).is_some() { HookState::Placed } else { HookState::Failed });
+            hook.mark(if place(&hook.patch.get(), &mut mapped_page).is_some() {
+                HookState::Placed
+            } else {
+                HookState::Failed
+            });
         }
     }
 }
@@ -38,15 +43,21 @@ pub unsafe fn overwrite(target: u64, jump: [u8; PATCH_BYTES]) -> Option<()> {
     Some(())
 }
 
-fn place(patch: &Patch) -> Option<()> {
+/// `mapped_page` is the last that was mapped for stubs.
+fn place(patch: &Patch, mapped_page: &mut u64) -> Option<()> {
     // SAFETY: the supervisor found the function in this process's mappings, and it is patched only if it holds
-    // the instructions that the stub was made for. The stub's page is new, or the mapping fails.
+    // the instructions that the stub was made for. The stub's page is one that this batch of hooks has mapped.
     unsafe {
         if !sys::is_readable(patch.target) || *(patch.target as *const [u8; PATCH_BYTES]) != patch.original {
             return None;
         }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        let stub = sys::map(patch.stub_address, PAGE, flags, -1).filter(|&address| address == patch.stub_address)?;
+        let (stub, page) = (patch.stub_address, patch.stub_address & !(PAGE - 1));
+        if page == *mapped_page {
+            protect(stub, patch.stub.len(), CODE | libc::PROT_WRITE)?;
+        } else {
+            *mapped_page = sys::map(page, PAGE, flags, -1).filter(|&address| address == page)?;
+        }
         core::ptr::copy_nonoverlapping(patch.stub.as_ptr(), stub as *mut u8, patch.stub.len());
         protect(stub, patch.stub.len(), CODE)?;
         overwrite(patch.target, patch.jump)

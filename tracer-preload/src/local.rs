@@ -6,14 +6,21 @@ use tracer_common::events::Event;
 
 use crate::arch;
 
+/// No block has this address.
+pub const IN_ALLOCATOR: u64 = u64::MAX;
+
 /// What the library keeps for each thread.
 #[repr(C)]
 pub struct Local {
     /// Bytes to go until the next sample. Zero when every block is counted, or before the first draw.
     pub countdown: Cell<u64>,
     /// The last block that this thread's allocator returned, by which an outer call knows that an inner one has
-    /// counted it.
+    /// counted it. From the start of a call until then, it is [`IN_ALLOCATOR`].
     pub last_block: Cell<u64>,
+    /// Where the outermost call that makes a handle has its return address, and that address. Zero if there is none.
+    pub maker: Cell<(u64, u64)>,
+    /// The address and the size of its room for a new program's environment.
+    pub exec_room: Cell<(u64, u64)>,
     /// The state of the random numbers for sampling.
     pub random: Cell<u64>,
     /// The event that it is sending, which would take too much of the caller's stack.

@@ -2,11 +2,10 @@
 
 use core::ffi::c_int;
 
-use tracer_common::arch::PAGE;
-use tracer_common::lobby::{Lobby, Place, Stage, Ticket};
+use tracer_common::lobby::{Lobby, Stage, Ticket};
 
 use crate::local::local;
-use crate::{arch, bell, hooks, next, sys};
+use crate::{arch, bell, environment, hooks, next, sys};
 
 /// Keeps the supervisor from leaving before the child has run. Its parent may be about to end, as a daemon's does.
 pub extern "C" fn before_fork() {
@@ -42,28 +41,19 @@ pub fn watch_execs() -> Option<()> {
     unsafe { hooks::overwrite(target as u64, arch::jump(target as u64, execve as *const () as u64)?) }
 }
 
-/// It may run in a child that shares its parent's memory, so it changes nothing of the library's own.
+/// It may run in a child that shares its parent's memory, so it changes nothing of the library's but what is this thread's.
 unsafe extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_int {
     let entering = Ticket { pid: sys::pid(), stage: Stage::Entering };
     let executing = Ticket { stage: Stage::Executing, ..entering };
     let place = bell::lobby().and_then(|lobby| lobby.enter(entering));
     if let Some(place) = place {
-        copy_path(path, place);
+        place.path.set(environment::text_at(path));
         place.ticket.set(executing.to_bits());
     }
-    // SAFETY: the arguments are the program's own, and `errno` is this thread's.
+    let environment =
+        bell::lobby().and_then(|lobby| environment::with_library(environment, lobby)).unwrap_or(environment);
+    // SAFETY: the arguments are the program's own or a copy, and `errno` is this thread's.
     unsafe { *libc::__errno_location() = -sys::call(libc::SYS_execve, [path, arguments, environment]) as c_int };
     place.inspect(|place| place.leave(executing));
     -1
-}
-
-fn copy_path(path: u64, place: &Place) {
-    let is_readable =
-        |address: &u64| (*address != path && !address.is_multiple_of(PAGE)) || sys::is_readable(address & !7);
-    // SAFETY: the kernel has just read a word of the same page.
-    let bytes = (path..u64::MAX).take_while(is_readable).map(|address| unsafe { *(address as *const u8) });
-    let mut bytes = bytes.take_while(|&byte| byte != 0).fuse();
-    for word in &place.path {
-        word.set(u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))));
-    }
 }

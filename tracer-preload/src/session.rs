@@ -8,13 +8,13 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{loader, mapping, next, pause, python, walk};
+use crate::{loader, mapping, next, walk};
 
-/// Opens the process's ledger, unless that has been done or tried. `gate` is where hooks on an allocator lead.
+/// Opens the process's ledger, unless that has been done or tried. `publish_entries` writes where hooks lead.
 #[inline(always)]
-pub fn start(gate: u64) {
+pub fn start(publish_entries: fn(&Shared)) {
     if !STATE.is(Status::On) && !STATE.is(Status::Off) {
-        connect(gate);
+        connect(publish_entries);
     }
 }
 
@@ -41,7 +41,7 @@ pub fn if_open(work: impl FnOnce(&Ledger)) {
 
 #[cold]
 #[inline(never)]
-fn connect(gate: u64) {
+fn connect(publish_entries: fn(&Shared)) {
     unsafe extern "C" {
         static environ: *const *const u8;
     }
@@ -52,16 +52,14 @@ fn connect(gate: u64) {
     }
     walk::note_main_thread(local);
     next::EXECVE.get();
-    mapping::open_once(|shared| prepare(shared, gate));
+    mapping::open_once(|shared| prepare(shared, publish_entries));
     local.busy.set(false);
 }
 
 /// Returns false if the supervisor did not answer.
-fn prepare(shared: &Shared, gate: u64) -> bool {
+fn prepare(shared: &Shared, publish_entries: fn(&Shared)) -> bool {
     shared.address.set(shared as *const Shared as u64);
-    shared.gate.set(gate);
-    shared.pause.set(pause::address());
-    shared.python_entry.set(python::entry_address());
+    publish_entries(shared);
     shared.shards.set(&raw const STATE.blocks as u64);
     STATE.filter.open.store(shared.sample.get() == 0, Ordering::Relaxed);
     if !loader::take_in_libraries(shared) {

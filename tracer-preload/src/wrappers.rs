@@ -3,16 +3,16 @@
 use tracer_common::calls::{Allocation, Effect, Op, PythonOp};
 use tracer_common::interpreter::{arena_of, is_arena_size, maps_an_arena};
 use tracer_common::ledger::{self, Request};
-use tracer_common::preload::Wrapped;
+use tracer_common::preload::{Shared, Wrapped};
 use tracer_common::probe::Probe;
 
 use crate::arch::{Caller, Gated, define_gate, export_with_caller};
 use crate::ledger::Ledger;
-use crate::local::local;
+use crate::local::{IN_ALLOCATOR, local};
 use crate::next::{self, Next};
 use crate::own_code::is_ours;
 use crate::state::STATE;
-use crate::{loader, newcomers, python, sampling, session, site};
+use crate::{loader, newcomers, pause, python, resources, sampling, session, site};
 
 export_with_caller! {
     malloc => wrap_malloc,
@@ -44,7 +44,16 @@ static CONSTRUCTOR: extern "C" fn() = {
 
 #[inline(always)]
 extern "C" fn start() {
-    session::start(gate as *const () as u64);
+    session::start(publish_entries);
+}
+
+/// Tells the supervisor where its stubs are to lead.
+fn publish_entries(shared: &Shared) {
+    shared.gate.set(gate as *const () as u64);
+    shared.tracking_gate.set(resources::gate_address());
+    shared.end_of_session.set(resources::end_of_session_address());
+    shared.pause.set(pause::address());
+    shared.python_entry.set(python::entry_address());
 }
 
 /// Defines wrappers that have nothing to do but count.
@@ -183,6 +192,7 @@ extern "C" fn before_gate(call: &mut Gated) {
         Effect::StartIteration
         | Effect::StartMpi
         | Effect::CloseWindow
+        | Effect::EndSession
         | Effect::EndProcess
         | Effect::ChangeLibraries
         | Effect::Track(_)
@@ -221,7 +231,7 @@ unsafe fn new_block(allocation: Allocation, first: u64, result: u64) -> u64 {
 
 #[inline(always)]
 fn begin(allocation: Allocation, arguments: [u64; 3]) -> Request {
-    local().last_block.set(0);
+    local().last_block.set(IN_ALLOCATOR);
     let mut request = Request::new(allocation, arguments);
     if request.address != 0 && STATE.filter.may_hold(request.address) {
         session::if_open(|ledger| request.begin(ledger));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::recording::{Skipped, Track};
+use crate::recording::{Kind, Skipped, Track};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EngineChoice {
@@ -65,7 +65,14 @@ pub struct Options {
     pub directory: Option<PathBuf>,
     pub iteration: Option<Iteration>,
     pub engine: EngineChoice,
+    /// What the user has asked for beside the heap...
     pub track: Vec<Track>,
+    /// ...and what is tracked unasked, once the engine has been chosen.
+    pub track_by_default: Vec<Track>,
+    /// What is not to be among that.
+    pub no_track: Vec<Track>,
+    /// The end of MPI's last session does not close the window.
+    pub ignore_sessions: bool,
     pub scan: ScanChoice,
     /// The mean bytes between samples, or zero to count every block.
     pub sample: u64,
@@ -86,8 +93,26 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn tracks(&self, kind: Track) -> bool {
-        self.track.contains(&kind)
+    /// `safe` is what the engine can track at next to no cost or risk.
+    pub fn set_defaults(&mut self, safe: &[Track]) {
+        let is_refused = |track: Track| {
+            self.no_track.contains(&track) || (track == Track::MpiObjects && self.no_track.contains(&Track::MpiHandles))
+        };
+        // Sampled figures are estimates, which exact counts would be judged as.
+        let is_wanted = |track: &Track| self.sample == 0 && !is_refused(*track) && !self.track.contains(track);
+        self.track_by_default = safe.iter().copied().filter(is_wanted).collect();
+    }
+
+    pub fn tracked(&self) -> impl Iterator<Item = Track> {
+        self.track.iter().chain(&self.track_by_default).copied()
+    }
+
+    pub fn tracks(&self, kind: Kind) -> bool {
+        self.tracked().any(|track| track.covers(kind))
+    }
+
+    pub fn asks_for(&self, kind: Kind) -> bool {
+        self.track.iter().any(|track| track.covers(kind))
     }
 
     /// `None` if there are to be scans.

@@ -60,7 +60,7 @@ pub enum Command {
         "leakrank run -o rec -- mpirun -np 4 ./app",
         "srun leakrank run -o rec -- ./app",
         "leakrank run -o rec --iteration step -- ./app",
-        "leakrank run --track mpi-handles,threads -- mpirun -np 2 ./app"
+        "leakrank run --track mpi-handles -- mpirun -np 2 ./app"
     ))]
     Run(Run),
     /// Record processes that are already running, without stopping them unless --scan is given
@@ -113,9 +113,15 @@ pub struct Recorder {
     /// Each entry to FUNC starts an iteration; with FUNC:N, every Nth. FUNC may be Python's, or MODULE+0xOFFSET. Without it the loop is found
     #[arg(long, value_name = "FUNC")]
     pub iteration: Option<Iteration>,
-    /// What to track beside the heap (eBPF only)
+    /// What to track beside the heap and the defaults, which are mpi-objects, threads and, with preload, mmap
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     pub track: Vec<Track>,
+    /// Which of the defaults to leave out
+    #[arg(long, value_name = "KINDS", value_delimiter = ',')]
+    pub no_track: Vec<Track>,
+    /// Go on tracing after the last MPI session has ended, for a job that then starts another
+    #[arg(long)]
+    pub ignore_sessions: bool,
     /// When to stop the job and scan it for pointers, which tells lost memory from held [default: auto for run, never for
     /// attach]
     #[arg(long, value_name = "WHEN")]
@@ -151,7 +157,7 @@ pub struct Run {
     #[arg(long, default_value = "auto")]
     pub engine: EngineChoice,
     /// Count only a sample of the blocks, one in about this many bytes (preload only)
-    #[arg(long, value_name = "BYTES", value_parser = size)]
+    #[arg(long, value_name = "BYTES", value_parser = size, conflicts_with = "track")]
     pub sample: Option<u64>,
     /// Count each of Python's small objects, which are else estimated by the arena. Every object then costs a traced
     /// malloc: Python code may take ten times as long with the preload engine, and hundreds of times with eBPF
@@ -294,7 +300,7 @@ pub struct Figures {
     /// Only these ranks: 0, 1-3,8, master or workers
     #[arg(long, value_name = "LIST")]
     pub rank: Option<RankList>,
-    /// Show the sites of --track mmap and not the heap's
+    /// Show the sites of mappings and not the heap's
     #[arg(long)]
     pub mappings: bool,
 }

@@ -22,6 +22,8 @@ macro_rules! choices {
 choices!(Track for recording::Track {
     /// Requests, communicators, groups, datatypes, windows, files, infos and ops
     MpiHandles,
+    /// Communicators, groups, datatypes, windows and files alone
+    MpiObjects,
     /// Threads that still run, or were never joined or detached
     Threads,
     /// Mappings made with mmap, mremap and shmat

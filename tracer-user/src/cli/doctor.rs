@@ -19,7 +19,7 @@ pub fn run() -> Result<()> {
         let answer = match engine {
             Some(Engine::Ebpf) => "`leakrank run` will use the ebpf engine.",
             Some(Engine::Preload) => {
-                "`leakrank run` will use the preload engine, which cannot attach, trace static programs or --track."
+                "`leakrank run` will use the preload engine, which cannot attach or trace static programs."
             }
             None => "Neither engine can run here. Mend one of the failures above.",
         };

@@ -20,6 +20,8 @@ impl Recorder {
             directory: self.output.clone(),
             iteration: self.iteration.clone(),
             track: self.track.iter().copied().map(Into::into).collect(),
+            no_track: self.no_track.iter().copied().map(Into::into).collect(),
+            ignore_sessions: self.ignore_sessions,
             scan: self.scan.map_or(scan, Into::into),
             max_blocks: self.max_blocks,
             max_sites: self.max_sites,

@@ -250,7 +250,7 @@ fn process(number: usize, member: &Member) -> Value {
 fn modules(job: &Job) -> Vec<Value> {
     let mut modules: Vec<&Module> = job.modules.iter().rev().collect();
     modules.dedup_by(|later, earlier| later.path == earlier.path && later.build_id.is_none());
-    let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let hex = |bytes: &Vec<u8>| crate::units::hex(bytes);
     let module = |module: &&Module| json!({"path": module.path, "build_id": module.build_id.as_ref().map(hex)});
     modules.iter().rev().map(module).collect()
 }

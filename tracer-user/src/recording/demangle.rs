@@ -30,7 +30,7 @@ pub fn demangle(symbol: &str, is_fortran: bool) -> String {
     }
     let name = match plain {
         // The profiling name is an alias, and the other is the one that programs call.
-        _ if plain.starts_with("PMPI_") || plain.starts_with("pmpi_") => &plain[1..],
+        _ if ["PMPI_", "PMPIX_", "pmpi_"].iter().any(|start| plain.starts_with(start)) => &plain[1..],
         _ if is_fortran && !plain.ends_with("__") => plain.strip_suffix('_').unwrap_or(plain),
         _ => plain,
     };

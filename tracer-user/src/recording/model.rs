@@ -273,40 +273,50 @@ impl Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Track {
     MpiHandles,
+    /// Those of MPI's handles that are seldom made, and that hold much.
+    MpiObjects,
     Threads,
     Mmap,
 }
 
 impl Track {
+    const ALL: [Self; 4] = [Self::MpiHandles, Self::MpiObjects, Self::Threads, Self::Mmap];
+
     /// Its name for `--track`, and in [`Identity::tracked`].
     pub fn name(self) -> &'static str {
         match self {
             Self::MpiHandles => "mpi-handles",
+            Self::MpiObjects => "mpi-objects",
             Self::Threads => "threads",
             Self::Mmap => "mmap",
         }
     }
 
-    /// What must be tracked for sites of `kind` to be seen. The heap always is.
-    pub fn needed_for(kind: Kind) -> Option<Self> {
+    /// Whether it shows the sites of `kind`.
+    pub fn covers(self, kind: Kind) -> bool {
         match kind {
-            Kind::Heap => None,
-            Kind::Mmap => Some(Self::Mmap),
-            Kind::Thread => Some(Self::Threads),
-            Kind::MpiRequest
-            | Kind::MpiComm
-            | Kind::MpiGroup
-            | Kind::MpiDatatype
-            | Kind::MpiWin
-            | Kind::MpiFile
-            | Kind::MpiInfo
-            | Kind::MpiOp => Some(Self::MpiHandles),
+            Kind::Heap => false,
+            Kind::Mmap => self == Self::Mmap,
+            Kind::Thread => self == Self::Threads,
+            Kind::MpiComm | Kind::MpiGroup | Kind::MpiDatatype | Kind::MpiWin | Kind::MpiFile => {
+                matches!(self, Self::MpiHandles | Self::MpiObjects)
+            }
+            Kind::MpiRequest | Kind::MpiInfo | Kind::MpiOp => self == Self::MpiHandles,
         }
     }
 }
 
+impl Kind {
+    /// Whether it is one of MPI's handles.
+    pub(crate) fn is_mpis(self) -> bool {
+        Track::MpiHandles.covers(self)
+    }
+}
+
 impl Identity {
-    pub(crate) fn tracks(&self, track: Track) -> bool {
-        self.tracked.iter().any(|name| name == track.name())
+    /// Whether the sites of `kind` were looked for.
+    pub(crate) fn tracks(&self, kind: Kind) -> bool {
+        let is_named = |track: &Track| self.tracked.iter().any(|name| name == track.name());
+        kind == Kind::Heap || Track::ALL.iter().any(|track| track.covers(kind) && is_named(track))
     }
 }

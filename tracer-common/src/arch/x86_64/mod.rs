@@ -60,3 +60,6 @@ pub fn mapping_call(number: u64) -> Option<MappingOp> {
 
 /// Where glibc keeps a thread's id, from its `pthread_t` on. The kernel clears it when the thread ends.
 pub const THREAD_ID_IN_PTHREAD: u64 = 720;
+
+/// In glibc's `pthread_attr_t`, the offset of the flags, whose lowest bit asks for a detached thread.
+pub const THREAD_ATTRIBUTE_FLAGS: u64 = 8;

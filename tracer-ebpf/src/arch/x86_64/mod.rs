@@ -86,6 +86,3 @@ impl Registers {
 pub fn is_trampoline(return_address: u64) -> bool {
     return_address & (PAGE - 1) == 0
 }
-
-/// In glibc's `pthread_attr_t`, the offset of the flags, whose lowest bit asks for a detached thread.
-pub const THREAD_ATTRIBUTE_FLAGS: u64 = 8;

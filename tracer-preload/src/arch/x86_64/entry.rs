@@ -19,6 +19,12 @@ impl Caller {
         unsafe { *self.sp }
     }
 
+    /// Where the return address lies.
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        self.sp as u64
+    }
+
     #[inline(always)]
     pub fn cursor(self) -> Cursor {
         Cursor::of_caller(self.return_address(), self.sp as u64, self.bp)

@@ -1,10 +1,12 @@
 //! x86-64: system calls, thread-local storage and the entry points.
 
 mod entry;
+mod tracking;
 
 pub(crate) use entry::{Caller, Gated, define_gate, define_pause, export_and_pass_on, export_with_caller};
 use libc::c_long;
 use tracer_common::arch::PATCH_BYTES;
+pub(crate) use tracking::{Tracked, define_tracking_gate};
 
 /// A system call. A failure is the negated error number.
 ///

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::analysis::{Job, Member, Site, Verdict};
-use crate::recording::{Kind, Track};
+use crate::recording::Kind;
 
 /// A rate must change by this factor to count as changed.
 const TOLERANCE: f64 = 1.2;
@@ -151,9 +151,7 @@ pub struct Change<'a> {
 pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a>> {
     let now = leaks_by(job, |site| name_among(before, site));
     let is_blind = job.is_empty() || job.is_short();
-    let tracks = |kind: Kind| {
-        Track::needed_for(kind).is_none_or(|track| job.processes.iter().any(|member| member.identity.tracks(track)))
-    };
+    let tracks = |kind: Kind| job.processes.iter().any(|member| member.identity.tracks(kind));
     let is_open = |name: &Name| {
         let doubtful = job.sites.iter().take_while(|site| site.verdict >= Verdict::Undecided);
         is_blind
@@ -185,7 +183,7 @@ pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a
 mod tests {
     use super::*;
     use crate::analysis::fixtures::{Timed, job, job_of_files, rank, site, timed_rank};
-    use crate::recording::Process;
+    use crate::recording::{Process, Track};
 
     fn leaking(rates: &[(&str, u64)]) -> Process {
         let leaks = rates.iter().map(|&(name, rate)| site(&[name, "main"], move |at| rate * at));

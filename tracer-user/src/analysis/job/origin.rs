@@ -144,7 +144,7 @@ impl Origin {
         let user =
             own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(|| own.and_then(|_| library())).or(own);
         // A handle is made by whoever called the language's binding.
-        let caller = if stack.allocator.starts_with("PMPI_") { after_mpi.unwrap_or(caller) } else { caller };
+        let caller = if stack.allocator.starts_with("PMPI") { after_mpi.unwrap_or(caller) } else { caller };
         Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owners.of(frame)), caller, mpi_call, user }
     }
 }

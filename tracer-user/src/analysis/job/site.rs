@@ -184,7 +184,7 @@ impl Site {
 
     /// The MPI function that it passes through.
     pub fn mpi_call(&self) -> Option<Cow<'_, str>> {
-        let direct = self.stack.allocator.starts_with("PMPI_").then(|| demangle(&self.stack.allocator, false).into());
+        let direct = self.stack.allocator.starts_with("PMPI").then(|| demangle(&self.stack.allocator, false).into());
         direct.or_else(|| self.origin.mpi_call.map(|index| self.stack.frames[index].name()))
     }
 }

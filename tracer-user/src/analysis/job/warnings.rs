@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::Evidence;
 use super::who::Who;
-use super::{Job, Member, Role};
+use super::{Job, Member, Owner, Role};
 use crate::analysis::Verdict;
 use crate::recording::{Ending, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
 
@@ -281,8 +281,10 @@ fn cut_stacks(job: &Job, end: StackEnd) -> Option<(CutStacks, u32)> {
 fn unnamed(job: &Job) -> Option<Remark> {
     let mut modules = BTreeSet::new();
     for site in job.sites.iter().filter(|site| job.member(site.worst()).role != Role::Other) {
-        let of_growth =
-            [site.place(), site.caller()].into_iter().flatten().filter(|_| site.verdict >= Verdict::Undecided);
+        let is_native = !site.place().is_some_and(Frame::is_python);
+        let caller =
+            site.caller().filter(|_| is_native && matches!(site.origin.owner, Owner::Application | Owner::Library));
+        let of_growth = [site.place(), caller].into_iter().flatten().filter(|_| site.verdict >= Verdict::Undecided);
         let shown = site.user_frame().filter(|frame| site.owners.is_users(frame)).into_iter().chain(of_growth);
         modules
             .extend(shown.filter(|frame| frame.function.is_none() && !frame.is_in_unknown_module()).map(Frame::module));

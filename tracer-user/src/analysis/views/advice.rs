@@ -1,22 +1,24 @@
 //! What to do about a site, where its owner alone would mislead.
 
-use crate::analysis::{Entry, Job, Owner, Site, Verdict};
-use crate::recording::{Kind, Track};
+use std::borrow::Cow;
 
-/// MPI functions whose names hold these make a handle, which the caller has to free or complete.
-const MAKES_HANDLE: [&str; 12] = [
-    "mpi_comm_",
-    "mpi_type_",
-    "mpi_group_",
-    "mpi_win_",
-    "mpi_file_open",
-    "mpi_info_",
-    "mpi_op_",
-    "mpi_cart_",
-    "graph_create",
-    "mpi_intercomm_",
-    "_init",
-    "mpi_i",
+use crate::analysis::{Entry, Job, Owner, Site, Verdict};
+use crate::recording::Kind;
+
+/// MPI functions whose names hold these make a handle of this kind, which the caller has to free or complete.
+const MAKES_HANDLE: [(&str, Kind); 12] = [
+    ("mpi_comm_", Kind::MpiComm),
+    ("mpi_type_", Kind::MpiDatatype),
+    ("mpi_group_", Kind::MpiGroup),
+    ("mpi_win_", Kind::MpiWin),
+    ("mpi_file_open", Kind::MpiFile),
+    ("mpi_info_", Kind::MpiInfo),
+    ("mpi_op_", Kind::MpiOp),
+    ("mpi_cart_", Kind::MpiComm),
+    ("graph_create", Kind::MpiComm),
+    ("mpi_intercomm_", Kind::MpiComm),
+    ("_init", Kind::MpiRequest),
+    ("mpi_i", Kind::MpiRequest),
 ];
 
 /// MPI functions whose names hold these take in what other ranks have sent.
@@ -58,6 +60,10 @@ pub enum MpiCause {
     AllocMem,
     /// The call makes a handle.
     Handle,
+    /// Its own handles are freed, and others leak that may keep what it allocated for them.
+    OtherHandles,
+    /// Its handles are freed, and so are all others that were tracked.
+    FreedHandles,
     Unknown,
 }
 
@@ -104,28 +110,46 @@ fn backlog(job: &Job, site: &Site) -> Option<Advice> {
     let receives =
         RECEIVES.iter().any(|part| call.contains(part)) && !call.contains("irecv") && !call.contains("_init");
     let has_grown = site.verdict == Verdict::Leak || entry.detail().growth >= PILED_UP;
-    let leaks_a_handle = || {
-        let mut leaks = job.sites.iter().take_while(|other| other.verdict == Verdict::Leak);
-        leaks.any(|other| {
-            let is_here = |own: &Entry| own.process == entry.process && own.verdict() == Verdict::Leak;
-            Track::needed_for(other.stack.kind) == Some(Track::MpiHandles) && other.entries.iter().any(is_here)
-        })
-    };
-    let is_likely = site.stack.kind.has_size() && (ended_with_sender || (receives && has_grown)) && !leaks_a_handle();
-    let handles_were_tracked = job.member(entry).identity.tracks(Track::MpiHandles);
+    let is_likely = site.stack.kind.has_size()
+        && (ended_with_sender || (receives && has_grown))
+        && leaked_handles(job, entry).next().is_none();
+    let handles_were_tracked = job.member(entry).identity.tracks(Kind::MpiRequest);
     is_likely.then_some(Advice::Backlog { ended_with_sender, handles_were_tracked })
+}
+
+/// The sites whose handles leak in the process of `entry`.
+fn leaked_handles<'a>(job: &'a Job, entry: &Entry) -> impl Iterator<Item = &'a Site> {
+    let is_here = |own: &Entry| own.process == entry.process && own.verdict() == Verdict::Leak;
+    let leaks = job.sites.iter().take_while(|site| site.verdict == Verdict::Leak);
+    leaks.filter(move |site| site.stack.kind.is_mpis() && site.entries.iter().any(is_here))
+}
+
+/// Whether handles were seen to come from the site's MPI call, and none of them may be piling up.
+fn are_its_handles_freed(job: &Job, site: &Site) -> bool {
+    let call = site.mpi_call().unwrap_or_default();
+    // Fortran's bindings have the names of C's in other letters.
+    let is_same = |other: Cow<'_, str>| other.eq_ignore_ascii_case(call.trim_end_matches('_'));
+    let makers = job.sites.iter().filter(|other| other.stack.kind.is_mpis() && other.mpi_call().is_some_and(is_same));
+    job.complete && makers.map(|maker| maker.verdict).max().is_some_and(|worst| worst < Verdict::Undecided)
 }
 
 fn inside_mpi(job: &Job, site: &Site) -> Advice {
     let call = site.mpi_call().unwrap_or_default().to_lowercase();
-    let holds_any = |parts: &[&str]| parts.iter().any(|part| call.contains(part));
-    let cause = if call.contains("alloc_mem") {
-        MpiCause::AllocMem
-    } else if holds_any(&MAKES_HANDLE) && !call.starts_with("mpi_init") && !call.contains("probe") {
-        MpiCause::Handle
-    } else {
-        MpiCause::Unknown
+    let makes = MAKES_HANDLE.iter().find(|(part, _)| call.contains(part)).map(|&(_, kind)| kind);
+    let makes = makes.filter(|_| !call.starts_with("mpi_init") && !call.contains("probe"));
+    let tracks = |kind| job.member(site.worst()).identity.tracks(kind);
+    let cause = match makes {
+        _ if call.contains("alloc_mem") => MpiCause::AllocMem,
+        None => MpiCause::Unknown,
+        Some(_) if !are_its_handles_freed(job, site) => MpiCause::Handle,
+        Some(_) if leaked_handles(job, site.worst()).next().is_some() => MpiCause::OtherHandles,
+        Some(_) => MpiCause::FreedHandles,
     };
-    let handles_were_tracked = job.member(site.worst()).identity.tracks(Track::MpiHandles);
+    let handles_were_tracked = tracks(makes.filter(|_| cause == MpiCause::Handle).unwrap_or(Kind::MpiRequest));
     Advice::InsideMpi { cause, handles_were_tracked }
+}
+
+/// Whether a site grows only for what a leaked handle of some other call keeps.
+pub fn is_kept_by_other_handles(job: &Job, site: &Site) -> bool {
+    matches!(advice(job, site), Some(Advice::InsideMpi { cause: MpiCause::OtherHandles, .. }))
 }

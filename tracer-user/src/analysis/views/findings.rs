@@ -1,5 +1,6 @@
 //! One cause, one finding: leaking sites that belong together.
 
+use super::advice::is_kept_by_other_handles;
 use super::causes::{Cause, Family, families, share_a_container};
 use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::{Maker, maker};
@@ -45,7 +46,9 @@ impl Job {
             let is_related = |finding: &Finding<'_>| {
                 // Each line that loses an object of its own needs a fix of its own.
                 let are_lost = (finding.cause, cause) == (Cause::Lost, Cause::Lost);
-                verdict == Verdict::Leak && agrees(finding) && !are_lost && self.are_one_cause(finding.lead(), lead)
+                let is_its_memory = || finding.lead().stack.kind.is_mpis() && is_kept_by_other_handles(self, lead);
+                verdict == Verdict::Leak
+                    && (is_its_memory() || (agrees(finding) && !are_lost && self.are_one_cause(finding.lead(), lead)))
             };
             let index = at_line.iter().copied().find(|&index| agrees(&findings[index])).unwrap_or_else(|| {
                 let index = findings.iter().take(COMPARED).position(is_related).unwrap_or_else(|| {

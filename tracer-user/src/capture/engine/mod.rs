@@ -11,7 +11,7 @@ use tracer_common::tally::Tally;
 
 use super::process::{Counters, LibraryChanges};
 use super::scan::{self, Deadline, Memory, Paused};
-use crate::recording::{Ending, Note, Skipped, Topic};
+use crate::recording::{Ending, Note, Skipped, Topic, Track};
 
 /// A thread that waits for its process to be scanned.
 #[derive(Clone, Copy)]
@@ -23,6 +23,9 @@ pub struct Pause {
 
 /// What the session needs of an engine.
 pub trait Engine {
+    /// What it tracks beside the heap without being asked.
+    fn default_tracks(&self) -> &'static [Track];
+
     /// Becomes readable when [`Engine::service`] has work that should not wait for the timer.
     fn descriptor(&self) -> RawFd;
 

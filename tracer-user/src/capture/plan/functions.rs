@@ -7,6 +7,7 @@ use tracer_common::calls::Op;
 use tracer_common::preload::Wrapped;
 use tracer_common::probe::Probe;
 
+use super::mpi::{MAKERS, RELEASERS};
 use crate::recording::{ARENA, Kind};
 
 /// What an object must be, or the user must ask for, for a function to be traced.
@@ -20,9 +21,10 @@ pub enum Group {
     Always,
     /// The last scan is made there.
     Scans,
-    Mappings,
-    Threads,
-    Handles,
+    /// It closes the window, unless the user has said otherwise.
+    Sessions,
+    /// Its kind is tracked.
+    Resources,
     /// It is not found by its name, but in the code of a Python interpreter.
     Python,
 }
@@ -48,76 +50,28 @@ const HEAP: [(Op, &str); 7] = [
 ];
 
 /// The kind of one that has no site means nothing.
-const OTHERS: [(&str, Op, Group, Kind); 14] = [
+const OTHERS: [(&str, Op, Group, Kind); 15] = [
     ("PMPI_Init PMPI_Init_thread PMPI_Session_init", Op::MpiInit, Group::Always, Kind::Heap),
     ("PMPI_Finalize", Op::MpiFinalize, Group::Always, Kind::Heap),
+    ("PMPI_Session_finalize", Op::SessionFinalize, Group::Sessions, Kind::Heap),
     ("_exit", Op::Exit, Group::Scans, Kind::Heap),
     ("_dl_debug_state", Op::LoaderNotice, Group::Always, Kind::Heap),
-    ("mmap", Op::Mmap, Group::Mappings, Kind::Mmap),
-    ("mremap", Op::Mremap, Group::Mappings, Kind::Mmap),
-    ("shmat", Op::Shmat, Group::Mappings, Kind::Mmap),
-    ("syscall", Op::Syscall, Group::Mappings, Kind::Mmap),
-    ("munmap", Op::Munmap, Group::Mappings, Kind::Mmap),
-    ("shmdt", Op::Shmdt, Group::Mappings, Kind::Mmap),
-    ("pthread_create", Op::ThreadCreate, Group::Threads, Kind::Thread),
-    ("pthread_detach", Op::ThreadDetach, Group::Threads, Kind::Thread),
+    ("mmap", Op::Mmap, Group::Resources, Kind::Mmap),
+    ("mremap", Op::Mremap, Group::Resources, Kind::Mmap),
+    ("shmat", Op::Shmat, Group::Resources, Kind::Mmap),
+    ("syscall", Op::Syscall, Group::Resources, Kind::Mmap),
+    ("munmap", Op::Munmap, Group::Resources, Kind::Mmap),
+    ("shmdt", Op::Shmdt, Group::Resources, Kind::Mmap),
+    ("pthread_create", Op::ThreadCreate, Group::Resources, Kind::Thread),
+    ("pthread_detach", Op::ThreadDetach, Group::Resources, Kind::Thread),
     (
         "pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np thrd_join",
         Op::ThreadJoin,
-        Group::Threads,
+        Group::Resources,
         Kind::Thread,
     ),
     // glibc calls it as each thread ends, however it ends.
-    ("__call_tls_dtors", Op::ThreadExit, Group::Threads, Kind::Thread),
-];
-
-/// MPI functions that make a handle: `name:argument`, the argument counted from 0. Those marked `+` have a twin
-/// for large counts, whose name ends in `_c`.
-const MAKERS: [(Kind, &str); 8] = [
-    (
-        Kind::MpiRequest,
-        "Isend:6+ Ibsend:6+ Issend:6+ Irsend:6+ Irecv:6+ Imrecv:4+ Isendrecv:11+ Isendrecv_replace:8+ Send_init:6+ Bsend_init:6+ \
-         Ssend_init:6+ Rsend_init:6+ Recv_init:6+ Psend_init:8 Precv_init:8 Ibarrier:1 Ibcast:5+ Igather:8+ Igatherv:9+ Iscatter:8+ \
-         Iscatterv:9+ Iallgather:7+ Iallgatherv:8+ Ialltoall:7+ Ialltoallv:9+ Ialltoallw:9+ Ireduce:7+ Iallreduce:6+ \
-         Ireduce_scatter:6+ Ireduce_scatter_block:6+ Iscan:6+ Iexscan:6+ Ineighbor_allgather:7+ Ineighbor_allgatherv:8+ \
-         Ineighbor_alltoall:7+ Ineighbor_alltoallv:9+ Ineighbor_alltoallw:9+ Barrier_init:2 Bcast_init:6+ Allreduce_init:7+ \
-         Reduce_init:8+ Allgather_init:8+ Alltoall_init:8+ Gather_init:9+ Scatter_init:9+ Rput:8+ Rget:8+ Raccumulate:9+ \
-         Rget_accumulate:12+ Grequest_start:4 File_iread:4+ File_iwrite:4+ File_iread_at:5+ File_iwrite_at:5+ File_iread_all:4+ \
-         File_iwrite_all:4+ File_iread_at_all:5+ File_iwrite_at_all:5+ File_iread_shared:4+ File_iwrite_shared:4+",
-    ),
-    (
-        Kind::MpiComm,
-        "Comm_dup:1 Comm_dup_with_info:2 Comm_idup:1 Comm_create:2 Comm_create_group:3 Comm_create_from_group:4 Comm_split:3 \
-         Comm_split_type:4 Intercomm_create:5 Intercomm_merge:2 Cart_create:5 Cart_sub:2 Graph_create:5 Dist_graph_create:8 \
-         Dist_graph_create_adjacent:9 Comm_spawn:6 Comm_spawn_multiple:7 Comm_accept:4 Comm_connect:4 Comm_join:1",
-    ),
-    (
-        Kind::MpiGroup,
-        "Comm_group:1 Comm_remote_group:1 Group_union:2 Group_intersection:2 Group_difference:2 Group_incl:3 Group_excl:3 \
-         Group_range_incl:3 Group_range_excl:3 Win_get_group:1 File_get_group:1",
-    ),
-    (
-        Kind::MpiDatatype,
-        "Type_contiguous:2+ Type_vector:4+ Type_create_hvector:4+ Type_hvector:4 Type_indexed:4+ Type_create_hindexed:4+ \
-         Type_hindexed:4 Type_create_indexed_block:4+ Type_create_hindexed_block:4+ Type_create_struct:4+ Type_struct:4 \
-         Type_create_subarray:6+ Type_create_darray:9+ Type_create_resized:3+ Type_dup:1",
-    ),
-    (Kind::MpiWin, "Win_create:5+ Win_allocate:5+ Win_allocate_shared:5+ Win_create_dynamic:2"),
-    (Kind::MpiFile, "File_open:4"),
-    (Kind::MpiInfo, "Info_create:0 Info_dup:1 Comm_get_info:1 Win_get_info:1 File_get_info:1"),
-    (Kind::MpiOp, "Op_create:2+"),
-];
-
-const RELEASERS: [(Kind, Op, &str); 9] = [
-    (Kind::MpiRequest, Op::ReleaseHandle, "Wait Test Request_free"),
-    (Kind::MpiRequest, Op::ReleaseHandles, "Waitall Waitany Waitsome Testall Testany Testsome"),
-    (Kind::MpiComm, Op::ReleaseHandle, "Comm_free Comm_disconnect"),
-    (Kind::MpiGroup, Op::ReleaseHandle, "Group_free"),
-    (Kind::MpiDatatype, Op::ReleaseHandle, "Type_free"),
-    (Kind::MpiWin, Op::ReleaseHandle, "Win_free"),
-    (Kind::MpiFile, Op::ReleaseHandle, "File_close"),
-    (Kind::MpiInfo, Op::ReleaseHandle, "Info_free"),
-    (Kind::MpiOp, Op::ReleaseHandle, "Op_free"),
+    ("__call_tls_dtors", Op::ThreadExit, Group::Resources, Kind::Thread),
 ];
 
 #[derive(Default)]
@@ -171,18 +125,17 @@ impl KnownFunctions {
 
     /// Every binding of every language ends in the profiling name, so it alone is traced.
     fn add_handles(&mut self) {
-        for (kind, makers) in MAKERS {
-            for (name, rest) in makers.split_whitespace().filter_map(|maker| maker.split_once(':')) {
-                let argument = rest.trim_end_matches('+').parse().expect("the list above has numbers");
+        for (kind, op, functions) in MAKERS.into_iter().chain(RELEASERS) {
+            for (name, rest) in functions.split_whitespace().filter_map(|function| function.split_once(':')) {
+                let argument = rest.trim_end_matches('+').parse().expect("the lists have numbers");
                 for suffix in if rest.ends_with('+') { &["", "_c"][..] } else { &[""] } {
-                    self.add(&format!("PMPI_{name}{suffix}"), Op::MakeHandle, argument, Group::Handles, kind);
+                    self.add(&format!("PMPI_{name}{suffix}"), op, argument, Group::Resources, kind);
+                }
+                // Open MPI 4 has the persistent collectives as an extension.
+                if name.ends_with("_init") {
+                    self.add(&format!("PMPIX_{name}"), op, argument, Group::Resources, kind);
                 }
             }
-        }
-        for (kind, op, names) in RELEASERS {
-            // An array of handles comes after their count.
-            let argument = if op == Op::ReleaseHandles { 1 } else { 0 };
-            names.split(' ').for_each(|name| self.add(&format!("PMPI_{name}"), op, argument, Group::Handles, kind));
         }
     }
 

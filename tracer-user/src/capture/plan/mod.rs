@@ -2,6 +2,7 @@
 
 pub mod functions;
 pub mod iteration;
+mod mpi;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -11,10 +12,11 @@ use tracer_common::probe::Probe;
 
 use self::functions::{Group, KNOWN_FUNCTIONS, KnownFunction, PREFIXES};
 use self::iteration::MARKER;
+pub use self::mpi::Abi;
 use super::objects::{Function, Object};
 use super::options::Options;
 use super::python::{self, Build};
-use crate::recording::{ARENA, Track};
+use crate::recording::{ARENA, Kind};
 
 /// A function to trace.
 #[derive(Clone, Debug)]
@@ -24,6 +26,8 @@ pub struct Target {
     /// Zero if the symbol does not say.
     pub size: u64,
     pub probe: Probe,
+    /// Its kind is tracked only by default, so the recording is whole without it.
+    pub is_optional: bool,
 }
 
 /// What there is to trace in one object.
@@ -35,7 +39,8 @@ pub struct Plan {
     pub is_allocator: bool,
     /// It is the C library.
     pub is_libc: bool,
-    pub is_mpi: bool,
+    /// Set if it is an MPI library.
+    pub mpi: Option<Abi>,
     /// It has LeakSanitizer, which stops its own process with ptrace.
     pub needs_ptrace: bool,
     /// The Python interpreter that it has, or why that is not understood.
@@ -58,12 +63,11 @@ impl Plans {
 
 fn plan(object: &Object, options: &Options) -> Plan {
     let mut found: Vec<(&KnownFunction, Function<'_>)> = Vec::new();
-    let (mut is_libc, mut is_open_mpi, mut is_python) = (false, false, false);
+    let (mut is_libc, mut is_python) = (false, false);
     let mut needs_ptrace = false;
     object.functions(|function| {
         needs_ptrace |= function.name == "__lsan_do_leak_check";
         is_libc |= function.name == "__libc_start_main";
-        is_open_mpi |= function.name == "ompi_mpi_init";
         is_python |= function.name == python::SIGN;
         found.extend(KNOWN_FUNCTIONS.named(function.name).map(|known| (known, function)));
     });
@@ -81,6 +85,9 @@ fn plan(object: &Object, options: &Options) -> Plan {
         .collect();
     let has_own_new =
         prefixes.iter().any(|prefix| !prefix.is_empty()) || has("mallocx") || (!prefixes.is_empty() && !is_libc);
+    // Before glibc 2.34, threads have a library of their own.
+    let is_part_of_libc = is_libc || object.soname().is_some_and(|name| name.starts_with("libpthread.so"));
+    let abi = found.iter().any(|(known, _)| known.name.starts_with("PMPI_")).then(|| Abi::of(object));
     let wanted = |known: &KnownFunction| match known.group {
         Group::Heap => {
             prefixes.contains(PREFIXES.iter().rfind(|prefix| known.name.starts_with(**prefix)).unwrap_or(&""))
@@ -88,9 +95,8 @@ fn plan(object: &Object, options: &Options) -> Plan {
         Group::New => has_own_new,
         Group::Always => true,
         Group::Scans => is_libc && options.why_no_scans().is_none(),
-        Group::Mappings => is_libc && options.tracks(Track::Mmap),
-        Group::Threads => is_libc && options.tracks(Track::Threads),
-        Group::Handles => options.tracks(Track::MpiHandles),
+        Group::Sessions => !options.ignore_sessions,
+        Group::Resources => options.tracks(known.kind) && (is_part_of_libc || known.kind.is_mpis()),
         Group::Python => false,
     };
     let target = |function: &Function<'_>, probe| Target {
@@ -98,15 +104,24 @@ fn plan(object: &Object, options: &Options) -> Plan {
         address: function.address,
         size: function.size,
         probe,
+        is_optional: false,
     };
-    // Open MPI's handles are pointers. MPICH and its descendants use integers.
     let probe = |known: &KnownFunction| {
-        if known.group == Group::Handles && !is_open_mpi { known.probe.narrowed() } else { known.probe }
+        let mut probe = known.probe;
+        if probe.op == Op::MakeObjectAndRequest && !options.tracks(Kind::MpiRequest) {
+            probe.op = Op::MakeObject;
+        }
+        if known.kind.is_mpis() && known.kind != Kind::MpiFile && abi == Some(Abi::Mpich) {
+            probe.narrowed()
+        } else {
+            probe
+        }
     };
+    let is_optional = |known: &KnownFunction| known.group == Group::Resources && !options.asks_for(known.kind);
     let mut targets: Vec<Target> = found
         .iter()
         .filter(|(known, _)| wanted(known))
-        .map(|(known, function)| target(function, probe(known)))
+        .map(|(known, function)| Target { is_optional: is_optional(known), ..target(function, probe(known)) })
         .collect();
     // Of several names for one address, one that may throw decides how it is probed.
     targets.sort_by_key(|target| (target.address, !target.probe.effect().throws(), target.probe.function));
@@ -115,7 +130,8 @@ fn plan(object: &Object, options: &Options) -> Plan {
     let marker = named.unwrap_or(MARKER);
     let marks =
         iteration::find(object, marker).iter().map(|function| target(function, Probe::new(Op::Iteration, 0))).collect();
-    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, is_mpi: has("PMPI_Init"), needs_ptrace, python }
+    let mpi = abi.filter(|_| has("PMPI_Init"));
+    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, mpi, needs_ptrace, python }
 }
 
 /// What there is to trace in an interpreter.
@@ -132,6 +148,7 @@ pub fn python_targets(build: &Build) -> impl Iterator<Item = Target> {
             address: code.start,
             size: code.end - code.start,
             probe: Probe::new(*op, function),
+            is_optional: false,
         }
     })
 }

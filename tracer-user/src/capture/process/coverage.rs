@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use crate::capture::objects::{Added, LoadedModule, Modules};
-use crate::capture::plan::{Plan, Target, iteration};
+use crate::capture::plan::{Abi, Plan, Target, iteration};
 use crate::capture::scan::Subject;
 use crate::recording::{Note, Topic};
 
@@ -46,6 +46,8 @@ pub struct Coverage {
     /// The number of the C library.
     libc: Option<u32>,
     has_other_allocator: bool,
+    /// That of its MPI library.
+    pub abi: Abi,
 }
 
 impl Coverage {
@@ -62,6 +64,7 @@ impl Coverage {
         let is_executable = loaded.object.path == executable;
         self.has_allocator |= plan.is_allocator;
         self.has_other_allocator |= plan.is_allocator && !plan.is_libc;
+        self.abi = plan.mpi.unwrap_or(self.abi);
         self.libc = self.libc.or(plan.is_libc.then_some(number));
         if plan.is_allocator && !plan.is_libc && !is_executable {
             self.allocator_libraries.push(number);
@@ -82,7 +85,7 @@ impl Coverage {
             is_executable,
             is_only_libc: plan.is_libc && self.modules.iter().filter(is_a_libc).count() == 1,
             needs_ptrace: plan.needs_ptrace,
-            is_mpi: plan.is_mpi,
+            is_mpi: plan.mpi.is_some(),
             is_python: false,
         }
     }

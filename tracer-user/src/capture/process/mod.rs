@@ -113,7 +113,7 @@ impl TracedProcess {
             surveys: Surveys::default(),
             watched: Watched::default(),
             idle: IdleWatch::new(pid),
-            resources: Resources::new(every),
+            resources: Resources::new(options),
             notes: Vec::new(),
             notes_written: 0,
             peak_rss: 0,
@@ -187,6 +187,9 @@ impl TracedProcess {
         changes.gaps.into_iter().for_each(|gap| self.note(Topic::Gap, gap));
         for new in changes.added {
             let is_own = own_code.is_some_and(|address| new.loaded.contains(address));
+            if is_own {
+                self.sites.own_object = new.loaded.object.number;
+            }
             let plan = if is_own { Rc::default() } else { plans.of(&new.loaded.object, options) };
             let mut module = self.coverage.admit(new, &plan, &self.executable, options.iteration.is_some());
             if let Some(build) = &plan.python {
@@ -312,6 +315,11 @@ impl TracedProcess {
 
     fn news(&mut self, everything: bool) -> Vec<News> {
         self.resources.update(&mut self.sites);
+        if self.counters().is_some_and(|counters| (1..counters.inits.get()).contains(&counters.inits_at_close.get())) {
+            let text = "MPI was started again after its last session had ended, which is where tracing ends. \
+                        Record again with --ignore-sessions";
+            self.note(Topic::Gap, text.to_owned());
+        }
         let mut news = self.sites.take_news(everything);
         news.extend(self.idle.take_news().into_iter().map(Update::Idle).map(News::Update));
         news.extend(self.notes[self.notes_written..].iter().cloned().map(Update::Note).map(News::Update));

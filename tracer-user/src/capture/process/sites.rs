@@ -1,6 +1,7 @@
 //! Turns the events and the tallies of one process's sites into news for its file.
 
 use foldhash::HashMap;
+use tracer_common::calls::Op;
 use tracer_common::clock;
 use tracer_common::events::{self, FailedRequest, Frames, LargerRequest, SiteEvent};
 use tracer_common::probe::Probe;
@@ -81,6 +82,13 @@ pub struct SiteTable {
     pub arena_sites: Vec<u32>,
     /// How often a site has held more than ever before.
     pub records: u64,
+    /// The number of the engine's library, or zero. Its frames stand between hooked functions and their callers.
+    pub own_object: u32,
+}
+
+/// The key of the site that has the requests of a call which also makes another handle.
+pub fn key_of_requests(site: u64) -> u64 {
+    !site
 }
 
 impl SiteTable {
@@ -170,6 +178,7 @@ impl SiteTable {
         let packed = self.partial_stacks.take(event.site).iter().take(usize::from(event.depth).min(MAX_DEPTH));
         let mut frames: Vec<Address> =
             packed.map(|&frame| frame_parts(frame)).map(|(module, offset)| Address { module, offset }).collect();
+        frames.retain(|frame| frame.module != self.own_object || frame.module == 0);
         // Two threads that meet a site together both describe it.
         if self.sites.contains_key(&event.site) {
             return self.python.forget(event.site);
@@ -179,17 +188,24 @@ impl SiteTable {
             Ok(End::TooDeep) => StackEnd::TooDeep,
             Ok(End::Broken) | Err(_) => StackEnd::Broken,
         };
-        let function = Probe::from_bits(event.probe).and_then(|probe| KNOWN_FUNCTIONS.of(probe));
+        let probe = Probe::from_bits(event.probe);
+        let function = probe.and_then(|probe| KNOWN_FUNCTIONS.of(probe));
         let (kind, allocator) = function.map_or((Kind::Heap, ""), |function| (function.kind, &function.name));
-        let number = self.sites.len() as u32;
         self.start_up.add_site(&frames);
         let calling_object = frames.first().map_or(0, |frame| frame.module);
-        self.sites.insert(event.site, Site { number, kind, calling_object, ..Site::default() });
-        self.arena_sites.extend((allocator == ARENA).then_some(number));
         let (has_python, born) = (self.python.splice(event.site, &mut frames, &mut end), self.moment(event.now));
         self.news.extend(self.python.take_fresh().into_iter().map(News::PythonFrame));
-        self.news.push(News::Site(NewSite { number, kind, allocator, frames, has_python, end, born }));
-        self.news.extend(timed(number, event.now, Reading::default()));
+        let mut add = |key: u64, kind: Kind, frames: Vec<Address>| {
+            let number = self.sites.len() as u32;
+            self.sites.insert(key, Site { number, kind, calling_object, ..Site::default() });
+            self.arena_sites.extend((allocator == ARENA).then_some(number));
+            self.news.push(News::Site(NewSite { number, kind, allocator, frames, has_python, end, born }));
+            self.news.extend(timed(number, event.now, Reading::default()));
+        };
+        if probe.is_some_and(|probe| probe.op == Op::MakeObjectAndRequest) {
+            add(key_of_requests(event.site), Kind::MpiRequest, frames.clone());
+        }
+        add(event.site, kind, frames);
     }
 
     /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.

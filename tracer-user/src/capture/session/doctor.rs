@@ -1,7 +1,9 @@
 //! Finds out what works on this machine by trying it.
 
 use std::ffi::OsString;
+use std::process::{Command, Stdio};
 
+use anyhow::{bail, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::signals::Inbox;
@@ -11,8 +13,8 @@ use crate::capture::launch::child::Child;
 use crate::capture::launch::command::locate;
 use crate::capture::launch::privilege::Caller;
 use crate::capture::options::Options;
-use crate::capture::os::maps;
-use crate::recording::Engine;
+use crate::capture::os::{maps, procfs};
+use crate::recording::{Ending, Engine, Recording};
 
 /// The outcome of one trial.
 pub struct Trial {
@@ -49,6 +51,18 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
     let started = Preload::start(&Options::default()).map(|(_, variables)| variables[0].to_string_lossy().into_owned());
     let preload = trial("preload library", started, "Set TMPDIR to a directory of yours from which programs may run");
 
+    let traced = trial(
+        "a traced command",
+        trace_a_command(),
+        "Run `leakrank -v run --engine preload -- true` to see where it fails",
+    );
+    let ends = match procfs::pidfd(child.pid) {
+        Some(_) => "the kernel tells of them at once",
+        None => {
+            "this kernel has no pidfds, so /proc is asked every 20 ms, and the exit status of a rank may be unknown"
+        }
+    };
+
     let locked = match getrlimit(Resource::RLIMIT_MEMLOCK)?.0 {
         libc::RLIM_INFINITY => "unlimited".to_owned(),
         bytes => format!("{} KiB", bytes / 1024),
@@ -64,12 +78,39 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
         launchers.join(", ")
     };
 
-    let engine =
-        if probes.passed && ptrace.passed { Some(Engine::Ebpf) } else { preload.passed.then_some(Engine::Preload) };
-    let facts = [("memory-lock limit", locked), ("MPI launchers", launchers), ("allocator", allocator())];
-    let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes, ptrace, preload];
+    let engine = if probes.passed && ptrace.passed {
+        Some(Engine::Ebpf)
+    } else {
+        (preload.passed && traced.passed).then_some(Engine::Preload)
+    };
+    let facts = [
+        ("ends of processes", ends.to_owned()),
+        ("memory-lock limit", locked),
+        ("MPI launchers", launchers),
+        ("allocator", allocator()),
+    ];
+    let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes, ptrace, preload, traced];
     trials.extend(facts.map(|(subject, finding)| trial(subject, Ok(finding), "")));
     Ok((trials, engine))
+}
+
+/// Tries all that the preload engine relies on: its socket, shared memory, memory that a fork wipes, and writing to code.
+/// It gives up all privilege, and so is the last trial.
+fn trace_a_command() -> anyhow::Result<String> {
+    Caller::find().assume()?;
+    let place = tempfile::tempdir()?;
+    let mut run = Command::new("/proc/self/exe");
+    run.args(["run", "-q", "--engine", "preload", "--trace-launchers", "-o"]).arg(place.path().join("rec"));
+    let done = run.args(["--", "sh", "-c", "(:); :"]).stdin(Stdio::null()).output()?;
+    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim());
+    let mut processes = Vec::new();
+    Recording::open(&place.path().join("rec"))?.read(|process| processes.push(process));
+    if let Some(note) = processes.iter().flat_map(|process| &process.notes).next() {
+        bail!("{}", note.text);
+    }
+    let have_ended = processes.iter().all(|process| process.ending.is_some_and(|ending| ending != Ending::Left));
+    ensure!(processes.len() == 2 && have_ended, "a shell and its child were not both followed to their ends");
+    Ok("the preload engine has followed a shell and its child to their ends".to_owned())
 }
 
 /// The object that `malloc` comes from in this environment.

@@ -36,7 +36,7 @@ impl Identifier {
             probe_nanos,
             sample: options.sample,
             iteration_function: options.iteration.as_ref().map(|iteration| iteration.function.clone()),
-            tracked: options.track.iter().map(|kind| kind.name().to_owned()).collect(),
+            tracked: options.tracked().map(|kind| kind.name().to_owned()).collect(),
             host_memory: procfs::field(&memory, "MemTotal:").map_or(0, procfs::kilobytes),
             ..Identity::default()
         };

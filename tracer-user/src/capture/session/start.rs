@@ -39,7 +39,7 @@ pub struct Outcome {
 }
 
 /// Runs `command` traced. On return the process has given up its privileges.
-pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
+pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
     locate(&command[0])?;
     let name = JobName::of_this_tracer(Some(&command[0].to_string_lossy()));
     let (caller, inbox) = (Caller::find(), Inbox::new(true)?);
@@ -47,6 +47,7 @@ pub fn run(options: Options, command: &[OsString]) -> Result<Outcome> {
     let child = Child::hold(command, &caller, &inbox.original_mask)?;
     prepare_tracer()?;
     let mut chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
+    options.set_defaults(chosen.engine.default_tracks());
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
     let scanner = Scanner::new(&options);
@@ -92,8 +93,7 @@ fn choose_engine(
     };
     let preload = |why: &str| -> Result<Chosen> {
         caller.assume()?;
-        preload::check(options, command)
-            .map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
+        preload::check(command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
         let (engine, variables) = Preload::start(options)?;
         let described = format!("the preload engine{why}");
         Ok(Chosen { engine: Box::new(engine), kind: recording::Engine::Preload, described, variables, probe_nanos: 0 })
@@ -112,7 +112,7 @@ fn choose_engine(
 }
 
 /// Traces `pids` and their descendants until they end, `duration` has passed, or a signal comes.
-pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Result<Outcome> {
+pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) -> Result<Outcome> {
     ensure!(
         procfs::is_ours(),
         "/proc belongs to another pid namespace, so pids cannot be looked up. Mount this namespace's own /proc"
@@ -136,6 +136,7 @@ pub fn attach(options: Options, pids: &[u32], duration: Option<Duration>) -> Res
     prepare_tracer()?;
     let mut engine =
         Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
+    options.set_defaults(engine.default_tracks());
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
     let scanner = Scanner::new(&options);

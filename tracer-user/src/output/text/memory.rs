@@ -6,7 +6,7 @@ use crate::analysis::views::hints;
 use crate::analysis::views::hosts::{self, Host};
 use crate::analysis::{Job, Role};
 use crate::output::wording::{self};
-use crate::recording::Track;
+use crate::recording::Kind;
 use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
@@ -94,7 +94,7 @@ pub fn climbs(page: &mut Page, job: &Job) {
             units::size(worst.rss_growth)
         ),
     );
-    let is_tracked = job.processes[process as usize].identity.tracks(Track::Mmap);
+    let is_tracked = job.processes[process as usize].identity.tracks(Kind::Mmap);
     let (part, cause) = (wording::memory::part(worst.part), wording::memory::cause_of_climb(worst.part, is_tracked));
     page.say(2, format!("The part that grows: {part}. {cause}"));
 }

@@ -54,6 +54,13 @@ fn inside_mpi(cause: MpiCause, handles_were_tracked: bool) -> String {
             "This call makes a handle, and the likely cause is that your code never frees it or waits for it.",
             handles,
         ],
+        MpiCause::OtherHandles => vec![
+            "The handles that this call makes are freed. What it allocated for them is likely kept by others that do leak, \
+             as a group outlives its communicator: free those.",
+        ],
+        MpiCause::FreedHandles => {
+            vec!["The handles that this call makes are freed, so this may be a fault of the library.", handles]
+        }
         MpiCause::Unknown => vec![
             "Growth inside MPI is most often a handle that your code did not free, and only sometimes a fault of the library.",
             handles,

@@ -19,6 +19,8 @@ pub enum Action {
     CountAndPause { counter: u64, due: u64, pause: u64 },
     /// Goes to the library's gate, at this address.
     Gate(u64, Probe),
+    /// Calls the library's code at this address.
+    Call(u64),
     /// On entry to Python's evaluator, calls the library's code at this address with the frame.
     Evaluate(u64),
     /// In the middle of the evaluator, calls the library's `code` as if the instruction at `from` did.
@@ -68,6 +70,7 @@ impl Action {
                 ]
                 .concat()
             }
+            Self::Call(code) => call_saving(b"", code),
             // mov rcx, rsi
             Self::Evaluate(code) => call_saving(b"\x48\x89\xf1", code),
             // xor ecx, ecx; and afterwards lea rsp, [rsp + 8]

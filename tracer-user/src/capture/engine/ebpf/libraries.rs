@@ -61,7 +61,7 @@ impl Ebpf {
         let unheld_loads = probed.counters.unheld_loads.get();
         let was_unheld = std::mem::replace(&mut probed.unheld_loads_seen, unheld_loads) != unheld_loads;
         for module in &changes.added {
-            if was_unheld && !module.targets.is_empty() {
+            if was_unheld && module.targets.iter().any(|target| !target.is_optional) {
                 let path = &module.loaded.object.path;
                 let text =
                     format!("{path} was probed late, as a thread that blocks SIGURG loaded it. Use --engine preload");

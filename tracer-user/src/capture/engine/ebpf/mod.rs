@@ -41,7 +41,7 @@ use super::{Engine, Pause, Processes};
 use crate::capture::options::{EmptyProbes, Options};
 use crate::capture::os::Proc;
 use crate::capture::scan::{self, Deadline, Memory};
-use crate::recording::{Ending, Skipped, Topic};
+use crate::recording::{Ending, Skipped, Topic, Track};
 
 /// What to do when probes are not allowed.
 pub const REMEDY: &str =
@@ -232,6 +232,12 @@ impl Ebpf {
 }
 
 impl Engine for Ebpf {
+    /// MPI libraries save and restore the start of `mmap`, where a probe would be. And with the older kind of link, each
+    /// probe takes a tenth of a second to remove.
+    fn default_tracks(&self) -> &'static [Track] {
+        if self.linker.multi { &[Track::MpiObjects, Track::Threads] } else { &[] }
+    }
+
     fn descriptor(&self) -> RawFd {
         self.ring.as_raw_fd()
     }

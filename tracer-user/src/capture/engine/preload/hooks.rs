@@ -1,20 +1,21 @@
 //! Prepares hooks for the functions that the library cannot stand in for by name: the iteration function, MPI's start
-//! and end, `_exit`, allocators other than the C library's, and parts of Python's interpreter.
+//! and end, `_exit`, allocators other than the C library's, parts of Python's interpreter, and what is tracked beside the heap.
 
 use std::ops::Range;
 
 use tracer_common::arch::PAGE;
-use tracer_common::calls::{Effect, PythonOp};
+use tracer_common::calls::{Effect, PythonOp, Resource};
 use tracer_common::pause::Point;
-use tracer_common::preload::{HOOKS, HookState, Shared};
+use tracer_common::preload::{HOOKS, HookState, STUB_BYTES, Shared};
 use tracer_common::word::Word;
 
 use crate::capture::arch::Code;
 use crate::capture::arch::stub::{self, Action};
 use crate::capture::os::{Proc, maps};
 use crate::capture::plan::Target;
+use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::process::NewModule;
-use crate::recording::{Note, Topic, demangle};
+use crate::recording::{Kind, Note, Topic, demangle};
 
 /// The kernel maps nothing below this.
 const LOWEST_ADDRESS: u64 = 64 << 10;
@@ -25,12 +26,17 @@ pub struct Hooks {
     pending: Vec<Target>,
     /// The pages that they will take.
     pages: Vec<u64>,
+    /// Where the next stub of the same module goes, if the last page has room for it.
+    next_stub: Option<u64>,
 }
 
 impl Hooks {
     /// A note for each of the last hooks that could not be placed.
     pub fn failures(&self, shared: &Shared) -> Vec<Note> {
-        let failed = self.pending.iter().zip(&shared.hooks).filter(|(_, hook)| hook.is(HookState::Failed));
+        // Whoever has overwritten a function that maps memory calls `syscall`, which is hooked too.
+        let is_covered = |target: &Target| matches!(target.probe.effect(), Effect::Track(Resource::Mapping(_)));
+        let hooks = self.pending.iter().zip(&shared.hooks);
+        let failed = hooks.filter(|(target, hook)| hook.is(HookState::Failed) && !is_covered(target));
         failed.filter_map(|(target, _)| refusal(target, "its code could not be changed")).collect()
     }
 
@@ -43,11 +49,22 @@ impl Hooks {
     /// Writes the hooks for a new module, while the process waits. Returns a note for each that would not be safe.
     pub fn add(&mut self, shared: &Shared, process: &Proc, module: &NewModule) -> Vec<Note> {
         let taken = maps::ranges(process);
-        let refused = module.targets.iter().filter_map(|target| {
-            let reason = self.add_one(shared, &taken, module, target).err()?;
-            refusal(target, reason)
-        });
-        refused.collect()
+        let (mut notes, mut unseen) = (Vec::new(), Vec::new());
+        self.next_stub = None;
+        // What is given back unseen would look like a leak. So those calls come first, and decide on the others.
+        let (takers, others): (Vec<&Target>, Vec<_>) =
+            module.targets.iter().partition(|it| it.probe.op.meaning().has_site);
+        for target in others.into_iter().chain(takers) {
+            let kind = KNOWN_FUNCTIONS.of(target.probe).map(|known| known.kind).filter(|&kind| kind != Kind::Heap);
+            if kind.is_some_and(|kind| unseen.contains(&kind)) {
+                continue;
+            }
+            if let Err(reason) = self.add_one(shared, &taken, module, target) {
+                unseen.extend(kind.filter(|_| !target.probe.op.meaning().has_site));
+                notes.extend(refusal(target, reason));
+            }
+        }
+        notes
     }
 
     fn add_one(
@@ -73,9 +90,11 @@ impl Hooks {
             Effect::StartIteration => count_and_pause(&process.calls, Point::Boundary),
             Effect::StartMpi => Action::Count(address(&process.inits)),
             Effect::CloseWindow => count_and_pause(&process.closed, Point::End),
+            Effect::EndSession => Action::Call(shared.end_of_session.get()),
             Effect::EndProcess => count_and_pause(&process.exits, Point::End),
-            // The library notices the loader by its allocations, and this engine tracks nothing but the heap.
-            Effect::ChangeLibraries | Effect::Track(_) => return Ok(()),
+            // The library notices the loader by its allocations.
+            Effect::ChangeLibraries => return Ok(()),
+            Effect::Track(_) => Action::Gate(shared.tracking_gate.get(), target.probe),
             // The library stands in for these by name, though not in a namespace of `dlmopen`'s.
             Effect::Allocate(_) | Effect::Free if module.is_only_libc => return Ok(()),
             Effect::Allocate(_) | Effect::Free if module.is_executable && stub::is_leaf(code) => {
@@ -88,18 +107,20 @@ impl Hooks {
             Effect::Python(PythonOp::Evaluate) => Action::Evaluate(shared.python_entry.get()),
             Effect::Python(PythonOp::Resume) => Action::Resume { code: shared.python_entry.get(), from: code.address },
         };
-        let Some(page) = self.free_page(taken, code.address).filter(|_| self.pending.len() < HOOKS) else {
+        let place = self.next_stub.or_else(|| self.free_page(taken, code.address));
+        let Some(place) = place.filter(|_| self.pending.len() < HOOKS) else {
             return Err("there is no free page near it");
         };
         let hook = &shared.hooks[self.pending.len()];
         let make = if target.probe.effect().is_arena() { stub::redirect } else { stub::build };
-        hook.patch.set(make(code, &action, page)?);
+        hook.patch.set(make(code, &action, place)?);
         hook.mark(HookState::Wanted);
         if target.probe.effect().is_heap() {
             shared.is_gated.set(1);
         }
         self.pending.push(target.clone());
-        self.pages.push(page);
+        self.pages.extend(Some(place).filter(|place| place.is_multiple_of(PAGE)));
+        self.next_stub = Some(place + STUB_BYTES as u64).filter(|next| next % PAGE + STUB_BYTES as u64 <= PAGE);
         shared.hook_count.set(self.pending.len() as u64);
         Ok(())
     }
@@ -129,6 +150,10 @@ fn refusal(target: &Target, reason: &str) -> Option<Note> {
         Effect::StartIteration => {
             let text = format!("the iteration function {start}. The clock is time. Name another, or use --engine ebpf");
             Some(Note { topic: Topic::Iteration, text })
+        }
+        _ if target.is_optional => {
+            let text = format!("{start}, so what it makes or frees is not tracked. Its heap blocks are");
+            Some(Note { topic: Topic::Advice, text })
         }
         // The ledger is whole without it, and the report says that the last scan is missing.
         Effect::EndProcess => None,

@@ -37,7 +37,7 @@ use super::{Engine, Pause, Processes};
 use crate::capture::options::Options;
 use crate::capture::os::{Proc, descriptors};
 use crate::capture::scan::{self, Deadline, Memory, Paused};
-use crate::recording::{Ending, Note, Skipped, Topic};
+use crate::recording::{Ending, Note, Skipped, Topic, Track};
 
 /// A process that has been given a ledger.
 struct Served {
@@ -72,6 +72,7 @@ impl Preload {
             "the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place",
         )?;
         let newcomers = Newcomers::new().context("no memory can be shared with the job. Raise `ulimit -f`")?;
+        newcomers.lobby.library.set(library.0.as_os_str().as_encoded_bytes().iter().copied());
         let name = format!("leakrank-{:016x}-{}", crate::random(), newcomers.filters);
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
@@ -207,6 +208,10 @@ impl Served {
 }
 
 impl Engine for Preload {
+    fn default_tracks(&self) -> &'static [Track] {
+        &[Track::MpiObjects, Track::Threads, Track::Mmap]
+    }
+
     fn descriptor(&self) -> RawFd {
         self.ready.0.as_raw_fd()
     }

@@ -109,8 +109,7 @@ fn note(place: &Place, stage: Stage, has_lasted: bool) -> Option<Note> {
                 .into(),
         ),
         Stage::Executing => {
-            let bytes = place.path.iter().flat_map(|word| word.get().to_le_bytes()).take_while(|&byte| byte != 0);
-            let path = String::from_utf8_lossy(&bytes.collect::<Vec<u8>>()).into_owned();
+            let path = String::from_utf8_lossy(&place.path.bytes().collect::<Vec<u8>>()).into_owned();
             // Such as `ldconfig`, which Python runs to look for a library.
             if !has_lasted && is_static_tool(path.as_ref()) {
                 log::debug!("{path} ran untraced");

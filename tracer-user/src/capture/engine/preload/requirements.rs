@@ -4,18 +4,14 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt as _;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::unistd::{getgid, getuid};
 
 use crate::capture::launch::command::{locate, program_index};
 use crate::capture::objects::Object;
-use crate::capture::options::Options;
 
 /// Refuses what this engine cannot do, before anything runs.
-pub fn check(options: &Options, command: &[OsString]) -> Result<()> {
-    if let Some(kind) = options.track.first() {
-        bail!("--track {} needs the ebpf engine", kind.name());
-    }
+pub fn check(command: &[OsString]) -> Result<()> {
     let path = locate(&command[program_index(command).unwrap_or(0)])?;
     let found = path.metadata()?;
     let changes_user = found.mode() & libc::S_ISUID != 0 && found.uid() != getuid().as_raw();

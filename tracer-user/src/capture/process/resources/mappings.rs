@@ -12,7 +12,7 @@ use super::accounts::{Accounts, ONE};
 use crate::capture::os::{Proc, maps};
 
 /// `MAP_FAILED`.
-const FAILED: u64 = u64::MAX;
+pub const FAILED: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
 struct Mapping {

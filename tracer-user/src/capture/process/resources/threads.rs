@@ -19,7 +19,7 @@ struct Thread {
 /// What can happen to a thread, which is named by its `pthread_t`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    Exiting { stack_pointer: u64 },
+    Exiting { in_thread: u64 },
     Joined(u64),
     Detached(u64),
 }
@@ -77,8 +77,8 @@ impl Threads {
     fn subject(&mut self, change: Change) -> Option<(u64, &mut Thread)> {
         match change {
             Change::Joined(name) | Change::Detached(name) => Some((name, self.live.get_mut(&name)?)),
-            Change::Exiting { stack_pointer } => {
-                let near = stack_pointer..stack_pointer.saturating_add(DESCRIPTOR_DISTANCE);
+            Change::Exiting { in_thread } => {
+                let near = in_thread..in_thread.saturating_add(DESCRIPTOR_DISTANCE);
                 let (&name, thread) = self.live.range_mut(near).next()?;
                 (!thread.ended).then_some((name, thread))
             }
