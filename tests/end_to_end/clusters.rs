@@ -35,8 +35,8 @@ fn ranks_on_two_hosts_make_one_recording() {
 
     let said = ["missing from the recording: ranks 4-7", "-np 8 leakrank run -o near-all -- ./cases leak-on 5"];
     expect(&lab, &format!("{TWO_HOSTS} 'leakrank run -o near -- {MPIRUN} ./cases leak-on 5'"), 0, &said);
-    lab.run("cp fifth/*-r2-* fifth/copy.lrk; rm fifth/*-r6-*");
-    expect(&lab, "leakrank report fifth", 0, &["incomplete", "rank 6 of 8", "copy.lrk is a copy of"]);
+    lab.run("cp fifth/*-r2-* fifth/0copy.lrk; rm fifth/*-r6-*");
+    expect(&lab, "leakrank report fifth", 0, &["incomplete", "rank 6 of 8", "0copy.lrk is a copy of"]);
 }
 
 #[test]
@@ -46,9 +46,18 @@ fn ranks_under_srun_make_one_recording() {
     let step = |recording, rank, engine| {
         format!("srun -n8 leakrank run -o {recording} --engine {engine} --iteration step -- ./cases leak-on {rank}")
     };
-    let steps = format!("{} && {}", step("fifth", 5, "ebpf"), step("third", 3, "preload"));
+    // `script` gives srun the terminal at which a user would type.
+    lab.build("shapes");
+    lab.run(
+        "echo 'set -m; [ $SLURM_PROCID = 0 ] || exit 0; for _ in 1 2; do leakrank run -q -- ./shapes 20; done' > typed",
+    );
+    let shell = "script -qec \"srun -n2 --mpi=none --pty bash typed\" shown";
+    let steps = format!("{} && {} && {shell}", step("fifth", 5, "ebpf"), step("third", 3, "preload"));
     lab.run(&format!("timeout 200 unshare -mnupf --kill-child --mount-proc bash $P/../end_to_end/slurm.sh '{steps}'"));
     assert_told_correctly(&lab);
+    let typed = lab.run("ls -d leakrank-*");
+    assert_eq!(typed.lines().count(), 2);
+    typed.lines().for_each(|recording| Report::of(&lab, recording).assert_complete());
 }
 
 #[test]

@@ -22,6 +22,9 @@ enum Task {
         /// Instead, boot Debian 12's kernel under QEMU and trace programs there
         #[arg(long)]
         kernel: bool,
+        /// Instead, install newer MPI libraries, flang and RHEL 8's C library, and test with those
+        #[arg(long, conflicts_with = "kernel")]
+        stacks: bool,
     },
     /// Check that the library keeps every public item of the last release
     Api,
@@ -50,8 +53,9 @@ fn main() -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { kernel: false } => test::run(),
-        Task::Test { kernel: true } => kernel::run(),
+        Task::Test { kernel: true, .. } => kernel::run(),
+        Task::Test { stacks: true, .. } => test::stacks(),
+        Task::Test { .. } => test::run(),
         Task::Api => api::check(),
         Task::Bench { arguments } => test::bench(&arguments),
         Task::Fuzz { names, seconds } => fuzz::run(&names, seconds),

@@ -10,7 +10,7 @@ pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
     pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
     python3-numpy python3-petsc4py libpetsc-real-dev python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin \
-    util-linux procps tmux";
+    util-linux procps tmux strace debuginfod dwz xz-utils";
 pub const BENCH: &str = "heaptrack liblsan0 linux-perf quantum-espresso quantum-espresso-data cp2k cp2k-data gromacs openfoam \
     openfoam-examples python3-dolfinx freefem++ calculix-ccx python3-meep python3-matplotlib python3-pip";
 
@@ -69,6 +69,25 @@ pub fn pythons() -> Result<()> {
             continue;
         }
         run(command("micromamba create -y -q -c conda-forge -p").arg(&prefix).arg(format!("python={version}")))?;
+    }
+    Ok(())
+}
+
+/// Installs in the cache the MPI libraries that Debian 12 lacks, and a `libgcc_s` that runs on an old C library.
+pub fn stacks() -> Result<()> {
+    for (name, version) in [("openmpi", "5"), ("mpich", "5"), ("mvapich", "4")] {
+        let prefix = cache(&format!("{name}-{version}"))?;
+        if !prefix.join("bin/mpirun").exists() {
+            run(command("micromamba create -y -q -c conda-forge -p").arg(&prefix).arg(format!("{name}={version}")))
+                .context("these MPI libraries come from conda-forge. Install micromamba")?;
+        }
+    }
+    conda("libgcc", "14", "lib/libgcc_s.so.1")?;
+    let intel = cache("intel")?;
+    if !intel.join("bin/mpiexec.hydra").exists() {
+        // Without this, Debian's pip adds `local` to the prefix.
+        let mut install = command("env DEB_PYTHON_INSTALL_LAYOUT=deb /usr/bin/python3 -m pip install -q --no-deps");
+        run(install.args(["--ignore-installed", "impi-rt==2021.19.3", "--prefix"]).arg(intel))?;
     }
     Ok(())
 }

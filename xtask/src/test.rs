@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{cache, command, is_root, run as run_command};
-use crate::{api, probes, setup};
+use crate::{api, dist, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
 const LINTS: [&str; 10] = [
@@ -18,7 +18,7 @@ const LINTS: [&str; 10] = [
     "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
     "pyflakes3 tests/programs tests/apps",
     "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh \
-     tests/recordings/record.sh xtask/guest-init.sh",
+     tests/end_to_end/on_stack.sh tests/recordings/record.sh xtask/guest-init.sh",
 ];
 
 fn prepare(more: &str) -> Result<()> {
@@ -54,6 +54,14 @@ pub fn run() -> Result<()> {
         .try_for_each(|lint| run_command(command(lint).current_dir("tracer-user/web")))?;
     api::check()?;
     privileged("--bins --tests", &format!("cargo test {BUILD}"), &[])
+}
+
+pub fn stacks() -> Result<()> {
+    prepare("flang-19 python3-pip")?;
+    setup::stacks()?;
+    dist::run()?;
+    let only = ["--ignored", "--test-threads=1", "stacks::"].map(String::from);
+    privileged("--bins --tests", &format!("cargo test {BUILD}"), &only)
 }
 
 pub fn bench(arguments: &[String]) -> Result<()> {
