@@ -55,7 +55,7 @@ fn red_hats_packed_symbols_and_zstd_sections_are_read() {
 fn a_stripped_program_gets_its_names_afterwards_and_only_from_its_own_build() {
     let lab = Lab::default();
     record_stripped(&lab);
-    let symbolize = "DEBUGINFOD_URLS= leakrank symbolize rec";
+    let symbolize = "leakrank symbolize rec";
     expect(&lab, "leakrank report rec", 0, &["names are missing for", "store", "leakrank symbolize"]);
     let before = (lab.run("sha256sum rec/*.lrk"), Report::of(&lab, "rec"));
 
@@ -89,10 +89,11 @@ fn names_come_from_a_debuginfod_with_the_part_that_packages_share() {
     std::fs::write(
         lab.path("ask"),
         "ip link set lo up
-         DEBUGINFOD_URLS= debuginfod -F -p 8002 -d :memory: debug > served 2>&1 &
+         debuginfod -F -p 8002 -d :memory: debug > served 2>&1 &
          export DEBUGINFOD_URLS='http://127.0.0.1:9 http://127.0.0.1:8002/'
-         for _ in $(seq 100); do sleep 0.3; grep -q 'fts traversed' served && break; done; sleep 1
-         env -u http_proxy -u HTTP_PROXY -u https_proxy -u HTTPS_PROXY -u ALL_PROXY leakrank symbolize rec",
+         unset http_proxy HTTP_PROXY https_proxy HTTPS_PROXY all_proxy ALL_PROXY
+         # The server answers before it has read all its files.
+         for _ in $(seq 100); do sleep 0.3; leakrank symbolize rec; leakrank report rec | grep -q store.c: && break; done",
     )
     .unwrap();
     let said = ["127.0.0.1:9 failed", "added, from http://127.0.0.1:8002/buildid/"];
@@ -130,6 +131,21 @@ fn a_library_under_a_sites_prefix_is_not_the_users_unless_its_sources_or_a_flag_
     build_store(&lab, "");
     assert_eq!(owners(&trace(&lab, "--iteration step -- ./store")), json!(["application", "application"]));
     assert_eq!(places(&Report::of(&lab, "rec --not-own libstore.so.1")), NAMED);
+}
+
+#[test]
+fn a_program_that_is_only_a_main_around_its_library_is_named_by_that() {
+    let lab = Lab::default();
+    let library = build_store(&lab, "-g0");
+    lab.run(&format!(
+        "echo 'void store_open(void); int main(void) {{ store_open(); return 0; }}' | cc -xc - -xnone {library} -o bare \
+         -Wl,-rpath,$LAB/apps/Store/1.2/lib"
+    ));
+    let report = trace(&lab, "-- ./bare");
+    assert_eq!(
+        json!([report.site("store_open")["owner"], report.site("store_open")["user_frame"]]),
+        json!(["library", 0])
+    );
 }
 
 /// Checks the leak of `sea_ice::melt`, which runs 50 times.

@@ -103,8 +103,8 @@ fn mappings_are_split_moved_and_not_counted_twice() {
             sites.fold((0, 0), |sum, site| (sum.0 + total(site, "live_bytes"), sum.1 + total(site, "live_blocks")))
         };
         assert_eq!(
-            ["middle_unmapped", "remapped", "large_block", "map_step"].map(mapped),
-            [(3 * 4096, 2), (1 << 20, 1), (0, 0), (40 * 8192, 40)]
+            ["middle_unmapped", "remapped", "large_block", "only_frees", "map_step"].map(mapped),
+            [(3 * 4096, 2), (1 << 20, 1), (0, 0), (0, 0), (40 * 8192, 40)]
         );
         assert_eq!((report.leaks_of("mmap").len(), report.live("large_block")), (1, (64 << 20, 1)));
         assert_eq!(report.0["failed_allocations"][0]["size"], 1u64 << 60);

@@ -29,6 +29,7 @@ KEEP void middle_unmapped(void) { munmap(map(5 * 4096) + 4096, 2 * 4096); }
 KEEP void remapped(void) { hold(mremap(map(4096), 4096, 1 << 20, MREMAP_MAYMOVE)); }
 KEEP void failed_mapping(void) { assert(map((size_t)1 << 60) == MAP_FAILED); }
 KEEP void large_block(void) { hold(malloc(64 << 20)); }
+KEEP void *only_frees(void *block) { return free(block), hold(NULL); }
 KEEP void map_step(void) { map(8192), munmap(map(4096), 4096); }
 
 /* A fixed number of small blocks, each in turn moved to just above a large block that is then freed. The next large
@@ -49,6 +50,8 @@ int main(int argc, char **argv) {
         usleep(100000);
     } else if (IS("mappings")) {
         middle_unmapped(), remapped(), failed_mapping(), large_block();
+        pthread_t thread;
+        pthread_create(&thread, NULL, only_frees, malloc(9)), pthread_join(thread, NULL);
         for (int i = 0; i < 40; i++) map_step();
     } else {
         mallopt(M_MMAP_THRESHOLD, 32 << 20);

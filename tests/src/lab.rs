@@ -71,6 +71,8 @@ impl Lab {
         command.env("XDG_CONFIG_HOME", self.path("config"));
         // Cargo sets the first. The others would change whom the job runs as, and how text is laid out.
         command.env_remove("LD_LIBRARY_PATH").env_remove("SUDO_UID").env_remove("COLUMNS");
+        // No test may ask a server that is not its own.
+        command.env_remove("DEBUGINFOD_URLS");
         command
     }
 

@@ -121,7 +121,6 @@ impl Origin {
             caller = generic;
         }
         let caller = if caller < frames.len() { caller } else { 0 };
-        // An installed program may have all its code in a library, and nothing of its own but `main`.
         let own = match scripts::users_line(stack, owners) {
             // The libraries of a Python environment can be anywhere, so an extension is the user's only if it has lines.
             Some(line) => {
@@ -129,7 +128,6 @@ impl Origin {
             }
             None => (inside..frames.len()).find(|&index| owners.is_users(&frames[index])),
         };
-        let is_packaged = |index: usize| frames[index].path.is_none() && frames[index].module_path.starts_with("/usr/");
         let library = || {
             frames
                 .iter()
@@ -141,8 +139,11 @@ impl Origin {
         let inner = &frames[..own.unwrap_or(frames.len())];
         let mpi_call = inner.iter().rposition(|frame| is_mpi_call(frame) && owners.of(frame) == Owner::Mpi);
         let after_mpi = mpi_call.map(|call| call + 1).filter(|&next| next < frames.len());
-        let user =
-            own.filter(|&index| !is_packaged(index)).or(after_mpi).or_else(|| own.and_then(|_| library())).or(own);
+        let user = own
+            .filter(|&index| !owners.is_only_a_shell(&frames[index]))
+            .or(after_mpi)
+            .or_else(|| own.and_then(|_| library()))
+            .or(own);
         // A handle is made by whoever called the language's binding.
         let caller = if stack.allocator.starts_with("PMPI") { after_mpi.unwrap_or(caller) } else { caller };
         Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owners.of(frame)), caller, mpi_call, user }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::scripts;
-use crate::recording::{Frame, ModuleCode, installed_part};
+use crate::recording::{Frame, ModuleCode, ModuleFacts, installed_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -72,27 +72,45 @@ impl OwnerRule {
     }
 }
 
-/// The owners of a job's modules, by their paths. A module that is not among them goes by its name and place.
+/// What is known of a job's modules, by their paths.
 #[derive(Clone, Debug, Default)]
-pub struct Owners(HashMap<String, Owner>);
+pub struct Owners {
+    /// A module that is not among these goes by its name and place.
+    decided: HashMap<String, Owner>,
+    executables: HashMap<String, ModuleFacts>,
+}
 
 impl Owners {
     pub fn of(&self, frame: &Frame) -> Owner {
-        self.0.get(&*frame.module_path).copied().unwrap_or_else(|| by_name_and_place(frame))
+        self.decided.get(&*frame.module_path).copied().unwrap_or_else(|| by_name_and_place(frame))
+    }
+
+    /// Whether the frame is of an executable that may have all its code in a library: one that a package has installed, or
+    /// whose `main` calls the library itself. With a line, it says something all the same.
+    pub(super) fn is_only_a_shell(&self, frame: &Frame) -> bool {
+        let is_shell = |facts: &ModuleFacts| facts.is_in_environment || frame.function.as_deref() == Some("main");
+        frame.path.is_none()
+            && (frame.module_path.starts_with("/usr/")
+                || self.executables.get(&*frame.module_path).is_some_and(is_shell))
     }
 
     /// Decides on those of a process's modules that are new. Sites that share `this` keep what it was.
     pub(super) fn learn(this: &mut Arc<Self>, modules: &[ModuleCode], executable: &str, rules: &[OwnerRule]) {
         let program = modules.iter().find(|code| code.module.path == executable);
         let sources = program.map(|program| program.source_directories.clone()).unwrap_or_default();
+        if let Some(facts) = program.and_then(|program| program.module.facts)
+            && !this.executables.contains_key(executable)
+        {
+            Arc::make_mut(this).executables.insert(executable.to_owned(), facts);
+        }
         for code in modules {
             let path = &code.module.path;
             let rule = rules.iter().filter(|rule| rule.matches(path)).max_by_key(|rule| rule.place.len());
             let chosen = rule.map(|rule| if rule.is_own { Owner::Application } else { Owner::Library });
-            if !this.0.contains_key(path)
+            if !this.decided.contains_key(path)
                 && let Some(owner) = chosen.or_else(|| by_facts(code, executable, &sources))
             {
-                Arc::make_mut(this).0.insert(path.clone(), owner);
+                Arc::make_mut(this).decided.insert(path.clone(), owner);
             }
         }
     }
@@ -175,7 +193,7 @@ fn owner_of_binary(path: &str) -> Owner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::{Module, ModuleFacts};
+    use crate::recording::Module;
 
     const PLAIN: ModuleFacts = ModuleFacts { has_versioned_soname: false, has_mpi: false, is_in_environment: false };
     const VERSIONED: ModuleFacts = ModuleFacts { has_versioned_soname: true, ..PLAIN };

@@ -71,10 +71,9 @@ pub const RELEASERS: [(Kind, Op, &str); 9] = [
 ];
 
 /// What the handles of an MPI library are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     /// Integers, but for files. Intel's, Cray's and MVAPICH are the same.
-    #[default]
     Mpich,
     /// Pointers, which for predefined handles lead into static data.
     OpenMpi,

@@ -47,7 +47,7 @@ pub struct Coverage {
     libc: Option<u32>,
     has_other_allocator: bool,
     /// That of its MPI library.
-    pub abi: Abi,
+    pub abi: Option<Abi>,
 }
 
 impl Coverage {
@@ -64,7 +64,7 @@ impl Coverage {
         let is_executable = loaded.object.path == executable;
         self.has_allocator |= plan.is_allocator;
         self.has_other_allocator |= plan.is_allocator && !plan.is_libc;
-        self.abi = plan.mpi.unwrap_or(self.abi);
+        self.abi = plan.mpi.or(self.abi);
         self.libc = self.libc.or(plan.is_libc.then_some(number));
         if plan.is_allocator && !plan.is_libc && !is_executable {
             self.allocator_libraries.push(number);
@@ -92,6 +92,11 @@ impl Coverage {
 
     pub fn is_allocator_library(&self, object: u32) -> bool {
         self.allocator_libraries.contains(&object)
+    }
+
+    /// An MPI library's hooks, in whichever of its objects, come between the C library and the kernel.
+    pub fn may_map_for_libc(&self, object: u32) -> bool {
+        self.libc == Some(object) || self.abi.is_some()
     }
 
     pub fn subject<'a>(&'a self, executable: &'a str, has_unknown_blocks: bool, arena_sites: &'a [u32]) -> Subject<'a> {

@@ -37,7 +37,15 @@ impl Hooks {
         let is_covered = |target: &Target| matches!(target.probe.effect(), Effect::Track(Resource::Mapping(_)));
         let hooks = self.pending.iter().zip(&shared.hooks);
         let failed = hooks.filter(|(target, hook)| hook.is(HookState::Failed) && !is_covered(target));
-        failed.filter_map(|(target, _)| refusal(target, "its code could not be changed")).collect()
+        // If others are in place, what this one gives back now looks like a leak.
+        let is_alone = shared.hooks[..self.pending.len()].iter().all(|hook| hook.is(HookState::Failed));
+        let note = |(target, _): (&Target, _)| {
+            refusal(
+                &Target { is_optional: target.is_optional && is_alone, ..target.clone() },
+                "its code could not be changed",
+            )
+        };
+        failed.filter_map(note).collect()
     }
 
     /// Makes room for the next hooks. The process must be waiting for an answer, and so have dealt with the last.

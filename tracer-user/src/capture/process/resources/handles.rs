@@ -40,7 +40,8 @@ fn unpack(probe: u32) -> Option<(Probe, Kind)> {
 }
 
 fn is_predefined(value: u64, probe: Probe, coverage: &Coverage) -> bool {
-    let is_static = || coverage.abi == Abi::OpenMpi && coverage.modules.iter().any(|module| module.contains(value));
+    let is_static =
+        || coverage.abi == Some(Abi::OpenMpi) && coverage.modules.iter().any(|module| module.contains(value));
     if probe.is_narrow() { value < FIRST_MPICH_OBJECT } else { value < FIRST_POINTER || is_static() }
 }
 

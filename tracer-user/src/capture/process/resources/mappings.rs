@@ -14,6 +14,16 @@ use crate::capture::os::{Proc, maps};
 /// `MAP_FAILED`.
 pub const FAILED: u64 = u64::MAX;
 
+/// Whether the call reserves room as glibc does for a thread's heap: this size, or twice that to align it. A thread's first
+/// `free` can do so, and nothing else shows that the call is the allocator's.
+pub fn reserves_a_heap(call: &MappingCall) -> bool {
+    const HEAP_BYTES: u64 = 64 << 20;
+    let [_, size, protection] = call.arguments;
+    call.op == MappingOp::Mmap as u64
+        && protection == libc::PROT_NONE as u64
+        && [HEAP_BYTES, 2 * HEAP_BYTES].contains(&size)
+}
+
 #[derive(Clone, Copy)]
 struct Mapping {
     /// The one that was asked for, not yet rounded up to a page.

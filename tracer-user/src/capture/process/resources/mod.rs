@@ -37,8 +37,11 @@ impl Resources {
         match event {
             ResourceEvent::MappingCall(mut call) => {
                 // What an allocator maps is the heap, which is counted already.
-                let is_heap =
-                    sites.calling_object(call.site).is_some_and(|object| coverage.is_allocator_library(object));
+                let is_allocators = |object| {
+                    coverage.is_allocator_library(object)
+                        || (mappings::reserves_a_heap(&call) && coverage.may_map_for_libc(object))
+                };
+                let is_heap = sites.calling_object(call.site).is_some_and(is_allocators);
                 if is_heap || (call.result == mappings::FAILED && !self.lists_failures) {
                     call.site = 0;
                 }
