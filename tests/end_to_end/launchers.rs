@@ -100,8 +100,11 @@ fn a_ranks_start_takes_as_many_system_calls_beside_100_000_files_as_beside_10() 
             "{}; cd rec{files}; job=$(ls | cut -d- -f1); seq 2 {files} | sed \"s/.*/$job-r&-0.lrk/\" | xargs touch",
             run(0)
         ));
-        // `-y` names the file behind each descriptor.
-        lab.run(&format!("strace -fy -o calls {}; grep -v execve calls | grep -c -E 'rec{files}[\">]'", run(1)))
+        // `-y` names the file behind each descriptor. With a log for each thread, no call is split over two lines.
+        lab.run(&format!(
+            "strace -ffy -o calls{files} {}; cat calls{files}.* | grep -v execve | grep -c -E 'rec{files}[\">]'",
+            run(1)
+        ))
     };
     let few = calls(10);
     assert!(few.trim().parse::<u32>().unwrap() > 4);

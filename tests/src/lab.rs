@@ -26,7 +26,16 @@ pub fn repository(path: &str) -> PathBuf {
 /// The binary under test: the one that `LEAKRANK` names, or else a fresh release build.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     std::env::var_os("LEAKRANK").map(PathBuf::from).unwrap_or_else(|| {
-        let built = Command::new(env!("CARGO")).args(["build", "--release"]).current_dir(repository("")).status();
+        // Cargo has set these for the test. Some build scripts watch them, and would run again.
+        let is_ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR";
+        let outer = std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_ours));
+        let built = Command::new(env!("CARGO"))
+            .args(["build", "--release"])
+            .env_clear()
+            .envs(outer)
+            .current_dir(repository(""))
+            .status();
         assert!(built.is_ok_and(|status| status.success()), "leakrank does not build");
         repository("target/release/leakrank")
     })
