@@ -41,7 +41,7 @@ done
 # An older verifier can drop branches of the walk that are needed. The preload engine's walk is not subject to it.
 for program in new_and_delete odd_calls odd_calls_with_frame_pointers; do
     for engine in ebpf preload; do
-        leakrank run -q --engine $engine -o /tmp/$program-$engine -- /$program
+        leakrank run -q --engine $engine --track threads,mmap -o /tmp/$program-$engine -- /$program
         stacks /tmp/$program-$engine > /tmp/$engine.txt
     done
     if [ -s /tmp/ebpf.txt ] && diff -U0 /tmp/preload.txt /tmp/ebpf.txt; then
