@@ -1,5 +1,7 @@
 //! One cause, one finding: leaking sites that belong together.
 
+use std::cmp::Reverse;
+
 use super::advice::is_kept_by_other_handles;
 use super::causes::{Cause, Family, families, share_a_container};
 use super::python_lines::{self, is_at_a_python_line};
@@ -63,6 +65,13 @@ impl Job {
         }
         for finding in findings.iter_mut().take(COMPARED).filter(|finding| finding.lead().stack.takes_arenas()) {
             python_lines::put_keeper_first(self, &mut finding.sites);
+        }
+        // The order of sites would go by each finding's fastest alone. Handles and threads stay first.
+        if verdict == Verdict::Leak {
+            findings.sort_by_cached_key(|finding| {
+                let rate = finding.entries().fold(0.0, |sum, (site, entry)| sum + site.rate(entry));
+                (finding.lead().stack.kind.has_size(), Reverse(rate.to_bits()))
+            });
         }
         findings
     }
@@ -194,6 +203,13 @@ mod tests {
         let job = job([rank(0, 1, [site(&["copy", "a"], |at| 30 * at), site(&["copy", "b"], |at| 100 * (at / 10))])]);
         assert_eq!(grouped(&job), [["copy", "copy"]]);
         assert_eq!(job.findings(Verdict::Leak)[0].in_worst_process(Site::rate), 40.0);
+    }
+
+    #[test]
+    fn the_finding_that_grows_most_comes_first_though_another_has_the_fastest_site() {
+        let steady = |frames: &[&str], size: u64| site(frames, move |at| size * at);
+        let sites = [steady(&["lone", "c"], 101), steady(&["copy", "a"], 100), steady(&["copy", "b"], 20)];
+        assert_eq!(grouped(&job([rank(0, 1, sites)])), [vec!["copy", "copy"], vec!["lone"]]);
     }
 
     #[test]
