@@ -66,6 +66,8 @@ fn pause(cost: Duration, processes: usize, elapsed: Duration) -> Duration {
     const SHORTEST: Duration = Duration::from_millis(10);
     /// However young the run, the pause is this many times the cost.
     const LEAST_THRIFT: u32 = 12;
+    /// But one dear round may not blind it for longer than the run has lasted, or than this.
+    const BLIND_AT_FIRST: Duration = Duration::from_secs(2);
     /// In a long run, reading a process takes at most one part in this many of a core...
     const THRIFT: u32 = 1000;
     /// ...unless that would leave the run so far with fewer readings than this.
@@ -73,7 +75,8 @@ fn pause(cost: Duration, processes: usize, elapsed: Duration) -> Duration {
     /// More readings than this over the run so far add nothing to its curve.
     const MOST_READINGS: u32 = 100;
     let thrifty = (cost * THRIFT / processes.max(1) as u32).min(elapsed / FEWEST_READINGS);
-    SHORTEST.max(cost * LEAST_THRIFT).max(thrifty).max(elapsed / MOST_READINGS)
+    let least = (cost * LEAST_THRIFT).min(elapsed.max(BLIND_AT_FIRST));
+    SHORTEST.max(least).max(thrifty).max(elapsed / MOST_READINGS)
 }
 
 struct Reader {
@@ -120,5 +123,16 @@ impl Reader {
             self.outbox.queue(request.program, Update::SharedMappings(mappings));
         }
         Some(Regions { large_blocks: request.heap.large_blocks, ..regions })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dear_round_while_the_job_forks_does_not_hide_the_seconds_after_it() {
+        let after = |elapsed| pause(Duration::from_secs(1), 16, Duration::from_secs(elapsed)).as_secs();
+        assert_eq!([1, 3, 30].map(after), [2, 3, 12]);
     }
 }
