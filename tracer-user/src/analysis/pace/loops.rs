@@ -89,6 +89,10 @@ impl Search<'_> {
     fn widest_around(&self, inner: &Cohort) -> Option<&Cohort> {
         /// Outside the part, the loop keeps at least this share of its mean pace. A site that start-up only borrows does not.
         const PACE: f64 = 0.3;
+        /// A cohort with this many times the sites of a wider one...
+        const MANY_TIMES: usize = 10;
+        /// ...and that misses less than this share of its time is no part. The other began a little early, as a parser does.
+        const A_LITTLE: f64 = 0.25;
         let goes_on_around = |wider: &&Cohort| {
             let shared = wider.span.overlap(inner.span);
             let is_around = wider.is_on_main_thread == inner.is_on_main_thread
@@ -96,7 +100,8 @@ impl Search<'_> {
                 && shared.matches(inner.span, inner.count);
             let time_outside = 1.0 - shared.ticks() as f64 / wider.span.ticks() as f64;
             let keeps_pace = |timeline: Timeline| 1.0 - timeline.share_within(shared) >= PACE * time_outside;
-            is_around && Timeline::of(wider, self.file).is_some_and(keeps_pace) && self.is_a_loop(wider)
+            let is_no_part = time_outside < A_LITTLE && inner.support >= MANY_TIMES * wider.support;
+            is_around && !is_no_part && Timeline::of(wider, self.file).is_some_and(keeps_pace) && self.is_a_loop(wider)
         };
         self.tried().find(goes_on_around)
     }

@@ -35,6 +35,13 @@ fn a_loop_whose_host_becomes_busy_near_its_end_is_no_cache_and_a_large_cache_sti
 }
 
 #[test]
+fn one_site_that_begins_a_little_early_does_not_pace_a_loop_of_many() {
+    let parser = Timed::scratch("parse", (0..480).map(|line| 100 + line * 15 / 48));
+    let body = (0..20).map(|site| Timed::scratch(&format!("part{site}"), (0..60).map(|round| 118 + round * 133 / 60)));
+    assert_eq!(repetitions(&serial(260, [parser].into_iter().chain(body).collect())), [60]);
+}
+
+#[test]
 fn a_site_that_only_gains_is_not_its_own_witness() {
     let misses = (0..200).map(|miss| (-150.0 * (1.0 - f64::from(miss) / 200.5).ln()) as u64);
     let job = serial(1000, vec![Timed::keeps("cache", misses.clone())]);
