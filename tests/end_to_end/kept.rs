@@ -36,7 +36,8 @@ fn key_sites(report: &mut Value) -> Vec<String> {
     sites.into_iter().map(|(id, _)| id).collect()
 }
 
-/// `corrections.json` has each value that a release got wrong, by its JSON pointer, with the right one.
+/// `corrections.json` has each value that a release got wrong, by its JSON pointer, with the right one. Under `findings`
+/// it has the right order of the release's findings, if that is another.
 fn assert_reads_as_it_did(lab: &Lab, name: &str) {
     let recording = repository("tests/recordings").join(name);
     let mut then = json_of(lab, &format!("zcat '{}.json.gz'", recording.display()));
@@ -44,9 +45,12 @@ fn assert_reads_as_it_did(lab: &Lab, name: &str) {
     let mut orders = [&mut then, &mut now].map(key_sites);
     assert!(!orders[0].is_empty());
     let corrections: Value = serde_json::from_str(include_str!("../recordings/corrections.json")).unwrap();
-    for (pointer, right) in corrections[name].as_object().into_iter().flatten() {
+    for (pointer, right) in corrections[name].as_object().into_iter().flatten().filter(|(key, _)| *key != "findings") {
         *then.pointer_mut(pointer).unwrap() = right.clone();
         orders.iter_mut().for_each(|ids| ids.retain(|id| !pointer.contains(id)));
+    }
+    if let Some(order) = corrections[name]["findings"].as_array() {
+        then["findings"] = order.iter().map(|index| then["findings"][number(index) as usize].clone()).collect();
     }
     assert_eq!(orders[0], orders[1], "{name}");
     assert_keeps(&then, &now, name);

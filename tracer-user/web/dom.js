@@ -1,12 +1,15 @@
 // What all views share. Text only ever enters the page as text nodes, never as markup.
 "use strict";
-/* exported DATA, byId, make, size, verdictLabel, table, choice, colour */
+/* exported DATA, VERDICTS, byId, make, size, counted, verdictLabel, table, choice, link, colour */
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /** @type {ReportData} */
 const DATA = JSON.parse(byId("data").textContent ?? "");
+
+/** @type {Verdict[]} The worst first. */
+const VERDICTS = ["leak", "undecided", "pool", "transient"];
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -28,6 +31,9 @@ function size(bytes, digits = 3) {
   return `${Number(value.toPrecision(value >= 1000 ? Math.max(digits, 4) : digits))} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
 }
 
+/** @type {(count: number, noun: string) => string} */
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
 /** @param {Verdict} verdict */
 function verdictLabel(verdict) {
   const mark = { leak: "▲", undecided: "◆", pool: "■", transient: "○" }[verdict];
@@ -39,16 +45,27 @@ function verdictLabel(verdict) {
  * @param {(Node | string)[][]} rows
  */
 function table(head, rows) {
-  const body = rows.map((cells) => make("tr", {}, ...cells.map((cell) => make("td", {}, cell))));
-  return make("table", {}, make("tr", {}, ...head.map((name) => make("th", { scope: "col" }, name))), ...body);
+  const body = rows.map((cells) => make("tr", {}, ...cells.map((cell, index) => make("td", { "data-label": index ? head[index] : "" }, cell))));
+  return make("table", { class: "plain" }, make("thead", {}, make("tr", {}, ...head.map((name) => make("th", { scope: "col" }, name)))), make("tbody", {}, ...body));
 }
 
 /**
  * @param {string} label
  * @param {string[]} options
+ * @param {string} chosen The first is chosen if this is none of them.
  */
-function choice(label, options) {
-  return make("select", { "aria-label": label }, ...options.map((option) => make("option", {}, option)));
+function choice(label, options, chosen) {
+  return make("select", { "aria-label": label }, ...options.map((option) => make("option", option === chosen ? { selected: "" } : {}, option)));
+}
+
+/**
+ * A link to another place on the page.
+ * @param {string} text
+ * @param {Record<string, string>} changes
+ */
+function link(text, changes) {
+  const place = Object.entries({ ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...changes });
+  return make("a", { href: `#${new URLSearchParams(place.filter(([, value]) => value))}` }, text);
 }
 
 /** @param {string} name One of the style sheet's variables. */

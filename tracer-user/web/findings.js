@@ -1,66 +1,113 @@
 // The table of findings, and what each opens to.
 "use strict";
-/* global DATA, make, size, verdictLabel, choice, curveChart, sparkline */
+/* global DATA, VERDICTS, make, size, counted, verdictLabel, choice, curveChart, sparkline, recall, remember */
 /* exported findingsView, findingDetail */
 
 /** @param {Finding} finding */
-function findingDetail(finding) {
-  const frames = finding.stack.map((number) => {
-    const [name, source, isUsers] = DATA.frames[number];
+function stackList({ stack, inside, whole }) {
+  const frames = stack.map((number) => {
+    const [name, source, isUsers] = DATA.findings.frames[number];
     const isUnnamed = name.startsWith(`${source}+0x`);
     return make("li", isUsers ? { class: "user" } : {}, `${isUsers ? "▶" : "\u00a0"} ${name}  ${isUnnamed ? "" : source}`);
   });
-  const stack = make("ol", { class: "stack code", tabindex: "0", "aria-label": "Stack" }, ...frames, finding.whole ? "" : make("li", {}, "… the stack is cut short"));
-  const others = finding.sites > 1 ? [`One of ${finding.sites} sites shown together, with: ${[...new Set(finding.others)].join("; ")}`] : [];
-  const text = [finding.evidence, ...finding.notes, ...others].map((sentence) => make("p", {}, sentence));
-  return make("div", { class: "grid" }, make("div", {}, ...text, make("h3", {}, "Stack (▶ marks your code)"), stack), curveChart(finding));
+  const inner = make("li", {}, make("details", {}, make("summary", {}, `${counted(inside, "frame")} inside the library`), make("ol", {}, ...frames.splice(0, inside))));
+  return make("ol", { class: "stack code", tabindex: "0", "aria-label": "Stack" }, inside ? inner : "", ...frames, whole ? "" : make("li", {}, "… the stack is cut short"));
 }
 
 /** @param {Finding} finding */
-function findingRow(finding) {
-  const opener = make("button", { class: "code", "aria-expanded": "false" }, finding.name);
-  const live = finding.inBytes ? size(finding.live) : String(finding.blocks);
-  const numbers = [finding.rateText, live, finding.inBytes ? size(finding.peak) : ""].map((text) => make("td", { class: "number" }, text));
-  const cells = [verdictLabel(finding.verdict), opener, finding.owner, finding.where].map((cell) => make("td", {}, cell));
-  const row = make("tr", { class: "finding" }, ...cells, ...numbers, make("td", {}, sparkline(finding)));
+function findingDetail(finding) {
+  const { size: amount, paragraphs, path, parts, partCount } = finding;
+  const text = [`${amount}.`, ...paragraphs].map((paragraph) => make("p", {}, paragraph));
+  const way = path.length ? [make("h3", {}, "Who holds it"), make("ol", { class: "path" }, ...path.map((step) => make("li", {}, step)))] : [];
+  const rows = parts.map(([rate, name]) => make("li", {}, `${rate}: `, make("span", { class: "code" }, name)));
+  const more = partCount > parts.length ? make("li", {}, `and ${partCount - parts.length} more`) : "";
+  const pieces = parts.length ? [make("h3", {}, "Its parts, which have one cause"), make("ul", {}, ...rows, more)] : [];
+  return make("div", { class: "grid" }, make("div", {}, ...text, make("h3", {}, "Stack (▶ marks your code)"), stackList(finding)), make("div", {}, curveChart(finding), ...way, ...pieces));
+}
+
+const openRows = () => recall("open").split(".").filter((id) => id !== "");
+
+/** @type {Column[]} */
+const COLUMNS = [
+  { name: "verdict", note: "", key: (each) => VERDICTS.indexOf(each.verdict) },
+  { name: "site", note: "", key: (each) => each.name },
+  { name: "owner", note: "", key: (each) => each.owner },
+  { name: "where", note: "", key: (each) => each.where },
+  { name: "growth", note: "on one rank", key: (each) => -each.rate, isNumber: true },
+  { name: "size", note: "summed over ranks", key: (each) => -(each.inBytes ? each.kept : 0), isNumber: true },
+  { name: "peak", note: "Σ is a sum of peaks", key: (each) => -each.peak, isNumber: true },
+];
+
+/**
+ * The finding's row and, if that is open, the one below it.
+ * @param {Finding} finding
+ */
+function findingRows(finding) {
+  const isOpen = openRows().includes(finding.id);
+  const opener = make("button", { class: "code", "aria-expanded": String(isOpen) }, finding.name);
+  const peak = finding.inBytes ? `${finding.isPeakSummed ? "Σ " : ""}${size(finding.peak)}` : "";
+  const contents = [verdictLabel(finding.verdict), opener, finding.owner, finding.where, finding.rateText ?? "", finding.keptText, peak];
+  const cells = COLUMNS.map(({ name, isNumber }, index) => make("td", { class: `${name} ${isNumber ? "number" : ""}`, "data-label": index > 1 ? name : "" }, contents[index]));
+  const row = make("tr", { class: "finding", id: `finding-${finding.id}` }, ...cells, make("td", {}, sparkline(finding)));
+  const detail = () => make("tr", { class: "detail" }, make("td", { colspan: "8" }, findingDetail(finding)));
   opener.onclick = () => {
     const wasOpen = opener.getAttribute("aria-expanded") === "true";
     opener.setAttribute("aria-expanded", String(!wasOpen));
+    remember({ open: [...openRows().filter((id) => id !== finding.id), ...(wasOpen ? [] : [finding.id])].join(".") });
     if (wasOpen) row.nextElementSibling?.remove();
-    else row.after(make("tr", { class: "detail" }, make("td", { colspan: "8" }, findingDetail(finding))));
+    else row.after(detail());
   };
-  return row;
+  return isOpen ? [row, detail()] : [row];
+}
+
+/**
+ * Whether a finding is on the rank that `filter` names, if any, and mentions the rest of it.
+ * @param {Finding} finding
+ * @param {string} filter
+ */
+function isWanted(finding, filter) {
+  const named = /\branks?\s*(\d+)(?:-(\d+))?/.exec(filter);
+  const [from, to] = [Number(named?.[1]), Number(named?.[2] ?? named?.[1])];
+  if (named && !finding.ranks.some(([first, last]) => first <= to && from <= last)) return false;
+  const words = filter.replace(named?.[0] ?? "", "").trim();
+  const frames = finding.stack.map((number) => DATA.findings.frames[number].slice(0, 2).join(" "));
+  const roles = [finding.onMaster ? "master" : "", finding.onWorkers ? "workers" : ""];
+  return [finding.name, finding.owner, finding.where, ...roles, ...frames, ...finding.parts.flat()].some((text) => text.toLowerCase().includes(words));
 }
 
 function findingsView() {
-  const verdicts = ["leak", "undecided", "pool", "transient"];
-  const search = make("input", { type: "search", placeholder: "Filter by function, file or rank", "aria-label": "Filter", size: "34" });
-  const verdict = choice("Verdict", ["all verdicts", ...verdicts]);
-  const [body, count] = [make("tbody"), make("span", { class: "faint", "aria-live": "polite" })];
-  /** @type {Record<string, (finding: Finding) => number | string>} */
-  const keys = {
-    verdict: (each) => verdicts.indexOf(each.verdict), site: (each) => each.name, owner: (each) => each.owner, where: (each) => each.where,
-    growth: (each) => -each.rate, live: (each) => -each.live, peak: (each) => -each.peak,
-  };
-  let [column, direction] = ["verdict", 1];
-  const heads = Object.keys(keys).map((name, index) => {
-    const button = make("button", {}, name);
+  const { rows, counts } = DATA.findings;
+  const search = make("input", { type: "search", placeholder: "Filter by function, file or rank", "aria-label": "Filter", size: "30", value: recall("filter") });
+  const verdict = choice("Verdict", ["all verdicts", ...VERDICTS], recall("verdict"));
+  const [body, count] = [make("tbody"), make("span", { id: "finding-count", class: "faint", "aria-live": "polite" })];
+  const sorting = () => ({ column: COLUMNS.find(({ name }) => name === recall("sort")) ?? COLUMNS[0], isReversed: recall("reversed") !== "" });
+  const heads = COLUMNS.map((column) => {
+    const button = make("button", {}, column.name);
     button.onclick = () => {
-      [column, direction] = [name, column === name ? -direction : 1];
+      remember({ sort: column.name, reversed: sorting().column === column && !sorting().isReversed ? "1" : "" });
       refresh();
     };
-    return make("th", { scope: "col", class: index > 3 ? "number" : "" }, button);
+    return make("th", { scope: "col", class: column.isNumber ? "number" : "" }, button, make("small", {}, column.note));
   });
   function refresh() {
-    const wanted = search.value.toLowerCase();
-    const mentions = (/** @type {Finding} */ each) => [each.name, each.owner, each.where, ...each.stack.map((number) => DATA.frames[number].slice(0, 2).join(" "))].some((text) => text.toLowerCase().includes(wanted));
-    const shown = DATA.findings.filter((each) => (verdict.selectedIndex === 0 || each.verdict === verdict.value) && mentions(each));
-    shown.sort((a, b) => direction * (Number(keys[column](a) > keys[column](b)) - Number(keys[column](a) < keys[column](b))));
-    body.replaceChildren(...shown.map(findingRow));
-    heads.forEach((head, index) => head.setAttribute("aria-sort", head.textContent !== column ? "none" : direction > 0 === index < 4 ? "ascending" : "descending"));
-    count.textContent = `${shown.length} shown${DATA.findingsLeftOut ? `; ${DATA.findingsLeftOut} smaller ones are only in the JSON report` : ""}`;
+    const { column, isReversed } = sorting();
+    const shown = rows.filter((each) => (verdict.selectedIndex === 0 || each.verdict === verdict.value) && isWanted(each, search.value.toLowerCase()));
+    shown.sort((a, b) => (isReversed ? -1 : 1) * (Number(column.key(a) > column.key(b)) - Number(column.key(a) < column.key(b))));
+    body.replaceChildren(...shown.flatMap(findingRows));
+    const order = isReversed === Boolean(column.isNumber) ? "ascending" : "descending";
+    heads.forEach((head, index) => head.setAttribute("aria-sort", COLUMNS[index] === column ? order : "none"));
+    const leftOut = counts.reduce((sum, each) => sum + each, 0) - rows.length;
+    count.textContent = `${shown.length} shown${leftOut ? `; ${leftOut.toLocaleString("en")} smaller ones are only in the JSON report` : ""}`;
   }
-  search.oninput = verdict.onchange = refresh;
+  search.oninput = () => {
+    remember({ filter: search.value }, "filter");
+    refresh();
+  };
+  verdict.onchange = () => {
+    remember({ verdict: verdict.selectedIndex ? verdict.value : "" });
+    refresh();
+  };
   refresh();
-  return [make("div", { class: "row" }, search, verdict, count), make("table", {}, make("thead", {}, make("tr", {}, ...heads, make("th", { scope: "col" }, "curve"))), body)];
+  const head = make("thead", {}, make("tr", {}, ...heads, make("th", { scope: "col", class: "curve" }, "curve")));
+  return [make("div", { class: "row" }, search, verdict, count), make("table", { class: "findings" }, head, body)];
 }

@@ -1,12 +1,31 @@
 // The flamegraph. Each frame is a button, so that the keyboard reaches it.
 "use strict";
-/* global DATA, make, size, choice */
+/* global DATA, make, size, choice, recall, remember */
 /* exported flameView */
 
 const FLAME_VERDICTS = [["transient", "#cfd3d8", ""], ["pool", "#8cc8f0", ""], ["undecided", "#f0e442", "◆ "], ["leak", "#f08a4b", "▲ "]];
 const FLAME_ROW = 20;
 /** Frames narrower than this share of the graph are not drawn until it is zoomed. */
 const FLAME_NARROWEST = 0.002;
+/** @type {Record<string, string>} */
+const FLAME_METRICS = {
+  growth: "Bytes gained over the judged part of the run",
+  live: "Bytes live at the end",
+  peak: "Each site's own peak. They came at different times, so this is no peak of the heap",
+  allocated: "All bytes ever allocated",
+  kept: "Bytes live at the end, and leaks that shutdown freed at their size when the loop ended",
+};
+
+/**
+ * The bytes and the verdict in one of the data's rows.
+ * @param {number} row
+ * @param {number} view
+ * @param {number} metric
+ */
+function flameFigure(row, view, metric) {
+  const { rows, figures } = DATA.flame;
+  return rows[row].length ? figures[rows[row][view]].slice(2 * metric, 2 * metric + 2) : [0, 0];
+}
 
 /**
  * @param {number} view
@@ -14,11 +33,16 @@ const FLAME_NARROWEST = 0.002;
  * @param {boolean} inverted
  */
 function flameTree(view, metric, inverted) {
+  const { nodes } = DATA.flame;
   /** @type {FlameNode} */
-  const root = { name: "all", bytes: 0, verdict: 0, parent: null, children: new Map() };
-  const add = (/** @type {string[]} */ names, /** @type {number} */ bytes, /** @type {number} */ verdict) => {
+  const root = { name: 0, bytes: 0, verdict: 0, parent: null, children: new Map() };
+  nodes.forEach(([, , row], index) => {
+    const [bytes, verdict] = flameFigure(row, view, metric);
+    if (!bytes) return;
+    const names = [];
+    for (let at = index; at !== 0; at = nodes[at][0]) names.push(nodes[at][1]);
     let node = root;
-    for (const name of bytes ? [null, ...names] : []) {
+    for (const name of [null, ...(inverted ? names : names.reverse())]) {
       if (name !== null) {
         const child = node.children.get(name) ?? { name, bytes: 0, verdict: 0, parent: node, children: new Map() };
         node.children.set(name, child);
@@ -27,41 +51,61 @@ function flameTree(view, metric, inverted) {
       node.bytes += bytes;
       node.verdict = Math.max(node.verdict, verdict);
     }
-  };
-  for (const { stack, figures } of DATA.flame.sites) {
-    const names = stack.map((number) => DATA.frames[number]).map(([name, source, , isPython]) => (isPython ? `${name} (${source})` : name));
-    add(inverted ? names : names.reverse(), figures[view][metric], figures[view][4]);
-  }
-  add([`[${DATA.flame.restSites} smaller sites]`], DATA.flame.rest[view][metric], 0);
+  });
   return root;
 }
 
+/** @type {(node: FlameNode | null) => FlameNode[]} From the root to `node`. */
+const flamePath = (node) => (node ? [...flamePath(node.parent), node] : []);
+
+/** @param {number} bytes */
+const exactSize = (bytes) => `${size(bytes)} (${bytes.toLocaleString("en")} bytes)`;
+
 function flameView() {
-  const [metric, view] = [choice("Metric", ["growth", "live", "peak", "allocated"]), choice("Ranks", DATA.flame.views)];
-  const inverted = make("input", { type: "checkbox" });
-  const search = make("input", { type: "search", placeholder: "Search", "aria-label": "Search frames" });
-  const [graph, status] = [make("div", { class: "flame" }), make("p", { id: "flame-total", "aria-live": "polite" })];
-  metric.value = flameTree(0, 0, false).bytes ? "growth" : "live";
-  let zoomed = flameTree(0, 0, false);
+  const { names, metrics, views, totals } = DATA.flame;
+  const [metric, view] = [choice("Metric", metrics, recall("metric") || (DATA.findings.counts[0] ? "growth" : "kept")), choice("Ranks", views, recall("ranks"))];
+  const inverted = make("input", { type: "checkbox", ...(recall("inverted") ? { checked: "" } : {}) });
+  const search = make("input", { type: "search", placeholder: "Search", "aria-label": "Search frames", value: recall("search") });
+  const reset = make("button", {}, "Reset zoom");
+  const [graph, status, meaning] = [make("div", { class: "flame" }), make("p", { id: "flame-total", "aria-live": "polite" }), make("p", { id: "flame-meaning", class: "faint" })];
+  const build = () => flameTree(view.selectedIndex, metric.selectedIndex, inverted.checked);
+  let root = build();
+
+  /**
+   * What the search finds under `zoomed`. Functions that were folded away have their totals apart from the tree.
+   * @param {FlameNode} zoomed
+   * @param {(name: number) => boolean} matches
+   */
+  function found(zoomed, matches) {
+    /** @type {(node: FlameNode) => number} */
+    const inTree = (node) => (matches(node.name) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + inTree(child), 0));
+    const folded = totals.filter(([name]) => matches(name)).map(([, row]) => flameFigure(row, view.selectedIndex, metric.selectedIndex)[0]);
+    const bytes = (zoomed === root ? folded : []).reduce((a, b) => Math.max(a, b), inTree(zoomed));
+    const isExact = folded.length === 0 || (zoomed === root && names.filter((_, name) => matches(name)).length === 1);
+    return `; ${isExact ? "" : "at least "}${exactSize(bytes)} match`;
+  }
+
+  /** @param {FlameNode} node */
+  function zoom(node) {
+    const path = flamePath(node);
+    remember({ zoom: path.slice(1).map(({ name }) => name).join(".") });
+    draw();
+    /** @type {HTMLElement | undefined} */ (graph.children[path.length - 1])?.focus();
+  }
 
   function draw() {
+    const zoomed = recall("zoom").split(".").reduce((node, name) => node.children.get(Number(name)) ?? node, root);
     const wanted = search.value.toLowerCase();
-    const matches = (/** @type {FlameNode} */ node) => wanted !== "" && node.name.toLowerCase().includes(wanted);
-    /** @type {(node: FlameNode) => number} */
-    const matched = (node) => (matches(node) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + matched(child), 0));
+    const matches = (/** @type {number} */ name) => wanted !== "" && name !== 0 && names[name].toLowerCase().includes(wanted);
     /** @type {HTMLElement[]} */
     const frames = [];
     let deepest = 0;
     const place = (/** @type {FlameNode} */ node, /** @type {number} */ depth, /** @type {number} */ left, /** @type {number} */ width) => {
       const [verdict, fill, mark] = FLAME_VERDICTS[node.verdict];
       const style = `top:${depth * FLAME_ROW}px;left:${left * 100}%;width:${width * 100}%;background:${fill}`;
-      const title = `${node.name}: ${size(node.bytes)}, ${verdict}`;
-      const frame = make("button", { style, title, "aria-label": title, class: matches(node) ? "match" : "" }, mark + node.name);
-      frame.onclick = () => {
-        zoomed = node;
-        draw();
-        /** @type {HTMLElement} */ (graph.children[depth]).focus();
-      };
+      const title = `${names[node.name]}: ${size(node.bytes)}, ${verdict}`;
+      const frame = make("button", { style, title, "aria-label": title, class: matches(node.name) ? "match" : "" }, mark + names[node.name]);
+      frame.onclick = () => zoom(node);
       frames.push(frame);
       deepest = Math.max(deepest, depth);
     };
@@ -73,22 +117,27 @@ function flameView() {
         left += child.bytes / zoomed.bytes;
       }
     };
-    const path = [];
-    for (let node = zoomed.parent; node; node = node.parent) path.unshift(node);
-    path.forEach((node, depth) => place(node, depth, 0, 1));
-    descend(zoomed, path.length, 0);
+    const callers = flamePath(zoomed.parent);
+    callers.forEach((node, depth) => place(node, depth, 0, 1));
+    descend(zoomed, callers.length, 0);
     graph.replaceChildren(...frames);
     graph.style.height = `${(deepest + 1) * FLAME_ROW}px`;
-    const found = wanted ? `; ${size(matched(zoomed))} match` : "";
-    status.textContent = `${zoomed.name}: ${size(zoomed.bytes)} (${zoomed.bytes.toLocaleString("en")} bytes)${found}. Choose a frame to zoom.`;
+    reset.disabled = zoomed === root;
+    status.textContent = `${names[zoomed.name]}: ${exactSize(zoomed.bytes)}${wanted ? found(zoomed, matches) : ""}. Choose a frame to zoom.`;
+    meaning.textContent = `${FLAME_METRICS[metric.value]}. The heap ${["all processes", "workers"].includes(view.value) ? "summed over" : "of"} ${view.value}.`;
   }
-  const rebuild = () => {
-    zoomed = flameTree(view.selectedIndex, metric.selectedIndex, inverted.checked);
+  metric.onchange = view.onchange = inverted.onchange = (event) => {
+    // A path from the root means another thing once the graph is upside down.
+    remember({ metric: metric.value, ranks: view.selectedIndex ? view.value : "", inverted: inverted.checked ? "1" : "", ...(event.target === inverted ? { zoom: "" } : {}) });
+    root = build();
     draw();
   };
-  metric.onchange = view.onchange = inverted.onchange = rebuild;
-  search.oninput = draw;
-  rebuild();
-  const legend = FLAME_VERDICTS.map(([name, fill, mark]) => make("span", { style: `background:${fill};color:#111;padding:0 8px;border-radius:3px` }, mark + name));
-  return [make("div", { class: "row" }, metric, view, make("label", {}, inverted, " inverted"), search, ...legend.reverse()), status, graph];
+  search.oninput = () => {
+    remember({ search: search.value }, "search");
+    draw();
+  };
+  reset.onclick = () => zoom(root);
+  draw();
+  const legend = FLAME_VERDICTS.map(([name, fill, mark]) => make("span", { class: "key", style: `background:${fill}` }, mark + name));
+  return [make("div", { class: "row" }, metric, view, make("label", {}, inverted, " inverted"), search, reset, ...legend.reverse()), meaning, status, graph];
 }

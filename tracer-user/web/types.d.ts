@@ -1,14 +1,25 @@
-// The data that `output/html.rs` writes into the page.
+// The data that `output/html` writes into the page.
 
 type Verdict = "leak" | "undecided" | "pool" | "transient";
-type Line = (number | null)[];
+/** A position on the chart's axis, and bytes. */
+type Point = [number, number];
 
 interface Finding {
-  verdict: Verdict; name: string; owner: string; where: string; rate: number; rateText: string;
-  live: number; blocks: number; peak: number; evidence: string; notes: string[];
-  curve: number[]; inBytes: boolean; span: [number, number]; axis: string;
-  stack: number[]; whole: boolean; sites: number; others: string[];
+  id: string; verdict: Verdict; name: string; owner: string; where: string;
+  /** The first and the last of each run of ranks. */
+  ranks: [number, number][]; onMaster: boolean; onWorkers: boolean;
+  /** Bytes in a second, to sort by. */
+  rate: number; rateText: string | null; inBytes: boolean;
+  kept: number; keptText: string; peak: number; isPeakSummed: boolean;
+  size: string; paragraphs: string[]; path: string[];
+  /** Each is a rate and a name. */
+  parts: [string, string][]; partCount: number;
+  curve: number[]; curveOn: string; span: [number, number]; axis: string;
+  /** Innermost first. The first `inside` frames are below the call that the user's line makes. */
+  stack: number[]; inside: number; whole: boolean;
 }
+
+interface Cause { name: string; share: number; percent: string; where: string; finding: string | null; advice: string | null }
 
 interface Host {
   host: string; processes: number; summed_rss: number; summed_pss: number; memory: number;
@@ -17,17 +28,37 @@ interface Host {
 }
 
 interface ReportData {
-  headline: string; subject: string; complete: boolean; alerts: string[]; warnings: string[];
-  totals: Record<Verdict, number>; findings: Finding[]; findingsLeftOut: number;
-  /** Each chart is the master's line, and the workers' median, most and least. */
-  charts: { axis: string; x: number[]; heap: Line[]; rss: Line[]; pss: Line[] } | null;
+  headline: string; subject: string; judgedOn: string | null; leftOut: string | null;
+  complete: boolean; processes: number; failures: string[]; warnings: string[];
+  growth: { whole: string | null; explained: string; once: string | null; causes: Cause[]; causeCount: number };
+  totals: Record<Verdict | "suppressed", number>;
+  /** `counts` has all that there are of each verdict, the worst first. A frame is its name, its source, and whether it is the user's. */
+  findings: { rows: Finding[]; counts: number[]; frames: [string, string, boolean][] };
+  charts: {
+    axis: string; judged: [number, number]; isFoundLoop: boolean;
+    processes: { name: string; role: string; heap: Point[]; rss: Point[]; pss: Point[] }[];
+  } | null;
   heat: { columns: string[]; rows: { name: string; verdict: Verdict; inBytes: boolean; values: number[] }[] };
-  /** For each view, a site's figures are its growth, live, peak and allocated bytes, and then its verdict. */
-  flame: { views: string[]; sites: { stack: number[]; figures: number[][] }[]; rest: number[][]; restSites: number };
+  flame: {
+    views: string[]; metrics: string[]; names: string[];
+    /** Each is its parent, its name, and the row of the sites that end there. The first is the root. */
+    nodes: [number, number, number][];
+    /** For each view, an index into `figures`. Empty where there are no sites. */
+    rows: number[][];
+    /** For each metric, bytes and then a verdict. */
+    figures: number[][];
+    /** The name and the row of each function that the tree does not have whole. */
+    totals: [number, number][];
+  };
   memory: { summed_rss: number; summed_pss: number; explanation: string; hosts: Host[] };
-  groups: { name: string; role: string; heap: number; rss: number; leaks: number; parts: number[] | null }[];
-  /** Name, source, whether it is the user's, and whether it is Python's. */
-  frames: [string, string, boolean, boolean][];
+  groups: { name: string; role: string; heap: number; rss: number; leaks: number; growth: string | null; example: string; parts: number[] | null }[];
 }
 
-interface FlameNode { name: string; bytes: number; verdict: number; parent: FlameNode | null; children: Map<string, FlameNode> }
+// What the scripts pass among themselves.
+
+interface FlameNode { name: number; bytes: number; verdict: number; parent: FlameNode | null; children: Map<number, FlameNode> }
+interface Column { name: string; note: string; key: (finding: Finding) => number | string; isNumber?: boolean }
+interface Chart {
+  title: string; note: string; axis: string; data: import("uplot").AlignedData; lines: import("uplot").Series[];
+  show: (value: number, digits?: number) => string; shaded?: [number, number];
+}

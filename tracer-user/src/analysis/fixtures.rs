@@ -7,11 +7,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::job::build::Builder;
 use super::{Job, Series, Settings, Site};
 use crate::recording::{
-    ARENA, Amount, Beat, Ending, Frame, History, Holder, Identity, Moment, Occasion, Process, ProcessFile, Progress,
-    RankClaim, Reading, Root, RootKind, Scan, SiteScan, Stack, StackEnd, Totals,
+    ARENA, Amount, Beat, Ending, Frame, History, Holder, Identity, MemorySample, Moment, Occasion, Process,
+    ProcessFile, Progress, RankClaim, Reading, Regions, Root, RootKind, Scan, SiteScan, Stack, StackEnd, Totals,
 };
 
 const ITERATIONS: u64 = 100;
+pub const MIB: u64 = 1 << 20;
 
 /// `value` at each boundary from 1 to `end`.
 pub fn series(end: u64, value: impl Fn(u64) -> u64) -> Series {
@@ -72,6 +73,29 @@ pub fn rank(rank: u32, size: u32, sites: impl IntoIterator<Item = History>) -> P
         sites: sites.into_iter().collect(),
         ..Process::default()
     }
+}
+
+/// Reads a process's memory in each iteration. `bytes` gives its live heap, and what is resident in `region`.
+pub fn with_resident(
+    process: Process,
+    bytes: impl Fn(u64) -> (u64, u64),
+    region: fn(&mut Regions) -> &mut u64,
+) -> Process {
+    let sample = |at: u64| {
+        let ((heap, rss), mut regions) = (bytes(at), Regions::default());
+        *region(&mut regions) = rss;
+        let regions = Some(regions);
+        MemorySample {
+            uptime: 10 * at,
+            at: Moment::Iteration(at),
+            heap,
+            rss,
+            pss: rss,
+            regions,
+            ..MemorySample::default()
+        }
+    };
+    Process { memory: (1..=ITERATIONS).map(sample).collect(), ..process }
 }
 
 pub fn job(processes: impl IntoIterator<Item = Process>) -> Job {

@@ -294,9 +294,9 @@ pub struct Ranks {
 
 #[derive(Args)]
 pub struct Figures {
-    /// The figure to show
-    #[arg(long, default_value = "live")]
-    pub metric: Metric,
+    /// The figure to show [default: kept in a flamegraph, live in an export]
+    #[arg(long)]
+    pub metric: Option<Metric>,
     /// Only these ranks: 0, 1-3,8, master or workers
     #[arg(long, value_name = "LIST")]
     pub rank: Option<RankList>,

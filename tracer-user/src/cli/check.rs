@@ -7,22 +7,17 @@ use anyhow::Result;
 use super::arguments::{Check, CheckFormat, Diff, PlainFormat};
 use super::show::{load, read, suppress};
 use super::terminal::{self, deliver};
-use crate::analysis::Job;
-use crate::analysis::check::diff::{self, Name, Rate, Status};
-use crate::analysis::check::{self, Rules, baseline, suppressions};
+use crate::analysis::check::names::{self, Status, rates};
+use crate::analysis::check::{self, Rules, baseline, diff, suppressions};
 use crate::output::wording::{self};
 use crate::output::{json, junit, text};
-
-fn rates(job: &Job) -> BTreeMap<Name, Rate> {
-    diff::leaks(job).into_iter().map(|(name, leak)| (name, leak.rate)).collect()
-}
 
 pub fn check(asked: &Check) -> Result<u8> {
     let (mut job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
     let uses = suppress(&mut job, &asked.suppressions)?;
     let baseline = match (&asked.baseline, &asked.write_baseline) {
         (Some(path), _) => baseline::parse(&path.to_string_lossy(), &read(path)?)?,
-        (None, Some(path)) if job.is_empty() || job.is_short() || !job.complete => {
+        (None, Some(path)) if names::is_blind(&job) => {
             crate::say(format_args!("{} was not written: this recording may not show all leaks", path.display()));
             rates(&job)
         }
@@ -54,7 +49,7 @@ pub fn check(asked: &Check) -> Result<u8> {
 pub fn diff(asked: &Diff) -> Result<()> {
     let ((before, _), (after, _)) =
         (load(&asked.before, &asked.judging, None)?, load(&asked.after, &asked.judging, None)?);
-    let changes = diff::compare(&rates(&before), &after);
+    let diff = diff::diff(&before, &after);
     let mut warnings = Vec::new();
     for (job, directory) in [(&before, &asked.before), (&after, &asked.after)] {
         let short = (job.is_short() && !job.is_empty()).then(|| "the run is too short to show leaks".to_owned());
@@ -62,14 +57,18 @@ pub fn diff(asked: &Diff) -> Result<()> {
             wording::warnings(job).iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())),
         );
     }
-    if changes.iter().any(|change| change.status == Status::Undecided && change.after.is_some()) {
+    if diff
+        .changes
+        .iter()
+        .any(|change| change.status == Status::Undecided && change.before.is_some() && change.after.is_some())
+    {
         warnings.push("one recording counts iterations and the other time, so rates were not compared".to_owned());
     }
     match asked.format {
-        PlainFormat::Text => terminal::print(&asked.listing, |page| text::diff(page, &after, &changes, &warnings)),
+        PlainFormat::Text => terminal::print(&asked.listing, |page| text::diff(page, &after, &diff, &warnings)),
         PlainFormat::Json => terminal::print_json(
             &asked.listing,
-            &json::diff(&after, &changes, before.complete && after.complete, &warnings),
+            &json::diff(&after, &diff, before.complete && after.complete, &warnings),
         ),
     }
 }

@@ -64,4 +64,6 @@ choices!(Metric for metric::Metric {
     Peak,
     /// All bytes ever allocated
     Allocated,
+    /// Live bytes, and a leak that shutdown freed at its size when the loop ended
+    Kept,
 });

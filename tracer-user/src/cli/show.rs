@@ -11,6 +11,7 @@ use crate::analysis::check::suppressions::{self, Use};
 use crate::analysis::job::owners::OwnerRule;
 use crate::analysis::job::selection::RankList;
 use crate::analysis::views::growth::{BadSpan, Between};
+use crate::analysis::views::metric::Metric;
 use crate::analysis::{Job, Role, Settings, Verdict};
 use crate::output::export::{self, SeriesWriter, View};
 use crate::output::flamegraph::{self, Side};
@@ -112,8 +113,11 @@ pub fn ranks(asked: &Ranks) -> Result<()> {
 }
 
 impl Figures {
-    fn view(&self) -> View {
-        View { metric: self.metric.into(), kind: if self.mappings { Kind::Mmap } else { Kind::Heap } }
+    fn view(&self, default: Metric) -> View {
+        View {
+            metric: self.metric.map_or(default, Into::into),
+            kind: if self.mappings { Kind::Mmap } else { Kind::Heap },
+        }
     }
 }
 
@@ -132,7 +136,8 @@ pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
         .map(|directory| load(directory, &asked.input.judging, None))
         .transpose()?
         .map(|(job, _)| job);
-    let (view, names, ranks) = (asked.figures.view(), Names { whole: asked.full_names }, asked.figures.rank.as_ref());
+    let (view, names, ranks) =
+        (asked.figures.view(Metric::Kept), Names { whole: asked.full_names }, asked.figures.rank.as_ref());
     let side = |job, list: Option<&RankList>, directory: &Path| -> Result<Side<'_>> {
         let parts = [before.as_ref().map(|_| directory.display().to_string()), list.map(RankList::to_string)];
         let name = parts
@@ -163,10 +168,11 @@ pub fn export(asked: &Export) -> Result<()> {
     ensure!(!is_binary_on_terminal, "pprof's format is binary. Name a file with -o");
     let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.figures.rank.as_ref())?;
     warn_of_gaps(&job);
+    let view = asked.figures.view(Metric::Live);
     deliver(asked.output.as_deref(), |out| match asked.format {
-        ExportFormat::Folded => export::folded(out, &job, asked.figures.view()),
-        ExportFormat::Pprof => export::pprof(out, &job, asked.figures.view()),
-        ExportFormat::Speedscope => export::speedscope(out, &job, asked.figures.view()),
+        ExportFormat::Folded => export::folded(out, &job, view),
+        ExportFormat::Pprof => export::pprof(out, &job, view),
+        ExportFormat::Speedscope => export::speedscope(out, &job, view),
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
             recording

@@ -5,12 +5,13 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
 use super::arguments::Top;
 use super::{show, terminal};
 use crate::analysis::Job;
-use crate::output::top::draw;
+use crate::output::top::{Place, View};
 use crate::recording::Recording;
 
 const KEY_WAIT: Duration = Duration::from_millis(100);
@@ -37,31 +38,44 @@ pub fn run(asked: &Top) -> Result<()> {
     });
 
     let mut screen = ratatui::try_init()?;
-    let mut watch = || -> Result<()> {
-        let (mut skipped, mut is_stale) = (0usize, true);
-        loop {
-            if let Ok(newer) = updates.try_recv() {
-                (job, is_stale) = (newer, true);
-            }
-            if std::mem::take(&mut is_stale) {
-                screen.draw(|frame| draw(frame, &job, skipped, terminal::wants_colour()))?;
-            }
-            if event::poll(KEY_WAIT)? {
-                is_stale = true;
-                let Event::Key(key) = event::read()? else { continue };
-                match key.code {
-                    KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
-                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
-                    KeyCode::Down | KeyCode::Char('j') => {
-                        skipped = (skipped + 1).min(job.sites.len().saturating_sub(1))
-                    }
-                    KeyCode::Up | KeyCode::Char('k') => skipped = skipped.saturating_sub(1),
-                    _ => {}
-                }
-            }
+    let mut place = Place::default();
+    let outcome = loop {
+        match watch(&mut screen, &View::of(&job), &mut place, &updates) {
+            Ok(Some(newer)) => job = newer,
+            ended => break ended.map(drop),
         }
     };
-    let outcome = watch();
     ratatui::restore();
     outcome
+}
+
+/// Shows one reading of the recording. Returns the next, or `None` once the user has quit.
+fn watch(
+    screen: &mut DefaultTerminal,
+    view: &View<'_>,
+    place: &mut Place,
+    updates: &mpsc::Receiver<Job>,
+) -> Result<Option<Job>> {
+    loop {
+        screen.draw(|frame| view.draw(frame, *place, terminal::wants_colour()))?;
+        while !event::poll(KEY_WAIT)? {
+            if let Ok(newer) = updates.try_recv() {
+                return Ok(Some(newer));
+            }
+        }
+        let Event::Key(key) = event::read()? else { continue };
+        let rows: i16 = match key.code {
+            KeyCode::Down | KeyCode::Char('j') => 1,
+            KeyCode::Up | KeyCode::Char('k') => -1,
+            _ => 0,
+        };
+        match (key.code, place.open) {
+            (KeyCode::Char('q'), _) | (KeyCode::Esc, None) => return Ok(None),
+            (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(None),
+            (KeyCode::Enter | KeyCode::Esc, Some(_)) => place.open = None,
+            (KeyCode::Enter, None) => *place = Place { chosen: view.key(*place, 0), open: Some(0) },
+            (_, Some(scrolled)) => place.open = Some(scrolled.saturating_add_signed(rows)),
+            (_, None) => place.chosen = view.key(*place, rows.into()),
+        }
+    }
 }

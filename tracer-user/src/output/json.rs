@@ -5,15 +5,18 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::check::Check;
-use crate::analysis::check::diff::{Change, Rate};
+use crate::analysis::check::changes::Change;
+use crate::analysis::check::diff::Diff;
+use crate::analysis::check::names::Rate;
 use crate::analysis::check::suppressions::Use;
-use crate::analysis::job::footprint::Climb;
+use crate::analysis::check::{self, Check, Outcome};
+use crate::analysis::job::footprint::Part;
 use crate::analysis::job::phases::JudgedPhase;
 use crate::analysis::judge::{Reach, Steps};
+use crate::analysis::views::account::{Account, Balance, Cause, Source};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::growth::Growth;
-use crate::analysis::views::{hints, hosts, ranks};
+use crate::analysis::views::{hints, hosts, peak, ranks};
 use crate::analysis::{Entry, Job, Member, Site, Verdict};
 use crate::output::wording::advice;
 use crate::output::wording::names::Names;
@@ -21,6 +24,7 @@ use crate::output::wording::{self, holders, summary};
 use crate::recording::{Ending, Frame, Holder, Module, Stack, StackEnd, demangle};
 
 const SCHEMA: u32 = 1;
+const PEAK_HOLDERS: usize = 5;
 
 /// Writes a value, with the control characters that JSON allows bare, and a terminal would obey, escaped too.
 pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
@@ -102,6 +106,8 @@ struct EntryJson {
     verdict: Verdict,
     live_bytes: u64,
     live_blocks: u64,
+    kept_bytes: u64,
+    kept_blocks: u64,
     peak_bytes: u64,
     allocations: u64,
     allocated_bytes: u64,
@@ -128,6 +134,8 @@ fn entry(job: &Job, site: &Site, entry: &Entry) -> EntryJson {
         verdict: entry.verdict(),
         live_bytes: entry.live_bytes,
         live_blocks: entry.live_blocks,
+        kept_bytes: entry.kept().bytes,
+        kept_blocks: entry.kept().blocks,
         peak_bytes: entry.peak_bytes,
         allocations: entry.allocations,
         allocated_bytes: entry.allocated_bytes,
@@ -186,11 +194,49 @@ fn site<'a>(job: &Job, site: &'a Site) -> SiteJson<'a> {
     }
 }
 
-fn climb(climb: &Climb) -> Value {
-    json!({
-        "rss_growth": climb.rss_growth, "heap_growth": climb.heap_growth, "part": wording::memory::part(climb.part),
-        "fragmentation": climb.is_fragmentation(),
-    })
+/// Resident memory that climbs while the live heap does not.
+fn climb(member: &Member, balance: &Balance) -> Option<Value> {
+    /// A live heap that gains more than this share of the climb is not flat.
+    const FLAT_HEAP: f64 = 0.15;
+    /// A climb is at least this many bytes, and this share of the process.
+    const LEAST: (f64, f64) = ((2 << 20) as f64, 0.1);
+    let rise = member.rise.as_ref()?;
+    if rise.steady < LEAST.0.max(LEAST.1 * rise.start) || rise.heap > FLAT_HEAP * rise.bytes {
+        return None;
+    }
+    let (part, _) = Part::ALL.into_iter().zip(rise.parts?).max_by(|a, b| a.1.total_cmp(&b.1))?;
+    Some(json!({
+        "rss_growth": rise.bytes as u64, "heap_growth": rise.heap as i64, "part": wording::memory::part(part),
+        "fragmentation": part == Part::Allocator && balance.climb.is_some(),
+    }))
+}
+
+fn growth_of_process(member: &Member, balance: &Balance) -> Option<Value> {
+    let (bytes, rate) = (member.rise.as_ref()?.bytes, balance.ongoing.rate);
+    let explained = if bytes > 0.0 { (balance.in_findings / bytes).min(1.0) } else { 1.0 };
+    Some(json!({
+        "bytes": bytes as u64, "explained": explained, "bytes_per_iteration": member.phase().per_iteration(rate),
+        "bytes_per_second": rate * member.pace(), "slowdown": member.slowdown(),
+    }))
+}
+
+fn growth_of_job(job: &Job, account: &Account<'_>) -> Value {
+    let cause = |cause: &Cause| {
+        let (kind, finding) = match cause.source {
+            Source::Leak(index) => ("leak", Some(index)),
+            Source::SuppressedLeaks => ("suppressed", None),
+            Source::Fragmentation => ("fragmentation", None),
+            Source::FirstTouch => ("first-touch", None),
+            Source::OtherSites => ("other-sites", None),
+            Source::Unseen(_) | Source::Unknown => ("unexplained", None),
+        };
+        json!({
+            "kind": kind, "finding": finding, "share": cause.share, "processes": cause.gains.keys().collect::<Vec<_>>(),
+            "name": wording::growth::name(job, account, cause, Names::default()), "advice": wording::growth::advice(job, cause),
+        })
+    };
+    let causes: Vec<Value> = account.causes.iter().map(cause).collect();
+    json!({"summary": wording::growth::whole(job, account), "reaches_limit": account.forecast(job), "causes": causes})
 }
 
 fn found_loop(phase: &JudgedPhase) -> Option<Value> {
@@ -217,7 +263,7 @@ fn phases(member: &Member) -> Option<Vec<Value>> {
     member.window.is_time.then(|| member.phases.iter().enumerate().map(phase).collect())
 }
 
-fn process(number: usize, member: &Member) -> Value {
+fn process(number: usize, (member, balance): (&Member, &Balance)) -> Value {
     let (identity, footprint, most) = (&member.identity, &member.footprint, &member.footprint.most);
     let scans = &member.scans;
     let (code, signal) = match member.ending {
@@ -232,6 +278,7 @@ fn process(number: usize, member: &Member) -> Value {
         "sample_bytes": (identity.sample != 0).then_some(identity.sample),
         "clock": if member.window.is_time { "time" } else { "function" }, "iterations": member.progress.iterations,
         "seconds": member.seconds(), "loop": main_loop(member), "phases": phases(member),
+        "growth": growth_of_process(member, balance),
         "exit": {"code": code, "signal": signal},
         "allocations": member.allocations, "lost_events": member.lost_events(), "truncated_stacks": member.truncated_stacks,
         "scans": {
@@ -241,7 +288,7 @@ fn process(number: usize, member: &Member) -> Value {
         "memory": {
             "live_heap": member.live_heap, "peak_heap": member.progress.peak_heap, "peak_rss": most.rss, "peak_pss": most.pss,
             "peak_uss": most.uss, "peak_swap": most.swap, "peak_huge": most.huge, "tracer_bytes": member.tracer_memory,
-            "parts": footprint.parts, "climb": footprint.climb.as_ref().map(climb),
+            "parts": footprint.parts, "climb": climb(member, balance),
         },
     })
 }
@@ -259,6 +306,7 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
     let (lead, member) = (finding.lead(), job.member(finding.lead().worst()));
     let bytes = rates(job, lead.worst(), finding.in_worst_process(|_, entry| entry.detail().byte_rate));
     let blocks = rates(job, lead.worst(), finding.in_worst_process(|_, entry| entry.detail().block_rate));
+    let resident = rates(job, lead.worst(), finding.resident_rate());
     let since = lead.worst().detail().judgement.since;
     json!({
         "sites": finding.sites.iter().map(|site| id(site)).collect::<Vec<_>>(), "kind": lead.stack.kind, "owner": lead.origin.owner,
@@ -266,6 +314,8 @@ fn finding(job: &Job, finding: &Finding<'_>) -> Value {
         "package": finding.title().package(), "estimated": finding.is_estimate() || member.identity.sample != 0,
         "first_made_at": finding.maker.first().map(id),
         "bytes_per_iteration": bytes.per_iteration, "bytes_per_second": bytes.per_second, "blocks_per_iteration": blocks.per_iteration, "blocks_per_second": blocks.per_second,
+        "share": finding.share, "resident_bytes_per_iteration": resident.per_iteration, "resident_bytes_per_second": resident.per_second,
+        "runs_out": finding.shortage(job), "name": Names::default().site(finding.title()),
         "usual_block_bytes": finding.usual_block(),
         "since_iteration": (job.phase(lead.worst()).steps != Steps::Ticks).then(|| job.evidence(lead).trend.since),
         "since_second": member.window.is_time.then(|| since as f64 / member.pace()),
@@ -291,17 +341,25 @@ fn document(job: &Job, mut fields: Value) -> Value {
 /// The report. Its sites can run to gigabytes, so they are written one at a time, each on a line.
 pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option<Value>) -> io::Result<()> {
     let failure = |each: &crate::analysis::Failure| json!({"process": each.process, "size": each.size, "count": each.count, "stack": frames(&each.stack)});
-    let peak = hints::peak(job).map(|peak| {
-        let holders: Vec<Value> =
-            peak.holders.iter().map(|(site, entry)| json!({"site": id(site), "bytes": entry.at_heap_peak})).collect();
-        json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders})
+    let peak = peak::of(job).map(|peak| {
+        let holder = |(site, entry): &(&Site, &Entry)| json!({"site": id(site), "bytes": entry.at_heap_peak});
+        let line = |line: &peak::Line<'_>| json!({"site": id(line.holders[0].0), "sites": line.holders.len(), "bytes": line.bytes});
+        let (holders, lines): (Vec<_>, Vec<_>) =
+            (peak.holders.iter().take(PEAK_HOLDERS).map(holder).collect(), peak.lines().iter().map(line).collect());
+        json!({"process": peak.process, "bytes": peak.member.progress.peak_heap, "holders": holders, "lines": lines})
     });
+    let account = Account::of(job);
+    let outcome = match check::unconfigured(job, &account).0 {
+        Outcome::Failed => "leak",
+        Outcome::Clean => "clean",
+        Outcome::Inconclusive => "inconclusive",
+    };
     let suggested = hints::iteration_functions(job);
     let fields = json!({
-        "summary": summary::headline(job),
-        "processes": job.processes.iter().enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
+        "outcome": outcome, "summary": summary::headline(job, &account), "growth": growth_of_job(job, &account),
+        "processes": job.processes.iter().zip(&account.balances).enumerate().map(|(number, member)| process(number, member)).collect::<Vec<_>>(),
         "modules": modules(job),
-        "findings": job.findings(Verdict::Leak).iter().map(|each| finding(job, each)).collect::<Vec<_>>(),
+        "findings": account.findings.iter().map(|each| finding(job, each)).collect::<Vec<_>>(),
         "failed_allocations": job.failures.iter().map(failure).collect::<Vec<_>>(),
         "peak": peak,
         "doubling_buffers": hints::doubling(job).iter().map(|(site, sizes)| json!({"site": id(site), "sizes": sizes})).collect::<Vec<_>>(),
@@ -342,7 +400,10 @@ pub fn ranks(job: &Job) -> Value {
             "live_heap": group.live_heap, "peak_rss": group.peak_rss, "leaks": group.leaks, "outlier": group.is_outlier,
         })
     };
+    let worker_count = ranks::worker_count(job);
     let row = |row: &ranks::Row<'_>| {
+        let live = |entry: &Entry| if row.site.stack.kind.has_size() { entry.live_bytes } else { entry.live_blocks };
+        let (master, workers) = ranks::amounts(job, row.site, worker_count, live);
         let leaking = row
             .site
             .entries
@@ -351,19 +412,26 @@ pub fn ranks(job: &Job) -> Value {
             .filter_map(|entry| job.member(entry).rank);
         json!({
             "id": id(row.site), "kind": row.site.stack.kind, "verdict": row.site.verdict, "owner": row.site.origin.owner,
-            "difference": row.difference, "master": row.master, "workers": row.workers, "levels_off": row.levels_off,
+            "difference": row.difference, "master": master, "workers": workers,
+            "master_kept": row.master, "workers_kept": row.workers, "levels_off": row.levels_off,
             "leaking_ranks": leaking.collect::<Vec<_>>(), "stack": frames(&row.site.stack),
         })
     };
     let master =
         job.main_processes().find(|member| member.role == crate::analysis::Role::Master).and_then(|member| member.rank);
-    let (groups, sites): (Vec<_>, Vec<_>) =
-        (ranks::groups(job).iter().map(group).collect(), ranks::compare(job).iter().map(row).collect());
+    let (groups, sites): (Vec<_>, Vec<_>) = (
+        ranks::groups(job, &Account::of(job)).iter().map(group).collect(),
+        ranks::compare(job).iter().map(row).collect(),
+    );
     document(job, json!({"master": master, "groups": groups, "sites": sites, "memory": job_memory(job)}))
 }
 
+fn rate(rate: Rate) -> Value {
+    let per = if rate.per_second { "second" } else { "iteration" };
+    json!({"rate": rate.amount, "per": per, "per_iteration": rate.per_iteration, "ranks": rate.ranks})
+}
+
 fn changes(job: &Job, changes: &[Change<'_>]) -> Vec<Value> {
-    let rate = |rate: Rate| json!({"rate": rate.amount, "per": if rate.per_second { "second" } else { "iteration" }, "ranks": rate.ranks});
     let change = |change: &Change<'_>| {
         let sites: Vec<_> = change.after.iter().flat_map(|leak| &leak.sites).map(|each| site(job, each)).collect();
         let after = change.after.as_ref().map(|leak| rate(leak.rate));
@@ -380,6 +448,13 @@ pub fn check(job: &Job, check: &Check<'_>, uses: &[Use]) -> Value {
     document(job, fields)
 }
 
-pub fn diff(after: &Job, all: &[Change<'_>], complete: bool, warnings: &[String]) -> Value {
-    json!({"schema": SCHEMA, "complete": complete, "warnings": warnings, "changes": changes(after, all)})
+pub fn diff(after: &Job, diff: &Diff<'_>, complete: bool, warnings: &[String]) -> Value {
+    let growth = json!({
+        "summary": wording::check::total(diff), "status": diff.total.status,
+        "before": diff.total.before.map(rate), "after": diff.total.after.map(rate),
+    });
+    json!({
+        "schema": SCHEMA, "complete": complete, "warnings": warnings, "growth": growth,
+        "compared_per": if diff.is_per_iteration { "iteration" } else { "second" }, "changes": changes(after, &diff.changes),
+    })
 }

@@ -18,15 +18,9 @@ pub fn render(job: &Job, check: &Check<'_>) -> String {
     let names = Names { whole: true };
     let mut cases = Vec::new();
     for change in &check.failing {
-        let text = change.after.as_ref().map(|leak| {
-            format!(
-                "{} leaks {}. {}",
-                names.site(leak.sites[0]),
-                names::rate(change.name.kind, leak.rate),
-                wording::reason(job, leak.sites[0])
-            )
-        });
-        cases.push(case(&names.signature(&change.name), Some(("failure", text.unwrap_or_default()))));
+        let rate = change.after.as_ref().map(|leak| names::rate(change.name.kind, leak.rate)).unwrap_or_default();
+        let text = format!("It leaks {rate}: {}", wording::check::explanation(job, change, names).join(" "));
+        cases.push(case(&names.signature(&change.name), Some(("failure", text))));
     }
     cases.extend(
         (1..)

@@ -29,6 +29,8 @@ pub struct ProcessFile {
     pub modules: Vec<ModuleCode>,
     /// The kernel's accounts, in order.
     pub memory: Vec<MemorySample>,
+    /// One for each of `memory`, or fewer.
+    pub cpu_times: Vec<Option<CpuTime>>,
     /// The mappings that it shares most memory through.
     pub shared: Vec<SharedMapping>,
     /// What the tracer and the reader have to say about it.
@@ -77,6 +79,13 @@ impl ProcessFile {
         let Self { name, identity, progress, ending, sites, memory, shared, notes, .. } = self;
         Process { file: name, identity, progress, ending, sites: sites.to_histories(), memory, shared, notes }
     }
+}
+
+/// What all of a process's threads have used so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuTime {
+    pub user_millis: u64,
+    pub system_millis: u64,
 }
 
 /// Who wrote a file, and by which rules.
@@ -205,7 +214,7 @@ pub enum Update {
     /// The process's counters, which replace any earlier ones.
     Progress(Progress),
     /// A reading of the kernel's accounts.
-    Memory(Box<MemorySample>),
+    Memory { sample: Box<MemorySample>, cpu: Option<CpuTime> },
     /// The mappings that it shares most memory through, which replace any earlier ones.
     SharedMappings(Vec<SharedMapping>),
     /// A pointer scan. The writer takes each site that has a live block, and the reader gives those that have changed.
@@ -234,7 +243,7 @@ impl Update {
             | Self::FailedRequests { site, .. } => Some(site),
             Self::Idle(_)
             | Self::Progress(_)
-            | Self::Memory(_)
+            | Self::Memory { .. }
             | Self::SharedMappings(_)
             | Self::Scan { .. }
             | Self::SkippedScan(_)

@@ -45,6 +45,12 @@ impl Frame {
         self.path.as_ref() == Some(&self.module_path)
     }
 
+    /// What is the same for all instructions of one line, or for one instruction of code that has no lines. A comprehension
+    /// is a function of its own to Python, on the line of the call that takes its items, so there the function is left out.
+    pub(crate) fn source_line(&self) -> (&str, Option<&str>, u32) {
+        (&self.module_path, self.function.as_deref().filter(|_| !self.is_python()), self.line.unwrap_or(self.offset))
+    }
+
     /// The source file's name.
     pub fn file(&self) -> Option<&str> {
         self.path.as_deref().map(last_part)

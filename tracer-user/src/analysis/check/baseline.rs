@@ -5,8 +5,8 @@ use std::fmt::Write as _;
 
 use serde::Deserialize as _;
 
-use super::diff::{Name, Rate};
 use super::lines::{Mistake, lines};
+use super::names::{Name, Rate};
 use crate::recording::Kind;
 
 const VERSION: u32 = 1;
@@ -39,7 +39,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<BTreeMap<Name, Rate>, Mistake> 
                 entries.push((
                     number,
                     Name { kind, functions: Vec::new() },
-                    Rate { amount: f64::NAN, per_second: false, ranks: 1 },
+                    Rate { amount: f64::NAN, per_second: false, per_iteration: None, ranks: 1 },
                 ));
             }
             ("rate", Some((_, _, rate))) => {
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn what_is_written_is_read_back_however_it_was_saved() {
-        let rate = Rate { amount: 0.96, per_second: false, ranks: 4 };
+        let rate = Rate { amount: 0.96, per_second: false, per_iteration: None, ranks: 4 };
         let leaks = BTreeMap::from([(
             Name {
                 kind: Kind::MpiComm,

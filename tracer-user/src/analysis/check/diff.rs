@@ -1,273 +1,230 @@
-//! Leaks by name, so that they can be matched across builds, MPI libraries and numbers of ranks.
+//! Two recordings, compared as a whole and finding by finding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use super::changes::Change;
+use super::names::{self, Leak, Name, Rate, Status};
+use crate::analysis::views::account::Account;
+use crate::analysis::views::findings::Finding;
+use crate::analysis::{Job, Member, Shape};
 
-use crate::analysis::{Job, Member, Site, Verdict};
-use crate::recording::Kind;
+/// Loops that went round within this share as often as each other are the same, whatever paces them.
+const SAME_LOOP: f64 = 0.02;
+/// Resident memory moves in pages and arenas, so its rate is this much less sure than a site's.
+const RESIDENT_NOISE: f64 = 1.1;
 
-/// A rate must change by this factor to count as changed.
-const TOLERANCE: f64 = 1.2;
-/// A rate for each second also varies with the machine's load.
-const TOLERANCE_IN_TIME: f64 = 2.0;
-
-/// What a leak is known by.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    pub kind: Kind,
-    /// As [`Site::signature`] gives them.
-    pub functions: Vec<String>,
-}
-
-impl Name {
-    pub fn of(site: &Site) -> Self {
-        Self { kind: site.stack.kind, functions: site.signature() }
-    }
-}
-
-/// How fast a leak grows in the process where it is fastest.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Rate {
-    /// Bytes, or a count for a kind with no size.
-    pub amount: f64,
-    /// For each second, and not each iteration.
-    pub per_second: bool,
-    /// The job's number of ranks.
-    pub ranks: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    New,
-    Faster,
-    /// It leaked before, and the later run cannot tell whether it still does, or whether it has become faster.
-    Undecided,
-    Unchanged,
-    Slower,
-    Fixed,
-}
-
-impl Rate {
-    /// With another number of ranks, a master's leak may scale with its workers, and a worker's with its share of
-    /// the problem. Any change that either would explain is no change. Both must be on one clock.
-    fn against(self, before: Self) -> Status {
-        let (few, many) = (f64::from(self.ranks.min(before.ranks)), f64::from(self.ranks.max(before.ranks)));
-        let scale = ((many - 1.0) / (few - 1.0).max(1.0)).max(many / few.max(1.0)).max(1.0);
-        let allowed = scale * if self.per_second { TOLERANCE_IN_TIME } else { TOLERANCE };
-        match self.amount / before.amount {
-            ratio if ratio > allowed => Status::Faster,
-            ratio if ratio < 1.0 / allowed => Status::Slower,
-            _ => Status::Unchanged,
-        }
-    }
-}
-
-/// The leaking sites that have one name.
-#[derive(Clone)]
-pub struct Leak<'a> {
-    pub sites: Vec<&'a Site>,
-    pub rate: Rate,
-}
-
-impl Leak<'_> {
-    /// Undecided if `before` is for each iteration and this job has no loop.
-    fn against(&self, job: &Job, before: Rate) -> Status {
-        let amount = match (self.rate.per_second, before.per_second) {
-            (true, false) => fastest_per_iteration(job, &self.sites),
-            (false, true) => {
-                rates_by_process(job, &self.sites).map(|(member, rate)| rate * member.pace()).reduce(f64::max)
-            }
-            (true, true) | (false, false) => Some(self.rate.amount),
-        };
-        let converted = amount.map(|amount| Rate { amount, per_second: before.per_second, ..self.rate });
-        converted.map_or(Status::Undecided, |rate| rate.against(before))
-    }
-}
-
-/// A job's leaks that are not suppressed.
-pub fn leaks(job: &Job) -> BTreeMap<Name, Leak<'_>> {
-    leaks_by(job, Name::of)
-}
-
-/// The name that `known` has for a site, in whichever spelling, or else its own.
-fn name_among(known: &BTreeMap<Name, Rate>, site: &Site) -> Name {
-    let own = Name::of(site);
-    let was = |name: &&Name| name.kind == own.kind && site.was_known_as(&name.functions);
-    if known.contains_key(&own) { own } else { known.keys().find(was).cloned().unwrap_or(own) }
-}
-
-fn leaks_by(job: &Job, name: impl Fn(&Site) -> Name) -> BTreeMap<Name, Leak<'_>> {
-    let mut named: BTreeMap<Name, Vec<&Site>> = BTreeMap::new();
-    for site in job.sites.iter().filter(|site| site.verdict == Verdict::Leak && site.suppressed_by.is_none()) {
-        named.entry(name(site)).or_default().push(site);
-    }
-    let ranks = job
-        .processes
-        .iter()
-        .filter_map(|member| member.rank.and(member.identity.rank.as_ref()))
-        .map(|claim| claim.size.unwrap_or(claim.rank.saturating_add(1)))
-        .max();
-    let leak = |sites: Vec<_>| {
-        let (amount, per_second) = fastest(job, &sites);
-        Leak { sites, rate: Rate { amount, per_second, ranks: ranks.unwrap_or(1) } }
-    };
-    named.into_iter().map(|(name, sites)| (name, leak(sites))).collect()
-}
-
-/// The summed growth of `sites` in the process where that is highest, and whether it is for each second.
-pub fn fastest(job: &Job, sites: &[&Site]) -> (f64, bool) {
-    let rates = rates_by_process(job, sites).map(|(member, rate)| (member.shown_rate(rate), member.window.is_time));
-    rates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
-}
-
-/// The same for each iteration, named or found. `None` if they leak in a process that has no loop.
-pub fn fastest_per_iteration(job: &Job, sites: &[&Site]) -> Option<f64> {
-    rates_by_process(job, sites)
-        .try_fold(0.0, |most, (member, rate)| Some(member.phase().per_iteration(rate)?.max(most)))
-}
-
-fn rates_by_process<'a>(job: &'a Job, sites: &[&Site]) -> impl Iterator<Item = (&'a Member, f64)> + use<'a> {
-    let mut rates: BTreeMap<u32, f64> = BTreeMap::new();
-    for site in sites {
-        site.entries
-            .iter()
-            .filter(|entry| entry.verdict() == Verdict::Leak)
-            .for_each(|entry| *rates.entry(entry.process).or_default() += site.rate(entry));
-    }
-    rates.into_iter().map(|(process, rate)| (&job.processes[process as usize], rate))
-}
-
-/// What became of one leak.
-pub struct Change<'a> {
-    pub name: Name,
-    pub status: Status,
+/// How fast resident memory grows in the process where that is fastest. `None` if it does not.
+#[derive(Clone, Copy)]
+pub struct Total {
     pub before: Option<Rate>,
-    pub after: Option<Leak<'a>>,
+    pub after: Option<Rate>,
+    pub status: Status,
 }
 
-/// Compares the leaks of `job` with those known before. The worst news comes first.
-pub fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Change<'a>> {
-    let now = leaks_by(job, |site| name_among(before, site));
-    let is_blind = job.is_empty() || job.is_short();
-    let tracks = |kind: Kind| job.processes.iter().any(|member| member.identity.tracks(kind));
-    let is_open = |name: &Name| {
-        let doubtful = job.sites.iter().take_while(|site| site.verdict >= Verdict::Undecided);
-        is_blind
-            || !job.complete
-            || !tracks(name.kind)
-            || doubtful.filter(|site| site.stack.kind == name.kind).any(|site| site.was_known_as(&name.functions))
-    };
-    let gone = before.iter().filter(|(name, _)| !now.contains_key(*name)).map(|(name, rate)| Change {
-        status: if is_open(name) { Status::Undecided } else { Status::Fixed },
-        name: name.clone(),
-        before: Some(*rate),
-        after: None,
-    });
-    let mut changes: Vec<Change<'a>> = gone.collect();
-    changes.extend(now.into_iter().map(|(name, leak)| {
-        let before = before.get(&name).copied();
-        Change {
-            status: before.map_or(Status::New, |before| leak.against(job, before)),
-            name,
-            before,
-            after: Some(leak),
+pub struct Diff<'a> {
+    pub total: Total,
+    /// One for each later finding, and for each earlier one that is gone. The worst news comes first.
+    pub changes: Vec<Change<'a>>,
+    /// Rates were compared for each iteration, and not each second.
+    pub is_per_iteration: bool,
+}
+
+/// A finding as it is compared.
+struct Side<'a> {
+    finding: Finding<'a>,
+    leak: Leak<'a>,
+    name: Name,
+    names: BTreeSet<Name>,
+}
+
+impl<'a> Side<'a> {
+    /// Names are spelled as `known` has them.
+    fn all(job: &'a Job, account: &Account<'a>, known: &BTreeMap<Name, Rate>) -> Vec<Self> {
+        let side = |finding: &Finding<'a>| Self {
+            leak: Leak::of(job, finding.sites.clone()),
+            name: names::name_among(known, finding.lead()),
+            names: finding.sites.iter().map(|site| names::name_among(known, site)).collect(),
+            finding: finding.clone(),
+        };
+        account.findings.iter().map(side).collect()
+    }
+
+    /// By what factor its rate may be off. That of a few steps is known only to about one of them.
+    fn noise(&self) -> f64 {
+        const FEWEST_STEPS: u32 = 4;
+        let entry = self.finding.fastest().worst();
+        let steps = entry.detail().judgement.steps.max(FEWEST_STEPS);
+        if entry.shape == Shape::Steady { 1.0 } else { 1.0 + 1.0 / f64::from(steps) }
+    }
+
+    fn shares_a_site(&self, other: &Self) -> bool {
+        let ids: BTreeSet<u64> = self.finding.sites.iter().map(|site| site.stack.id).collect();
+        other.finding.sites.iter().any(|site| ids.contains(&site.stack.id))
+    }
+}
+
+struct Comparer<'j> {
+    before: &'j Job,
+    after: &'j Job,
+    is_per_iteration: bool,
+}
+
+impl Comparer<'_> {
+    fn amount(&self, rate: Rate) -> f64 {
+        rate.per_iteration.filter(|_| self.is_per_iteration).unwrap_or(rate.amount)
+    }
+
+    /// Undecided if the two are on different clocks.
+    fn status(&self, before: Rate, after: Rate, noise: f64) -> Status {
+        let in_unit = |rate: Rate, job: &Job| match rate.per_iteration.filter(|_| self.is_per_iteration) {
+            Some(amount) => Rate { amount, per_second: false, ..rate },
+            // The two runs may have been slowed by different engines.
+            None if rate.per_second => {
+                Rate { amount: rate.amount * job.main_processes().map(Member::slowdown).fold(1.0, f64::max), ..rate }
+            }
+            None => rate,
+        };
+        let (before, after) = (in_unit(before, self.before), in_unit(after, self.after));
+        if before.per_second == after.per_second { after.against_within(before, noise) } else { Status::Undecided }
+    }
+
+    /// For each later finding, the earlier one that it is. Those of one build share sites. Others share a name, and of
+    /// two lines in one function each goes with the one whose rate is nearest.
+    fn pairs(&self, before: &[Side<'_>], after: &[Side<'_>]) -> Vec<Option<usize>> {
+        let mut by_name: BTreeMap<&Name, Vec<usize>> = BTreeMap::new();
+        for (index, side) in before.iter().enumerate() {
+            side.names.iter().for_each(|name| by_name.entry(name).or_default().push(index));
         }
-    }));
+        let mut candidates = Vec::new();
+        for (later, side) in after.iter().enumerate() {
+            let alike: BTreeSet<usize> =
+                side.names.iter().filter_map(|name| by_name.get(name)).flatten().copied().collect();
+            candidates.extend(alike.into_iter().map(|earlier| {
+                let other = &before[earlier];
+                let distance = (self.amount(side.leak.rate) / self.amount(other.leak.rate)).ln().abs();
+                (!side.shares_a_site(other), side.name.kind != other.name.kind, distance.to_bits(), later, earlier)
+            }));
+        }
+        candidates.sort_unstable();
+        let (mut pairs, mut is_taken) = (vec![None; after.len()], vec![false; before.len()]);
+        for (.., later, earlier) in candidates {
+            if pairs[later].is_none() && !std::mem::replace(&mut is_taken[earlier], true) {
+                pairs[later] = Some(earlier);
+            }
+        }
+        pairs
+    }
+
+    /// Whether `lone`, which has no partner, is part of a finding of the other run: scans can group the same sites in two
+    /// ways. `own` are the findings of its run.
+    fn is_regrouped(&self, lone: &Side<'_>, own: &[Side<'_>], others: &[Side<'_>]) -> bool {
+        let sum = |sides: &[Side<'_>]| -> f64 {
+            let alike =
+                sides.iter().filter(|side| side.name.kind == lone.name.kind && !side.names.is_disjoint(&lone.names));
+            alike.map(|side| self.amount(side.leak.rate)).sum()
+        };
+        others.iter().any(|other| other.shares_a_site(lone))
+            || sum(own) - sum(others) < self.amount(lone.leak.rate) / 2.0
+    }
+}
+
+/// Whether an iteration of one is an iteration of the other.
+fn have_one_loop(before: &Job, after: &Job) -> bool {
+    let found = |job: &'_ Job| job.main_processes().map(Member::phase).find(|phase| phase.is_found_loop()).cloned();
+    let (Some(before), Some(after)) = (found(before), found(after)) else { return true };
+    before.pacer() == after.pacer()
+        || before.repetitions.abs_diff(after.repetitions) as f64 <= SAME_LOOP * before.repetitions as f64
+}
+
+fn resident_rate(job: &Job, account: &Account<'_>) -> Option<Rate> {
+    let &(process, rate) = account.growing(job).first()?;
+    let member = &job.processes[process as usize];
+    let (amount, per_iteration) = (member.shown_rate(rate), member.phase().per_iteration(rate));
+    Some(Rate { amount, per_second: member.window.is_time, per_iteration, ranks: names::ranks(job) })
+}
+
+pub fn diff<'a>(before: &'a Job, after: &'a Job) -> Diff<'a> {
+    let has_loop = |job: &Job| job.main_processes().any(|member| member.phase().per_iteration(1.0).is_some());
+    let is_per_iteration = has_loop(before) && has_loop(after) && have_one_loop(before, after);
+    let comparer = Comparer { before, after, is_per_iteration };
+    let (known, accounts) = (names::rates(before), [before, after].map(Account::of));
+    let (earlier, later) = (Side::all(before, &accounts[0], &known), Side::all(after, &accounts[1], &known));
+    let pairs = comparer.pairs(&earlier, &later);
+
+    let mut changes = Vec::new();
+    for (side, pair) in later.iter().zip(&pairs) {
+        let partner = pair.map(|index| &earlier[index]);
+        let status = match partner {
+            Some(old) if old.name.kind != side.name.kind => Status::Undecided,
+            Some(old) => comparer.status(old.leak.rate, side.leak.rate, old.noise() * side.noise()),
+            None if comparer.is_regrouped(side, &later, &earlier) => Status::Unchanged,
+            None => Status::New,
+        };
+        let before = partner.filter(|old| old.name.kind == side.name.kind).map(|old| old.leak.rate);
+        let (after, finding) = (Some(side.leak.clone()), Some(side.finding.clone()));
+        changes.push(Change { name: side.name.clone(), status, before, after, finding });
+    }
+    let unpaired = earlier.iter().enumerate().filter(|(index, _)| !pairs.contains(&Some(*index)));
+    for (_, side) in unpaired.filter(|(_, side)| !comparer.is_regrouped(side, &earlier, &later)) {
+        let status = names::status_if_gone(after, &side.name);
+        changes.push(Change::gone(side.name.clone(), status, Some(side.leak.rate)));
+    }
     changes.sort_by_key(|change| change.status);
-    changes
+
+    let (was, is) = (resident_rate(before, &accounts[0]), resident_rate(after, &accounts[1]));
+    let noise = |sides: &[Side<'_>]| RESIDENT_NOISE * sides.first().map_or(1.0, Side::noise);
+    let status = match (was, is) {
+        (Some(was), Some(is)) => comparer.status(was, is, noise(&earlier) * noise(&later)),
+        (_, None) if names::is_blind(after) => Status::Undecided,
+        (Some(_), None) => Status::Fixed,
+        (None, Some(_)) => Status::New,
+        (None, None) => Status::Unchanged,
+    };
+    Diff { total: Total { before: was, after: is, status }, changes, is_per_iteration }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::analysis::fixtures::{Timed, job, job_of_files, rank, site, timed_rank};
-    use crate::recording::{Process, Track};
 
-    fn leaking(rates: &[(&str, u64)]) -> Process {
-        let leaks = rates.iter().map(|&(name, rate)| site(&[name, "main"], move |at| rate * at));
-        rank(0, 1, leaks.chain([site(&["pool"], |_| 8)]))
-    }
-
-    fn rates(process: Process) -> BTreeMap<Name, Rate> {
-        leaks(&job([process])).into_iter().map(|(name, leak)| (name, leak.rate)).collect()
-    }
-
-    fn statuses(before: &BTreeMap<Name, Rate>, after: Process) -> Vec<(String, Status)> {
-        compare(before, &job([after]))
-            .into_iter()
-            .map(|change| (change.name.functions[0].clone(), change.status))
-            .collect()
+    fn statuses(before: &Job, after: &Job) -> (Status, Vec<Status>) {
+        let Diff { total, changes, .. } = diff(before, after);
+        (total.status, changes.iter().map(|change| change.status).collect())
     }
 
     #[test]
-    fn each_leak_is_matched_by_name_and_the_worst_news_comes_first() {
-        let before = rates(leaking(&[("fixed", 10), ("faster", 100), ("slower", 100), ("same", 100)]));
-        let after = leaking(&[("new", 10), ("faster", 121), ("slower", 83), ("same", 119)]);
-        let expected = [
-            ("new", Status::New),
-            ("faster", Status::Faster),
-            ("same", Status::Unchanged),
-            ("slower", Status::Slower),
-            ("fixed", Status::Fixed),
-        ];
-        assert_eq!(statuses(&before, after), expected.map(|(name, status)| (name.to_owned(), status)));
-    }
-
-    #[test]
-    fn a_leak_is_not_called_fixed_by_a_run_that_could_not_have_shown_it() {
-        let before = rates(leaking(&[("old", 10)]));
-        let unfinished = Process { ending: None, ..leaking(&[]) };
-        assert_eq!(statuses(&before, unfinished)[0].1, Status::Undecided);
-
-        let as_threads = |(name, rate): (Name, Rate)| (Name { kind: Kind::Thread, ..name }, rate);
-        let before = before.into_iter().map(as_threads).collect();
-        let mut tracked = leaking(&[]);
-        tracked.identity.tracked = vec![Track::Threads.name().to_owned()];
-        assert_eq!(
-            [leaking(&[]), tracked].map(|after| statuses(&before, after)[0].1),
-            [Status::Undecided, Status::Fixed]
-        );
-    }
-
-    #[test]
-    fn a_baseline_still_excuses_a_leak_whose_library_is_no_longer_taken_for_the_users() {
-        let known = |functions: &[&str]| {
-            let name = Name { kind: Kind::Heap, functions: functions.iter().map(|&name| name.to_owned()).collect() };
-            let after = rank(0, 1, [site(&["open@/usr/lib/libstore.so.1", "save", "main"], |at| 10 * at)]);
-            statuses(&BTreeMap::from([(name, Rate { amount: 10.0, per_second: false, ranks: 1 })]), after)[0].1
+    fn of_two_lines_in_one_function_the_one_that_was_mended_is_fixed_though_the_other_has_moved() {
+        let lines = |lines: &[(u32, u64)]| {
+            let line = |&(line, size): &(u32, u64)| site(&[&format!("step@/a/run.py:{line}")], move |at| size * at);
+            job([rank(0, 1, lines.iter().map(line))])
         };
-        assert_eq!([known(&["save", "main"]), known(&["open", "save", "main"])], [Status::Unchanged; 2]);
-        assert_eq!([known(&["open", "main"]), known(&["close", "save", "main"])], [Status::New; 2]);
+        let (both, one) = (lines(&[(3, 1000), (4, 50)]), lines(&[(5, 1000)]));
+        assert_eq!(statuses(&both, &one), (Status::Unchanged, vec![Status::Unchanged, Status::Fixed]));
+        assert_eq!(statuses(&one, &both).1, [Status::New, Status::Unchanged]);
+        assert_eq!(statuses(&both, &lines(&[(5, 50)])), (Status::Slower, vec![Status::Unchanged, Status::Fixed]));
     }
 
     #[test]
-    fn what_more_ranks_or_the_machines_load_would_explain_is_no_change() {
-        let rate = |amount, per_second, ranks| Rate { amount, per_second, ranks };
-        assert_eq!(rate(144.0, false, 4).against(rate(48.0, false, 2)), Status::Unchanged);
-        assert_eq!(rate(200.0, false, 4).against(rate(48.0, false, 2)), Status::Faster);
-        assert_eq!(rate(190.0, true, 1).against(rate(100.0, true, 1)), Status::Unchanged);
+    fn a_loop_that_only_ran_slower_leaks_as_before() {
+        let run = |ticks_in_a_step: usize, blocks_in_a_step: usize| {
+            let (end, steps) =
+                (100 * ticks_in_a_step as u64, || (0..100 * ticks_in_a_step as u64).step_by(ticks_in_a_step));
+            let mut leak = Timed::keeps("old", steps());
+            for reading in leak.history.readings.iter_mut().chain([&mut leak.history.totals.live]) {
+                (reading.bytes, reading.floor) =
+                    (reading.bytes * blocks_in_a_step as u64, reading.floor * blocks_in_a_step as u64);
+            }
+            job_of_files([timed_rank(0, end, vec![Timed::scratch("step", steps()), leak])])
+        };
+        assert_eq!(statuses(&run(1, 1), &run(4, 1)), (Status::Unchanged, vec![Status::Unchanged]));
+        assert_eq!(statuses(&run(1, 1), &run(2, 2)), (Status::Faster, vec![Status::Faster]));
     }
 
     #[test]
-    fn a_rate_on_another_clock_is_converted_if_the_run_allows() {
-        let status = |after: &Job, amount: f64, per_second: bool| {
-            let known = leaks(after).into_keys().map(|name| (name, Rate { amount, per_second, ranks: 1 }));
-            compare(&known.collect(), after)[0].status
-        };
-        let named = job([leaking(&[("old", 10)])]);
-        let each_second = 10.0 * named.processes[0].pace();
-        assert_eq!(
-            [1.0, 0.1].map(|share| status(&named, share * each_second, true)),
-            [Status::Unchanged, Status::Faster]
-        );
-
-        let timed = |beside: Vec<Timed>| {
-            job_of_files([timed_rank(0, 200, beside.into_iter().chain([Timed::keeps("old", 0..200)]).collect())])
-        };
-        let found = timed(vec![Timed::scratch("step", 0..200)]);
-        assert_eq!([1e4, 1e3].map(|amount| status(&found, amount, false)), [Status::Unchanged, Status::Faster]);
-        assert_eq!(status(&timed(Vec::new()), 1e4, false), Status::Undecided);
+    fn one_slab_more_or_less_is_noise() {
+        let slabs = |every: u64| job([rank(0, 1, [site(&["slab"], |at| 4096 * (at / every))])]);
+        assert_eq!(statuses(&slabs(15), &slabs(11)).1, [Status::Unchanged]);
+        assert_eq!(statuses(&slabs(15), &slabs(5)).1, [Status::Faster]);
     }
 }

@@ -1,15 +1,19 @@
 //! The gate for CI: does a recording show a leak that is not excused?
 
 pub mod baseline;
+pub mod changes;
 pub mod diff;
 mod lines;
+pub mod names;
 pub mod suppressions;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use self::diff::{Change, Name, Rate, Status};
+use self::changes::Change;
+use self::names::{Name, NameChange, Rate, Status};
 use super::job::who::Who;
+use super::views::account::Account;
 use super::views::losses::{Loss, lost_once};
 use super::{Job, Member, Role, Shape, Site, Verdict};
 use crate::recording::Skipped;
@@ -26,10 +30,16 @@ impl GrowthLimit {
     /// How fast `sites` grow together, in the limit's unit. `None` if the recording has no such clock.
     fn measure(self, job: &Job, sites: &[&Site]) -> Option<f64> {
         if !self.per_second {
-            return diff::fastest_per_iteration(job, sites);
+            return names::fastest_per_iteration(job, sites);
         }
-        let (rate, is_per_second) = diff::fastest(job, sites);
+        let (rate, is_per_second) = names::fastest(job, sites);
         is_per_second.then_some(rate)
+    }
+
+    /// `rate` is in bytes for each step of the process's clock.
+    fn allows(self, member: &Member, rate: f64) -> bool {
+        let measured = if self.per_second { Some(rate * member.pace()) } else { member.phase().per_iteration(rate) };
+        measured.is_some_and(|measured| measured <= self.bytes)
     }
 }
 
@@ -65,11 +75,21 @@ pub enum Outcome {
     Inconclusive = 3,
 }
 
+impl Outcome {
+    fn of(has_failed: bool, doubts: &[Doubt<'_>]) -> Self {
+        match (has_failed, doubts.is_empty()) {
+            (true, _) => Self::Failed,
+            (false, false) => Self::Inconclusive,
+            (false, true) => Self::Clean,
+        }
+    }
+}
+
 pub struct Check<'a> {
     pub outcome: Outcome,
-    /// Leaks that fail the check: new ones, and known ones that got faster.
+    /// Findings that fail the check: new ones, and known ones that got faster.
     pub failing: Vec<Change<'a>>,
-    /// Leaks that are known or within the limit, and baseline entries that no longer leak.
+    /// Findings that are known or within the limit, and baseline entries that no longer leak.
     pub passing: Vec<Change<'a>>,
     /// Blocks that were lost once, if those fail the check.
     pub losses: Vec<Loss<'a>>,
@@ -105,6 +125,8 @@ pub enum Doubt<'a> {
         who: Who,
         bytes: u64,
     },
+    /// Their resident memory climbs steadily, and leaks explain little of that.
+    Climb(Who),
     /// Lost blocks were to fail the check, and these had no scan at their end.
     NoLastScan {
         who: Who,
@@ -116,27 +138,39 @@ pub enum Doubt<'a> {
     Undecided(&'a Site),
 }
 
+/// What `check` says with no flags. Every leak fails then, so none need be named.
+pub fn unconfigured<'a>(job: &'a Job, account: &Account<'a>) -> (Outcome, Vec<Doubt<'a>>) {
+    let doubts = doubts(job, account, &Rules::default());
+    (Outcome::of(!account.findings.is_empty(), &doubts), doubts)
+}
+
+/// For each name, whether it fails. Those that `limit` can measure pass if their sum is within it.
+fn failing_names(job: &Job, names: &[NameChange<'_>], limit: Option<GrowthLimit>) -> (Vec<bool>, Option<Breach>) {
+    let is_worse = |name: &NameChange<'_>| name.status <= Status::Faster;
+    let Some(limit) = limit else { return (names.iter().map(is_worse).collect(), None) };
+    let is_measured = |name: &NameChange<'_>| {
+        name.name.kind.has_size() && name.after.as_ref().is_some_and(|leak| limit.measure(job, &leak.sites).is_some())
+    };
+    let measured = names.iter().filter(|name| is_worse(name) && is_measured(name));
+    let sites: Vec<&Site> = measured.flat_map(|name| &name.after).flat_map(|leak| leak.sites.clone()).collect();
+    let is_within = limit.measure(job, &sites).is_some_and(|rate| rate <= limit.bytes);
+    let is_on_other_clock = names.iter().any(|name| is_worse(name) && name.name.kind.has_size() && !is_measured(name));
+    (
+        names.iter().map(|name| is_worse(name) && !(is_within && is_measured(name))).collect(),
+        is_on_other_clock.then_some(Breach::LimitOnOtherClock { limit_is_per_second: limit.per_second }),
+    )
+}
+
 pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Check<'a> {
-    let (mut failing, mut passing): (Vec<_>, Vec<_>) =
-        diff::compare(&rules.baseline, job).into_iter().partition(|change| change.status <= Status::Faster);
-    let mut breaches = Vec::new();
-    if let Some(limit) = rules.max_growth {
-        let is_measured = |change: &Change<'_>| {
-            change.name.kind.has_size()
-                && change.after.as_ref().is_some_and(|leak| limit.measure(job, &leak.sites).is_some())
-        };
-        let sites: Vec<&Site> = failing
-            .iter()
-            .filter(|change| is_measured(change))
-            .flat_map(|change| change.after.iter().flat_map(|leak| leak.sites.clone()))
-            .collect();
-        if limit.measure(job, &sites).is_some_and(|rate| rate <= limit.bytes) {
-            passing.extend(failing.extract_if(.., |change| is_measured(change)));
-        }
-        if failing.iter().any(|change| change.name.kind.has_size() && !is_measured(change)) {
-            breaches.push(Breach::LimitOnOtherClock { limit_is_per_second: limit.per_second });
-        }
+    let account = Account::of(job);
+    let mut names = names::compare(&rules.baseline, job);
+    changes::even_out(job, &account.findings, &mut names);
+    let (fails, breach) = failing_names(job, &names, rules.max_growth);
+    let (mut failing, mut passing) = (Vec::new(), Vec::new());
+    for (change, is_failing) in changes::by_finding(job, &account.findings, &names, &fails) {
+        if is_failing { failing.push(change) } else { passing.push(change) }
     }
+    let mut breaches: Vec<Breach> = breach.into_iter().collect();
     if let Some(limit) = rules.max_peak
         && let Some(who) = job.who_is(|member| member.progress.peak_heap > limit)
     {
@@ -148,18 +182,14 @@ pub fn check<'a>(job: &'a Job, rules: &Rules, uses: &[suppressions::Use]) -> Che
         .extend(unused.map(|used| Breach::UnusedSuppression { name: used.name.clone(), place: used.place.clone() }));
 
     let losses = if rules.deny_lost { lost_once(job) } else { Vec::new() };
-    let mut doubts = doubts(job, rules);
+    let mut doubts = doubts(job, &account, rules);
     let uncompared = passing.extract_if(.., |change| change.status == Status::Undecided && change.after.is_some());
     doubts.extend(uncompared.filter_map(|change| Some(Doubt::BaselineOnOtherClock(change.after?.sites[0]))));
-    let outcome = match (failing.is_empty() && losses.is_empty() && breaches.is_empty(), doubts.is_empty()) {
-        (false, _) => Outcome::Failed,
-        (true, false) => Outcome::Inconclusive,
-        (true, true) => Outcome::Clean,
-    };
+    let outcome = Outcome::of(!(failing.is_empty() && losses.is_empty() && breaches.is_empty()), &doubts);
     Check { outcome, failing, passing, losses, breaches, doubts }
 }
 
-fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
+fn doubts<'a>(job: &'a Job, account: &Account<'_>, rules: &Rules) -> Vec<Doubt<'a>> {
     /// More undecided sites than this would only repeat the point.
     const MOST_SITES: usize = 5;
     // A step or two at chance moments is how pools fill. Growth that goes on, and is only unclear, is a real doubt.
@@ -184,6 +214,15 @@ fn doubts<'a>(job: &'a Job, rules: &Rules) -> Vec<Doubt<'a>> {
     if let Some(who) = job.who_is(|member| growth(member).is_some()) {
         doubts
             .push(Doubt::KilledWhileGrowing { who, bytes: job.processes.iter().filter_map(growth).max().unwrap_or(0) });
+    }
+    let is_excused = |&(process, rate): &(u32, f64)| {
+        let member = &job.processes[process as usize];
+        !needs_a_loop || rules.max_growth.is_some_and(|limit| limit.allows(member, rate))
+    };
+    let climbing: Vec<u32> =
+        account.climbing().filter(|climb| !is_excused(climb)).map(|(process, _)| process).collect();
+    if !climbing.is_empty() {
+        doubts.push(Doubt::Climb(job.who(climbing)));
     }
     let is_unscanned = |member: &Member| rules.deny_lost && member.role != Role::Other && !member.scans.has_last;
     if let Some(who) = job.who_is(is_unscanned) {

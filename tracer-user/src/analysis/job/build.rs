@@ -12,15 +12,17 @@ use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::owners::Owners;
 use super::phases::{JudgedPhase, agree_on_pacers};
+use super::rise::Rise;
+use super::slowdown::Spent;
 use super::verdicts::Verdicts;
 use super::witness::Witness;
 use super::{
     Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, scripts, warnings,
 };
-use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps};
+use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps, Trend, without_copies};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
 use crate::analysis::{Shape, Verdict};
-use crate::recording::{Call, FailedRequests, Kind, ProcessFile, SiteLog, Sites, Stack, StackEnd};
+use crate::recording::{Amount, Call, FailedRequests, Kind, ProcessFile, Reading, SiteLog, Sites, Stack, StackEnd};
 
 /// The points in a curve.
 pub const CURVE: usize = 64;
@@ -109,6 +111,8 @@ impl Builder {
         let in_python = file.sites.iter().zip(&known).filter(|(_, known)| known.has_python);
         let script = scripts::script(in_python.map(|(site, _)| &**site.stack));
         let mut member = Member {
+            rise: Rise::of(&file, &phases.main().axis),
+            spent: Spent::of(&file.memory, &file.cpu_times, window),
             footprint: Footprint::of(&mut file, window),
             phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &known)).collect(),
             main_phase: phases.main,
@@ -234,8 +238,7 @@ impl Builder {
         });
         let axis = &phases.main().axis;
         member.heap_curve = axis.in_ticks(&heap.finish(axis.first_step(), axis.last_step())).thinned(4 * CURVE);
-        let climb = member.footprint.climb.as_ref().map(|climb| climb.rss_growth);
-        member.growth_when_killed = last_growth.and_then(|growth| growth.finish().or(climb));
+        member.growth_when_killed = last_growth.and_then(LastGrowth::finish);
     }
 
     pub fn finish(self) -> Job {
@@ -302,6 +305,25 @@ fn size_of_the_largest(sites: &Sites) -> u64 {
     if sizes.len() > LARGEST { *sizes.select_nth_unstable_by_key(LARGEST, |&size| Reverse(size)).1 } else { 0 }
 }
 
+/// What a leak held when its loop ended, if much of that was freed afterwards.
+fn before_shutdown(log: SiteLog<'_>, judged: &Judged, axis: &Axis) -> Option<Amount> {
+    /// One that rises and falls has had a trough within this last share of its growth. Shutdown goes well below that.
+    const LATELY: f64 = 0.15;
+    const WELL_BELOW: f64 = 0.9;
+    let Trend { from, to, pattern, .. } = Some(judged.trend).filter(Trend::is_leak)?;
+    let amount = |reading: &Reading| if judged.is_counted { reading.blocks } else { reading.bytes };
+    let [lately, loop_end] = [to - (LATELY * (to - from) as f64) as u64, to].map(|step| axis.tick_at(step));
+    let readings: Vec<Reading> = without_copies(log).collect();
+    let held_at = |tick| readings.partition_point(|reading| axis.window.position(reading.at) <= tick).checked_sub(1);
+    let last = held_at(loop_end)?;
+    let trough = readings[held_at(lately).unwrap_or(0)..=last].iter().min_by_key(|reading| amount(reading))?;
+    // The loop goes on for a moment after the last step that was judged.
+    let highest = readings[last..].iter().max_by_key(|reading| amount(reading))?;
+    let kept = if matches!(pattern, Pattern::RisingFloor(_)) { trough } else { highest };
+    ((amount(&log.totals.live) as f64) < WELL_BELOW * amount(trough) as f64)
+        .then_some(Amount { bytes: kept.bytes, blocks: kept.blocks })
+}
+
 fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: &Axis, is_large: bool) -> Entry {
     let Judged { trend, series, .. } = judged;
     let (totals, shape) = (log.totals, trend.pattern.shape());
@@ -315,13 +337,18 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
     let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words && !judged.has_twins;
     let is_open = matches!(shape, Shape::Sparse | Shape::Unclear);
     let has_curve = trend.is_leak() || (!series.is_constant() && (is_large || is_open));
+    let before_shutdown = before_shutdown(log, judged, axis);
+    // What shutdown frees of a leak has grown all the same.
+    let growth =
+        before_shutdown.map_or(0.0, |_| series.rise(series.start, trend.to)).max(series.rise(series.start, series.end));
     let detail = (!is_plain || doubles || totals.ended != 0).then(|| Detail {
         judgement: trend.in_ticks(axis).to_judgement(),
         course,
         is_counted: judged.is_counted,
         byte_rate: judged.byte_rate * axis.steps_per_tick(),
         block_rate: judged.block_rate * axis.steps_per_tick(),
-        growth: if log.stack.kind.has_size() { series.rise(series.start, series.end) as u64 } else { 0 },
+        growth: if log.stack.kind.has_size() { growth as u64 } else { 0 },
+        before_shutdown,
         curve: match axis.steps {
             _ if !has_curve => Vec::new(),
             Steps::Ticks => axis.in_ticks(series).sketch(CURVE),

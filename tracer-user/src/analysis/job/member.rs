@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::phases::JudgedPhase;
+use super::rise::Rise;
+use super::slowdown::Spent;
 use crate::analysis::{Series, Window};
 use crate::recording::{Boundaries, Ending, Header, Identity, Note, Progress, TICKS_PER_SECOND, Unread};
 
@@ -63,6 +65,9 @@ pub struct Member {
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
     pub(crate) footprint: Footprint,
+    /// `None` if too few readings of its memory fall in the window.
+    pub(crate) rise: Option<Rise>,
+    pub(super) spent: Option<Spent>,
     pub(crate) scans: ScanSummary,
 }
 

@@ -12,11 +12,13 @@ mod member;
 mod origin;
 pub mod owners;
 pub mod phases;
+pub mod rise;
 mod roles;
 pub mod scripts;
 pub mod selection;
 mod signature;
 mod site;
+mod slowdown;
 mod verdicts;
 pub mod warnings;
 pub mod who;
@@ -33,6 +35,7 @@ pub use site::{Detail, Entry, Failure, Site};
 
 use self::owners::{OwnerRule, Owners};
 use self::phases::JudgedPhase;
+use self::selection::LeftOut;
 use self::warnings::Warning;
 use crate::recording::Module;
 
@@ -71,6 +74,8 @@ pub struct Job {
     pub(crate) modules: BTreeSet<Module>,
     pub(crate) owners: Arc<Owners>,
     pub(crate) settings: Settings,
+    /// `None` unless it has been narrowed to some of its processes.
+    pub(crate) left_out: Option<LeftOut>,
 }
 
 impl Job {

@@ -3,7 +3,17 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use super::who::Who;
 use super::{Job, Member, Role};
+use crate::analysis::Verdict;
+
+/// The master and the workers that a job no longer has.
+#[derive(Debug)]
+pub struct LeftOut {
+    pub who: Who,
+    pub has_master: bool,
+    pub has_leak: bool,
+}
 
 /// `0`, `1-3,8`, `master` or `workers`.
 #[derive(Clone, Debug)]
@@ -50,8 +60,21 @@ impl Job {
         self.processes.iter().map(|member| list.has(member)).collect()
     }
 
+    fn left_out_by(&self, chosen: &[bool]) -> Option<LeftOut> {
+        let mut gone = self.processes_where(|member| member.role != Role::Other);
+        gone.retain(|&process| !chosen[process as usize]);
+        let leaks = self.sites.iter().take_while(|site| site.verdict == Verdict::Leak);
+        let mut leaks = leaks.flat_map(|site| &site.entries).filter(|entry| entry.verdict() == Verdict::Leak);
+        (!gone.is_empty()).then(|| LeftOut {
+            has_master: gone.iter().any(|&process| self.processes[process as usize].role == Role::Master),
+            has_leak: leaks.any(|entry| gone.binary_search(&entry.process).is_ok()),
+            who: self.who(gone.iter().copied()),
+        })
+    }
+
     /// Keeps only the chosen processes. What the recording as a whole lacks is still said.
     pub(crate) fn keep(&mut self, chosen: &[bool]) {
+        self.left_out = self.left_out_by(chosen);
         let numbers: Vec<u32> =
             chosen.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
         let renumber = |process: &mut u32| chosen[std::mem::replace(process, numbers[*process as usize]) as usize];

@@ -9,7 +9,7 @@ use super::owners::{Owner, Owners};
 use super::scripts::package;
 use crate::analysis::judge::{Axis, Judged, Pattern, Steps, Trend};
 use crate::analysis::{Judgement, Shape, Verdict};
-use crate::recording::{Frame, Stack, demangle};
+use crate::recording::{Amount, Frame, Stack, demangle};
 
 /// One site in one process. A job can have millions, so what most do not need is in [`Detail`].
 #[derive(Debug)]
@@ -55,6 +55,8 @@ pub struct Detail {
     pub sizes: Vec<u64>,
     /// Of the live threads, those that have ended and were neither joined nor detached.
     pub ended: u64,
+    /// For a leak that shutdown freed: what it held when the loop ended.
+    pub(super) before_shutdown: Option<Amount>,
     pub(super) course: Course,
 }
 
@@ -92,6 +94,11 @@ impl Entry {
     pub fn detail(&self) -> &Detail {
         static NONE: std::sync::LazyLock<Detail> = std::sync::LazyLock::new(Detail::default);
         self.detail.as_deref().unwrap_or(&NONE)
+    }
+
+    /// What is live at the end or, for a leak that shutdown freed, what was when the loop ended.
+    pub(crate) fn kept(&self) -> Amount {
+        self.detail().before_shutdown.unwrap_or(Amount { bytes: self.live_bytes, blocks: self.live_blocks })
     }
 
     /// `None` for a site that never changed.
@@ -140,6 +147,10 @@ impl Site {
         &self.entries[self.worst as usize]
     }
 
+    pub(crate) fn entry_in(&self, process: u32) -> Option<&Entry> {
+        self.entries.binary_search_by_key(&process, |entry| entry.process).ok().map(|index| &self.entries[index])
+    }
+
     /// An amount summed over its processes.
     pub fn total(&self, amount: impl Fn(&Entry) -> u64) -> u64 {
         self.entries.iter().map(amount).fold(0, u64::saturating_add)
@@ -148,6 +159,11 @@ impl Site {
     /// An entry's growth for each step, in bytes or, for a kind with no size, in blocks.
     pub fn rate(&self, entry: &Entry) -> f64 {
         if self.stack.kind.has_size() { entry.detail().byte_rate } else { entry.detail().block_rate }
+    }
+
+    /// What an entry has [kept](Entry::kept), in bytes or, for a kind with no size, in blocks.
+    pub(crate) fn kept(&self, entry: &Entry) -> u64 {
+        if self.stack.kind.has_size() { entry.kept().bytes } else { entry.kept().blocks }
     }
 
     /// The frame that called the allocator, wrappers aside.

@@ -8,8 +8,6 @@ use super::{Job, Member, Owner, Role};
 use crate::analysis::Verdict;
 use crate::recording::{Ending, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
 
-/// A malloc and its free take three traps: entry, return and entry.
-const TRAPS_PER_BLOCK: f64 = 3.0;
 /// Traps that take less than this share of the run are not worth another run.
 const TRAP_SHARE: f64 = 0.05;
 /// A shorter run is taken to be this long, since it is nearly all start-up.
@@ -293,10 +291,8 @@ fn unnamed(job: &Job) -> Option<Remark> {
 }
 
 fn traps(job: &Job) -> Option<Remark> {
-    let share = |member: &Member| {
-        let millis = member.allocations as f64 * TRAPS_PER_BLOCK * f64::from(member.identity.probe_nanos) / 1e6;
-        millis / (member.progress.ticks.max(SHORTEST_TICKS) * MILLIS_PER_TICK) as f64
-    };
+    let share =
+        |member: &Member| member.trap_millis() / (member.progress.ticks.max(SHORTEST_TICKS) * MILLIS_PER_TICK) as f64;
     // It is an estimate, and with many threads it can come to more than all of the run.
     let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);
     (worst > TRAP_SHARE).then_some(Remark::CostlyTraps(worst))

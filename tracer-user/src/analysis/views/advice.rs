@@ -51,7 +51,10 @@ pub enum Advice {
         ended: u64,
     },
     CompleteRequests,
-    FreeHandles,
+    FreeHandles {
+        /// MPI has only so many ids for their kind.
+        run_out: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,13 +93,10 @@ pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
             Some(Advice::Threads { running: site.worst().live_blocks.saturating_sub(ended), ended })
         }
         Kind::MpiRequest => Some(Advice::CompleteRequests),
-        Kind::MpiComm
-        | Kind::MpiGroup
-        | Kind::MpiDatatype
-        | Kind::MpiWin
-        | Kind::MpiFile
-        | Kind::MpiInfo
-        | Kind::MpiOp => Some(Advice::FreeHandles),
+        Kind::MpiComm | Kind::MpiWin | Kind::MpiFile => Some(Advice::FreeHandles { run_out: true }),
+        Kind::MpiGroup | Kind::MpiDatatype | Kind::MpiInfo | Kind::MpiOp => {
+            Some(Advice::FreeHandles { run_out: false })
+        }
     }
 }
 
@@ -152,4 +152,14 @@ fn inside_mpi(job: &Job, site: &Site) -> Advice {
 /// Whether a site grows only for what a leaked handle of some other call keeps.
 pub fn is_kept_by_other_handles(job: &Job, site: &Site) -> bool {
     matches!(advice(job, site), Some(Advice::InsideMpi { cause: MpiCause::OtherHandles, .. }))
+}
+
+pub fn is_backlog(job: &Job, site: &Site) -> bool {
+    site.verdict == Verdict::Leak && matches!(advice(job, site), Some(Advice::Backlog { .. }))
+}
+
+/// Whether a site grows inside a call that sends and makes no handle, as it does when the receiver has a backlog.
+pub fn is_senders_side(job: &Job, site: &Site) -> bool {
+    site.mpi_call().is_some_and(|call| call.to_lowercase().contains("send"))
+        && matches!(advice(job, site), Some(Advice::InsideMpi { cause: MpiCause::Unknown, .. }))
 }

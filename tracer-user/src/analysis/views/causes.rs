@@ -95,7 +95,7 @@ pub fn share_a_container(a: &Site, b: &Site) -> bool {
     container(a).is_some_and(|own| container(b) == Some(own))
 }
 
-fn grows_in_number(site: &Site) -> bool {
+pub fn grows_in_number(site: &Site) -> bool {
     let detail = site.worst().detail();
     let (from, to) = detail.judgement.span;
     detail.block_rate * to.saturating_sub(from) as f64 > BUFFERS

@@ -1,12 +1,13 @@
 //! One cause, one finding: leaking sites that belong together.
 
-use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use super::advice::is_kept_by_other_handles;
-use super::causes::{Cause, Family, families, share_a_container};
+use super::advice::{is_backlog, is_kept_by_other_handles, is_senders_side};
+use super::causes::{Cause, Family, families, grows_in_number, share_a_container};
 use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::{Maker, maker};
-use crate::analysis::{Entry, Job, Site, Verdict};
+use super::shares::Gain;
+use crate::analysis::{Entry, Job, Shape, Site, Verdict};
 use crate::recording::{Frame, without_templates};
 
 /// Curves that differ by less than this share of their rise are in step.
@@ -17,32 +18,30 @@ const NEAR: usize = 3;
 const COMPARED: usize = 200;
 
 /// Sites with one cause. The first leads: it made the outermost objects or, where no scan says so, it is the worst.
+#[derive(Clone)]
 pub struct Finding<'a> {
     pub sites: Vec<&'a Site>,
     /// Where the objects are made, which a library's reuse of blocks can hide.
     pub maker: Maker<'a>,
+    /// For a leak: its share of the job's growth, and the resident memory that it takes in each process.
+    pub share: f64,
+    pub resident: BTreeMap<u32, Gain>,
     cause: Cause<'a>,
 }
 
 impl Job {
-    /// The sites that have `verdict` and are not suppressed, in groups, the worst first.
-    pub(crate) fn findings(&self, verdict: Verdict) -> Vec<Finding<'_>> {
+    /// The sites that have `verdict` and are not suppressed, in groups, in the order of their worst sites.
+    pub(super) fn grouped(&self, verdict: Verdict) -> Vec<Finding<'_>> {
         let is_shown = |site: &&Site| site.verdict == verdict && site.suppressed_by.is_none();
         let mut findings: Vec<Finding<'_>> = Vec::new();
         let mut by_line = foldhash::HashMap::<_, Vec<usize>>::default();
         for Family { lead, cause, sites } in families(&self.sites.iter().filter(is_shown).collect::<Vec<_>>()) {
             let is_examined = verdict == Verdict::Leak && findings.len() < COMPARED;
             let maker = if is_examined { maker(self, lead, &sites) } else { Maker::Lead };
-            let place = maker.first().unwrap_or(lead).place();
-            // A comprehension is a function of its own to Python, on the line of the call that takes its items.
-            let line = place.map(|frame| {
-                (
-                    &frame.module_path,
-                    frame.function.as_ref().filter(|_| !frame.is_python()),
-                    frame.line.unwrap_or(frame.offset),
-                )
-            });
-            let at_line = by_line.entry(line).or_default();
+            let line = maker.first().unwrap_or(lead).place().map(Frame::source_line);
+            // A leaking handle is the cause of its memory. What does not leak has no cause, and bytes do not add to counts.
+            let kind = (verdict != Verdict::Leak).then_some(lead.stack.kind);
+            let at_line = by_line.entry((line, kind)).or_default();
             // One line of Python makes many blocks, and the shortest ways to them need not start at one root.
             let agrees = |finding: &Finding<'_>| finding.cause.agrees_with(cause) || is_at_a_python_line(lead);
             let is_related = |finding: &Finding<'_>| {
@@ -54,7 +53,7 @@ impl Job {
             };
             let index = at_line.iter().copied().find(|&index| agrees(&findings[index])).unwrap_or_else(|| {
                 let index = findings.iter().take(COMPARED).position(is_related).unwrap_or_else(|| {
-                    findings.push(Finding { sites: Vec::new(), maker, cause });
+                    findings.push(Finding { sites: Vec::new(), maker, share: 0.0, resident: BTreeMap::new(), cause });
                     findings.len() - 1
                 });
                 at_line.push(index);
@@ -66,12 +65,13 @@ impl Job {
         for finding in findings.iter_mut().take(COMPARED).filter(|finding| finding.lead().stack.takes_arenas()) {
             python_lines::put_keeper_first(self, &mut finding.sites);
         }
-        // The order of sites would go by each finding's fastest alone. Handles and threads stay first.
-        if verdict == Verdict::Leak {
-            findings.sort_by_cached_key(|finding| {
-                let rate = finding.entries().fold(0.0, |sum, (site, entry)| sum + site.rate(entry));
-                (finding.lead().stack.kind.has_size(), Reverse(rate.to_bits()))
-            });
+        // A queue of messages takes memory at both its ends.
+        if let Some(queue) = findings.iter().take(COMPARED).position(|finding| is_backlog(self, finding.lead())) {
+            let queue = findings[queue].lead().stack.id;
+            let senders: Vec<_> = findings.extract_if(.., |finding| is_senders_side(self, finding.lead())).collect();
+            if let Some(finding) = findings.iter_mut().find(|finding| finding.lead().stack.id == queue) {
+                finding.sites.extend(senders.into_iter().flat_map(|sender| sender.sites));
+            }
         }
         findings
     }
@@ -162,6 +162,11 @@ impl<'a> Finding<'a> {
         all.filter(|(site, entry)| entry.verdict() == site.verdict)
     }
 
+    /// What its entries have [kept](Site::kept), in all processes.
+    pub fn kept(&self) -> u64 {
+        self.entries().map(|(site, entry)| site.kept(entry)).fold(0, u64::saturating_add)
+    }
+
     /// A figure summed over the sites, in the process of the worst entry.
     pub fn in_worst_process(&self, figure: impl Fn(&Site, &Entry) -> f64) -> f64 {
         self.entries()
@@ -169,8 +174,49 @@ impl<'a> Finding<'a> {
             .fold(0.0, |sum, (site, entry)| sum + figure(site, entry))
     }
 
+    /// The sites that grow in the process of the worst entry, whatever their kind, each with its entry there.
+    pub fn growing_in_worst_process(&self) -> impl Iterator<Item = (&'a Site, &'a Entry)> + '_ {
+        let entries = self.sites.iter().filter_map(|&site| Some((site, site.entry_in(self.lead().worst().process)?)));
+        entries.filter(|(site, entry)| {
+            entry.verdict() == site.verdict && (site.rate(entry) > 0.0 || entry.detail().block_rate > 0.0)
+        })
+    }
+
+    /// Its growth in resident bytes in the process of the worst entry, for each step of that one's clock.
+    pub fn resident_rate(&self) -> f64 {
+        self.resident.get(&self.lead().worst().process).map_or(0.0, |gain| gain.rate)
+    }
+
+    /// The sum of its sites' curves in the process of the worst entry. Empty if those that have none hold much of it.
+    pub fn curve(&self) -> Vec<f64> {
+        /// A sum that takes sites with so small a share of it for flat is not visibly wrong.
+        const GUESSED: f64 = 0.05;
+        let (mut sum, mut flat, mut guessed) = (Vec::new(), 0.0, 0.0);
+        for (site, entry) in self.entries().filter(|(_, entry)| entry.process == self.lead().worst().process) {
+            let curve = &entry.detail().curve;
+            sum.resize(sum.len().max(curve.len()), 0.0);
+            sum.iter_mut().zip(curve).for_each(|(sum, value)| *sum += value);
+            if curve.is_empty() {
+                flat += site.kept(entry) as f64;
+                guessed += if entry.shape == Shape::Flat { 0.0 } else { site.kept(entry) as f64 };
+            }
+        }
+        sum.resize(sum.len().max(2), 0.0);
+        sum.iter_mut().for_each(|value| *value += flat);
+        if guessed < GUESSED * sum.iter().copied().fold(0.0, f64::max) { sum } else { Vec::new() }
+    }
+
     pub fn processes(&self) -> impl Iterator<Item = u32> + '_ {
         self.entries().map(|(_, entry)| entry.process)
+    }
+
+    /// Whether its blocks pile up, and do not just get larger.
+    pub fn grows_in_number(&self) -> bool {
+        /// Buffers that are replaced by larger ones gain less than this share of their number by chance.
+        const BY_CHANCE: f64 = 0.1;
+        let (from, to) = self.fastest().worst().detail().judgement.span;
+        let gained = self.fastest().worst().detail().block_rate * to.saturating_sub(from) as f64;
+        grows_in_number(self.fastest()) && gained > BY_CHANCE * self.fastest().worst().kept().blocks as f64
     }
 
     /// The size of the blocks that pile up fastest.

@@ -1,4 +1,4 @@
-//! What is worth knowing beside the verdicts: the heap's peak, buffers that double, and functions to count by.
+//! What is worth knowing beside the verdicts: buffers that double, and functions to count by.
 
 use std::cmp::Reverse;
 
@@ -7,28 +7,6 @@ use crate::analysis::{Entry, Job, Member, Role, Site, Verdict};
 use crate::recording::Kind;
 
 const SHOWN: usize = 5;
-
-/// What held a process's heap at its highest.
-pub struct Peak<'a> {
-    pub process: u32,
-    pub member: &'a Member,
-    /// The largest first.
-    pub holders: Vec<(&'a Site, &'a Entry)>,
-}
-
-/// The peak of the process whose heap went highest.
-pub fn peak(job: &Job) -> Option<Peak<'_>> {
-    let members = (0..).zip(&job.processes).filter(|(_, member)| member.progress.peak_heap != 0);
-    let (process, member) = members
-        .max_by_key(|(index, member)| (member.role != Role::Other, member.progress.peak_heap, Reverse(*index)))?;
-    let entries = job.sites.iter().filter_map(|site| {
-        Some((site, &site.entries[site.entries.binary_search_by_key(&process, |entry| entry.process).ok()?]))
-    });
-    let mut holders: Vec<_> = entries.filter(|(_, entry)| entry.at_heap_peak != 0).collect();
-    holders.sort_by_key(|(_, entry)| Reverse(entry.at_heap_peak));
-    holders.truncate(SHOWN);
-    Some(Peak { process, member, holders })
-}
 
 /// Sites whose requests doubled again and again, with their sizes, the largest first.
 pub fn doubling(job: &Job) -> Vec<(&Site, &[u64])> {

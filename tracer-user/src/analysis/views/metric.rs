@@ -9,10 +9,11 @@ pub enum Metric {
     Live,
     Peak,
     Allocated,
+    Kept,
 }
 
 impl Metric {
-    pub const ALL: [Self; 4] = [Self::Growth, Self::Live, Self::Peak, Self::Allocated];
+    pub const ALL: [Self; 5] = [Self::Growth, Self::Live, Self::Peak, Self::Allocated, Self::Kept];
 
     pub fn of(self, entry: &Entry) -> u64 {
         match self {
@@ -20,6 +21,7 @@ impl Metric {
             Self::Live => entry.live_bytes,
             Self::Peak => entry.peak_bytes,
             Self::Allocated => entry.allocated_bytes,
+            Self::Kept => entry.kept().bytes,
         }
     }
 
@@ -29,6 +31,7 @@ impl Metric {
             Self::Live => "live",
             Self::Peak => "peak",
             Self::Allocated => "allocated",
+            Self::Kept => "kept",
         }
     }
 }

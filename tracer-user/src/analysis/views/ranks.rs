@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::account::Account;
 use crate::analysis::{Entry, Job, Role, Site, Verdict};
 
 /// Amounts are alike unless one is this many times the other.
@@ -59,7 +60,7 @@ impl Spread {
     }
 }
 
-/// A site that differs between the master and the workers. Amounts are bytes, or counts for a kind with no size.
+/// A site that differs between the master and the workers. Amounts are what it has [kept](Site::kept).
 pub struct Row<'a> {
     pub site: &'a Site,
     pub difference: Difference,
@@ -76,23 +77,33 @@ pub struct Group<'a> {
     pub program: &'a str,
     pub live_heap: Spread,
     pub peak_rss: Spread,
-    /// The median growth of its leaks, for each iteration or second.
-    pub leak_rate: f64,
+    /// Its median process by resident growth, and that growth for each step of that one's clock.
+    pub median: u32,
+    pub growth: f64,
     pub leaks: usize,
     pub is_outlier: bool,
 }
 
+pub fn worker_count(job: &Job) -> usize {
+    job.processes.iter().filter(|member| member.role == Role::Worker).count()
+}
+
+fn with_role<'a>(job: &Job, site: &'a Site, role: Role) -> impl Iterator<Item = &'a Entry> {
+    site.entries.iter().filter(move |entry| job.member(entry).role == role)
+}
+
+/// The master's amount of a site, and that of the job's `workers` workers.
+pub fn amounts(job: &Job, site: &Site, workers: usize, amount: impl Fn(&Entry) -> u64) -> (u64, Spread) {
+    let mut values: Vec<u64> = with_role(job, site, Role::Worker).map(&amount).collect();
+    values.resize(workers, 0);
+    (with_role(job, site, Role::Master).map(&amount).max().unwrap_or(0), Spread::of(&mut values))
+}
+
 /// Leaks first, and then the largest differences.
 pub fn compare(job: &Job) -> Vec<Row<'_>> {
-    let workers = job.processes.iter().filter(|member| member.role == Role::Worker).count();
-    let mut values = Vec::with_capacity(workers);
+    let workers = worker_count(job);
     let rows = job.sites.iter().filter(|site| workers != 0 && site.suppressed_by.is_none()).filter_map(|site| {
-        let amount = |entry: &Entry| if site.stack.kind.has_size() { entry.live_bytes } else { entry.live_blocks };
-        let with = |role| site.entries.iter().filter(move |entry| job.member(entry).role == role);
-        values.clear();
-        values.extend(with(Role::Worker).map(amount));
-        values.resize(workers, 0);
-        let (master, workers) = (with(Role::Master).map(amount).max().unwrap_or(0), Spread::of(&mut values));
+        let (master, workers) = amounts(job, site, workers, |entry| site.kept(entry));
         let difference = Difference::between(master, workers)?;
         let on_master = matches!(difference, Difference::MasterOnly | Difference::LargerOnMaster);
         Some(Row {
@@ -100,7 +111,7 @@ pub fn compare(job: &Job) -> Vec<Row<'_>> {
             difference,
             master,
             workers,
-            levels_off: on_master && with(Role::Master).all(|entry| entry.verdict() == Verdict::Pool),
+            levels_off: on_master && with_role(job, site, Role::Master).all(|entry| entry.verdict() == Verdict::Pool),
         })
     });
     let mut rows: Vec<Row<'_>> = rows.collect();
@@ -114,18 +125,15 @@ pub fn compare(job: &Job) -> Vec<Row<'_>> {
 }
 
 /// The master first, then outliers, then the rest by size.
-pub fn groups(job: &Job) -> Vec<Group<'_>> {
-    let mut leaks = vec![(Vec::new(), 0.0); job.processes.len()];
-    for (number, finding) in job.findings(Verdict::Leak).iter().enumerate() {
-        for (_, entry) in finding.entries() {
-            let (numbers, rate) = &mut leaks[entry.process as usize];
-            numbers.extend((numbers.last() != Some(&number)).then_some(number));
-            *rate += job.member(entry).shown_rate(entry.detail().byte_rate);
-        }
+pub fn groups<'a>(job: &'a Job, account: &Account<'_>) -> Vec<Group<'a>> {
+    let mut leaks = vec![Vec::new(); job.processes.len()];
+    for (number, finding) in account.findings.iter().enumerate() {
+        finding.resident.keys().for_each(|&process| leaks[process as usize].push(number));
     }
+    let growth = |process: u32| account.balances[process as usize].ongoing.rate;
     let mut alike: BTreeMap<(Role, &str, &[usize]), Vec<u32>> = BTreeMap::new();
     for (index, member) in job.processes.iter().enumerate().filter(|(_, member)| member.role != Role::Other) {
-        alike.entry((member.role, member.program(), &leaks[index].0)).or_default().push(index as u32);
+        alike.entry((member.role, member.program(), &leaks[index])).or_default().push(index as u32);
     }
     let heap = |process: &u32| job.processes[*process as usize].live_heap;
     let mut groups = Vec::new();
@@ -134,20 +142,21 @@ pub fn groups(job: &Job) -> Vec<Group<'_>> {
         for processes in
             processes.chunk_by(|a, b| heap(b) - heap(a) <= GAP_BYTES.max((heap(a) as f64 * GAP_SHARE) as u64))
         {
-            let mut rates: Vec<f64> = processes.iter().map(|&process| leaks[process as usize].1).collect();
-            rates.sort_by(f64::total_cmp);
+            let mut by_growth = processes.to_vec();
+            by_growth.sort_by(|&a, &b| growth(a).total_cmp(&growth(b)));
             let mut resident: Vec<u64> =
                 processes.iter().map(|&process| job.processes[process as usize].footprint.most.rss).collect();
             let (live_heap, peak_rss) =
                 (Spread::of(&mut processes.iter().map(heap).collect::<Vec<_>>()), Spread::of(&mut resident));
-            let (leak_rate, leaks) = (rates[rates.len() / 2], numbers.len());
+            let (median, leaks) = (by_growth[by_growth.len() / 2], numbers.len());
             groups.push(Group {
                 processes: processes.to_vec(),
                 role,
                 program,
                 live_heap,
                 peak_rss,
-                leak_rate,
+                median,
+                growth: growth(median),
                 leaks,
                 is_outlier: false,
             });
@@ -205,8 +214,10 @@ mod tests {
             let pool = site(&["pool"], |_| if number == 6 { 9 << 20 } else { (1 << 20) + u64::from(number) });
             rank(number, 8, [pool].into_iter().chain((number == 3).then(|| site(&["leak"], |at| 48 * at))))
         }));
-        let groups: Vec<_> =
-            groups(&job).into_iter().map(|group| (group.processes, group.is_outlier, group.leak_rate)).collect();
+        let groups: Vec<_> = groups(&job, &Account::of(&job))
+            .into_iter()
+            .map(|group| (group.processes, group.is_outlier, group.growth))
+            .collect();
         let expected =
             [(vec![0], false, 0.0), (vec![3], true, 48.0), (vec![6], true, 0.0), (vec![1, 2, 4, 5, 7], false, 0.0)];
         assert_eq!(groups, expected);

@@ -11,6 +11,8 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use crate::recording::CpuTime;
+
 /// A process's directory in `/proc`.
 #[derive(Clone, Debug)]
 pub struct Proc(PathBuf);
@@ -24,6 +26,8 @@ pub enum Stat {
     Session = 6,
     Terminal = 7,
     Flags = 9,
+    UserTime = 14,
+    SystemTime = 15,
     Threads = 20,
     StartTime = 22,
     /// The wait status of a zombie.
@@ -152,6 +156,14 @@ impl Proc {
 
     pub fn stat(&self, field: Stat) -> Option<u64> {
         stat_field(&self.text("stat"), field)?.parse().ok()
+    }
+
+    pub fn cpu_time(&self) -> Option<CpuTime> {
+        let text = self.text("stat");
+        let millis = |field| {
+            Some(stat_field(&text, field)?.parse::<u64>().ok()? * 1000 / rustix::param::clock_ticks_per_second())
+        };
+        Some(CpuTime { user_millis: millis(Stat::UserTime)?, system_millis: millis(Stat::SystemTime)? })
     }
 
     pub fn parent(&self) -> Option<(u32, Self)> {

@@ -76,6 +76,7 @@ pub struct TracedProcess {
     own_tables_written: u64,
     /// It may have called `MPI_Init` before it was traced.
     is_assumed_in_mpi: bool,
+    has_sample_in_loop: bool,
     has_last_sample: bool,
     /// It was running before it was traced.
     is_attached: bool,
@@ -119,6 +120,7 @@ impl TracedProcess {
             peak_rss: 0,
             own_tables_written: 0,
             is_assumed_in_mpi: false,
+            has_sample_in_loop: false,
             has_last_sample: false,
             is_attached,
             schedule,
@@ -241,6 +243,7 @@ impl TracedProcess {
         if std::mem::replace(&mut self.has_last_sample, self.clock.has_stopped) {
             return None;
         }
+        self.has_sample_in_loop = self.is_in_named_loop();
         Some(HeapSample {
             at: self.sites.moment(self.counters().map_or(self.clock.ticks, Process::now)),
             live: self.counters().map_or(0, |counters| counters.heap.get()),
@@ -250,8 +253,13 @@ impl TracedProcess {
         })
     }
 
-    pub fn wants_last_sample(&self) -> bool {
-        self.clock.has_stopped && !self.has_last_sample
+    fn is_in_named_loop(&self) -> bool {
+        self.counters().is_some_and(|counters| counters.calls.get() != 0)
+    }
+
+    /// Whether its named loop has just begun, or its window has just closed. Its growth is measured between the two.
+    pub fn wants_sample(&self) -> bool {
+        !self.has_last_sample && (self.clock.has_stopped || (self.is_in_named_loop() && !self.has_sample_in_loop))
     }
 
     /// Must come before the engine hands over the tallies of a survey.

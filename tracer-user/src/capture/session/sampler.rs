@@ -99,8 +99,8 @@ impl Reader {
                 let regions = self.read_mappings(request, &proc, sums.rss.saturating_sub(sums.pss), is_detailed);
                 let sample =
                     MemorySample { uptime, at: request.heap.at, heap: request.heap.live, regions, cgroup, ..sums };
-                self.outbox
-                    .queue(request.program, Update::Memory(Box::new(request.heap.own_tables.taken_from(sample))));
+                let sample = Box::new(request.heap.own_tables.taken_from(sample));
+                self.outbox.queue(request.program, Update::Memory { sample, cpu: request.proc.cpu_time() });
             }
         }
         self.most_shared.retain(|program, _| round.iter().any(|request| request.program == *program));

@@ -75,7 +75,7 @@ impl ProcessTable {
 
     /// Has the kernel's accounts of all processes read, if that is due.
     pub fn sample_memory(&mut self, sampler: &Sampler, now: Instant) {
-        if !self.is_empty() && sampler.is_due(now, self.processes.values().any(TracedProcess::wants_last_sample)) {
+        if !self.is_empty() && sampler.is_due(now, self.processes.values().any(TracedProcess::wants_sample)) {
             let request = |process: &mut TracedProcess| {
                 let heap = process.sample_heap()?;
                 Some(sampler::Request { program: process.program, proc: process.proc.clone(), heap })

@@ -2,35 +2,40 @@
 
 use super::page::{Ink, Page};
 use crate::analysis::Job;
-use crate::analysis::check::diff::{Change, Status};
+use crate::analysis::check::changes::Change;
+use crate::analysis::check::diff::Diff;
+use crate::analysis::check::names::{Rate, Status};
 use crate::analysis::check::suppressions::Use;
 use crate::analysis::check::{Check, Outcome};
-use crate::output::wording::advice;
 use crate::output::wording::names;
 use crate::output::wording::{self, summary};
 use crate::units;
 
-fn change(page: &mut Page, job: &Job, change: &Change<'_>, label: &str, explains: bool) {
-    let rates =
-        [change.before.filter(|_| change.status != Status::Unchanged), change.after.as_ref().map(|leak| leak.rate)];
-    let rates: Vec<String> = rates.into_iter().flatten().map(|rate| names::rate(change.name.kind, rate)).collect();
-    let was = if change.after.is_none() { "was " } else { "" };
+const EXCUSED: &str = "excused";
+
+/// `is_per_iteration` is the unit in which the two rates are shown, if there are two.
+fn change(page: &mut Page, job: &Job, change: &Change<'_>, label: &str, is_per_iteration: bool) {
+    let (kind, after) = (change.name.kind, change.after.as_ref().map(|leak| leak.rate));
+    let compared = |rate: Rate| names::compared_rate(kind, rate, is_per_iteration);
+    let rates = match (change.before.filter(|_| change.status != Status::Unchanged), after, change.whole_finding()) {
+        (Some(before), Some(after), _) => format!("{}, now {}", compared(before), compared(after)),
+        (None, Some(_), Some(finding)) => names::finding_rate(job, finding),
+        (None, Some(after), None) => names::rate(kind, after),
+        (before, None, _) => before.map(|before| format!("was {}", names::rate(kind, before))).unwrap_or_default(),
+    };
+    let explains = change.status <= Status::Faster && label != EXCUSED;
     page.paint(
         0,
         if explains { Ink::Red } else { Ink::Plain },
-        format!("{label}: {}; {was}{}", page.names().signature(&change.name), rates.join(", now ")),
+        format!("{label}: {}; {rates}", page.names().signature(&change.name)),
     );
-    if let Some(site) = change.after.as_ref().map(|leak| leak.sites[0]).filter(|_| explains) {
-        page.say(
-            2,
-            format!("{}, owner {}. {}", page.names().site(site), site.origin.owner.name(), wording::reason(job, site)),
-        );
-        let fate = wording::holders::fate(job, site, page.names());
-        fate.into_iter().chain(advice(job, site)).for_each(|advice| page.say(2, advice));
+    if explains {
+        wording::check::explanation(job, change, page.names()).iter().for_each(|paragraph| page.say(2, paragraph));
     }
 }
 
 pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
+    let is_per_iteration = |change: &Change<'_>| change.before.is_some_and(|before| !before.per_second);
     match check.outcome {
         Outcome::Clean => page.paint(0, Ink::Bold, "PASS"),
         Outcome::Failed if check.failing.is_empty() => page.paint(0, Ink::Red, "FAIL"),
@@ -43,7 +48,10 @@ pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
     }
     page.say(0, summary::subject(job));
     page.gap();
-    check.failing.iter().for_each(|each| change(page, job, each, wording::check::status(each.status), true));
+    check
+        .failing
+        .iter()
+        .for_each(|each| change(page, job, each, wording::check::status(each.status), is_per_iteration(each)));
     wording::check::breaches(job, check).iter().for_each(|breach| page.paint(0, Ink::Red, breach));
     wording::check::doubts(job, check).iter().for_each(|doubt| page.paint(0, Ink::Yellow, doubt));
     page.gap();
@@ -58,7 +66,7 @@ pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
             ),
         );
     }
-    leaking.iter().take(page.most(0)).for_each(|each| change(page, job, each, "excused", false));
+    leaking.iter().take(page.most(0)).for_each(|each| change(page, job, each, EXCUSED, is_per_iteration(each)));
     for each in gone {
         change(
             page,
@@ -84,7 +92,9 @@ pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
     page.warnings(&wording::warnings(job));
 }
 
-pub fn diff(page: &mut Page, after: &Job, changes: &[Change<'_>], warnings: &[String]) {
+pub fn diff(page: &mut Page, after: &Job, diff: &Diff<'_>, warnings: &[String]) {
+    let changes = &diff.changes;
+    page.paint(0, Ink::Bold, wording::check::total(diff));
     let counts = changes
         .chunk_by(|a, b| a.status == b.status)
         .map(|same| format!("{} {}", same.len(), wording::check::status(same[0].status)));
@@ -93,10 +103,10 @@ pub fn diff(page: &mut Page, after: &Job, changes: &[Change<'_>], warnings: &[St
     } else {
         format!("Leaks: {}.", counts.collect::<Vec<_>>().join(", "))
     };
-    page.paint(0, Ink::Bold, summary);
+    page.say(0, summary);
     page.gap();
     changes
         .iter()
-        .for_each(|each| change(page, after, each, wording::check::status(each.status), each.status <= Status::Faster));
+        .for_each(|each| change(page, after, each, wording::check::status(each.status), diff.is_per_iteration));
     page.warnings(warnings);
 }

@@ -1,12 +1,11 @@
-//! Memory as a whole: the heap's peak, resident memory and its climbs, and each host's sums.
+//! Memory as a whole: the heap's peak, resident memory, and each host's sums.
 
 use super::page::{Ink, Page};
 use crate::analysis::job::footprint::{Part, Parts};
-use crate::analysis::views::hints;
 use crate::analysis::views::hosts::{self, Host};
+use crate::analysis::views::{hints, peak};
 use crate::analysis::{Job, Role};
 use crate::output::wording::{self};
-use crate::recording::Kind;
 use crate::units;
 
 /// A peak is worth a word if its holders had given this share of it back by the end.
@@ -18,7 +17,7 @@ const OVERSTATED_FACTOR: f64 = 1.5;
 const OVERSTATED_BYTES: u64 = 128 << 20;
 
 pub fn peak(page: &mut Page, job: &Job) {
-    let Some(peak) = hints::peak(job) else { return };
+    let Some(peak) = peak::of(job) else { return };
     let highest = peak.member.progress.peak_heap;
     let passed = highest.saturating_sub(peak.member.live_heap) as f64 >= PASSING_PEAK * highest as f64;
     let resident = peak.member.footprint.most.rss;
@@ -35,15 +34,25 @@ pub fn peak(page: &mut Page, job: &Job) {
                 units::size(resident)
             ),
         );
-        let rows: Vec<_> = peak
-            .holders
-            .iter()
-            .take(page.most(2))
-            .map(|(site, entry)| {
-                [units::size(entry.at_heap_peak), entry.verdict().name().into(), page.names().site(site)]
-            })
-            .collect();
-        page.table(2, 1, &rows);
+        let lines = peak.lines();
+        let (shown, rest) = lines.split_at(lines.len().min(page.most(4)));
+        let row = |bytes: u64, verdict: &str, name: String| {
+            [units::size(bytes), wording::growth::percent(bytes as f64 / highest as f64), verdict.to_owned(), name]
+        };
+        let line = |line: &peak::Line<'_>| {
+            let (site, entry) = line.holders[0];
+            let paths = if line.holders.len() > 1 {
+                format!(", by {} paths", units::count(line.holders.len() as u64))
+            } else {
+                String::new()
+            };
+            row(line.bytes, entry.verdict().name(), page.names().site(site) + &paths)
+        };
+        let others = rest.iter().map(|line| line.bytes).reduce(u64::saturating_add);
+        let others = others.map(|bytes| {
+            row(bytes, "", format!("{} (--all lists them)", units::counted(rest.len() as u64, "other lines")))
+        });
+        page.table(2, 2, &shown.iter().map(line).chain(others).collect::<Vec<_>>());
     }
     let is_large = |sizes: &[u64]| sizes[sizes.len() - 1] >= highest / 20 || page.most(0) != 0;
     let doubling: Vec<_> =
@@ -74,29 +83,6 @@ pub fn tracer(page: &mut Page, job: &Job) {
         page.gap();
         page.say(0, format!("leakrank's own tables took another {size} on {who}, which the figures here leave out."));
     }
-}
-
-pub fn climbs(page: &mut Page, job: &Job) {
-    let climbing: Vec<_> = (0..)
-        .zip(&job.processes)
-        .filter(|(_, member)| member.role != Role::Other)
-        .filter_map(|(index, member)| Some((index, member.footprint.climb.as_ref()?)))
-        .collect();
-    let Some(&(process, worst)) = climbing.iter().max_by_key(|(_, climb)| climb.rss_growth) else { return };
-    let who = job.describe(climbing.iter().filter(|(_, climb)| climb.part == worst.part).map(|(index, _)| *index));
-    page.gap();
-    page.paint(
-        0,
-        Ink::Red,
-        format!(
-            "{}  RSS climbs by {} on {who} while the live heap is flat",
-            if worst.is_fragmentation() { "FRAGMENTATION" } else { "GROWTH" },
-            units::size(worst.rss_growth)
-        ),
-    );
-    let is_tracked = job.processes[process as usize].identity.tracks(Kind::Mmap);
-    let (part, cause) = (wording::memory::part(worst.part), wording::memory::cause_of_climb(worst.part, is_tracked));
-    page.say(2, format!("The part that grows: {part}. {cause}"));
 }
 
 /// The parts of the largest master and the largest worker.

@@ -1,5 +1,6 @@
 //! Text for a terminal.
 
+mod answer;
 mod check;
 mod growth;
 mod memory;
@@ -7,6 +8,7 @@ mod page;
 mod ranks;
 mod report;
 
+pub use answer::{leak, other_cause};
 pub use check::{check, diff};
 pub use growth::between;
 pub use page::{Page, Style};

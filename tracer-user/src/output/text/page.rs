@@ -96,6 +96,15 @@ impl Page {
         }
     }
 
+    /// Writes a paragraph beside a label.
+    pub(super) fn item(&mut self, indent: usize, label: &str, text: String) {
+        let (start, hanging) = (self.text.len(), indent + width(label) + 2);
+        self.say(hanging, text);
+        if self.text.len() > start {
+            self.text.replace_range(start + indent..start + hanging - 2, label);
+        }
+    }
+
     /// Writes rows in columns, the first `numbers` of them flush right. Rows that are too long are cut.
     pub(super) fn table<const N: usize>(&mut self, indent: usize, numbers: usize, rows: &[[String; N]]) {
         let widths: [usize; N] =

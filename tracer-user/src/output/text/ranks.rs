@@ -1,7 +1,8 @@
 //! The master beside the workers.
 
-use super::memory;
 use super::page::{Ink, Page};
+use super::{answer, memory};
+use crate::analysis::views::account::Account;
 use crate::analysis::views::hosts;
 use crate::analysis::views::ranks::{self, Difference, Spread};
 use crate::analysis::{Job, Role};
@@ -16,15 +17,14 @@ fn spread(spread: Spread, show: impl Fn(u64) -> String) -> String {
     }
 }
 
-fn groups(page: &mut Page, job: &Job, most: usize) {
-    let groups = ranks::groups(job);
+fn groups(page: &mut Page, job: &Job, account: &Account<'_>, most: usize) {
+    let groups = ranks::groups(job, account);
     let has_programs = groups.iter().any(|group| group.program != groups[0].program);
     let row = |group: &ranks::Group<'_>| {
-        let unit = if job.processes[group.processes[0] as usize].window.is_time { "second" } else { "iteration" };
         let leaks = match group.leaks {
+            _ if group.growth > 0.0 => wording::growth::rate(&job.processes[group.median as usize], group.growth),
             0 => "none".to_owned(),
-            count if group.leak_rate == 0.0 => count.to_string(),
-            _ => format!("{} per {unit}", units::bytes(group.leak_rate)),
+            count => units::counted(count as u64, "leaks"),
         };
         let role = if group.role == Role::Master {
             "master"
@@ -49,17 +49,18 @@ fn groups(page: &mut Page, job: &Job, most: usize) {
 }
 
 /// The few lines that end the report.
-pub(super) fn summary(page: &mut Page, job: &Job) {
+pub(super) fn summary(page: &mut Page, job: &Job, account: &Account<'_>) {
     if job.main_processes().nth(1).is_some() {
         page.gap();
         page.paint(0, Ink::Bold, "Master beside workers (`leakrank ranks` compares them site by site)");
-        groups(page, job, page.most(4));
+        groups(page, job, account, page.most(4));
     }
 }
 
 pub fn ranks(page: &mut Page, job: &Job) {
     page.paint(0, Ink::Bold, summary::subject(job));
-    groups(page, job, page.most(8));
+    let account = Account::of(job);
+    groups(page, job, &account, page.most(8));
 
     let rows = ranks::compare(job);
     let shown = &rows[..rows.len().min(page.most(8))];
@@ -101,7 +102,7 @@ pub fn ranks(page: &mut Page, job: &Job) {
     }
 
     memory::resident(page, job);
-    memory::climbs(page, job);
+    account.causes.iter().for_each(|cause| answer::other_cause(page, job, &account, cause));
     memory::sums(page, &hosts::of(job), page.most(3));
     page.warnings(&wording::warnings(job));
 }

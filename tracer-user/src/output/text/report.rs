@@ -3,44 +3,32 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::memory;
 use super::page::{Ink, Page};
+use super::{answer, memory};
 use crate::analysis::job::bodies::Body;
-use crate::analysis::job::evidence::Scale;
+use crate::analysis::views::account::Account;
 use crate::analysis::views::advice::{self, Advice};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::hints;
 use crate::analysis::views::losses::{Loss, lost_once};
 use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
 use crate::output::wording::advice;
+use crate::output::wording::holders;
 use crate::output::wording::{self, summary};
-use crate::output::wording::{holders, names};
-use crate::recording::{Frame, Kind, StackEnd};
+use crate::recording::Kind;
 use crate::units;
 
 pub fn report(page: &mut Page, job: &Job) {
-    let leaks = job.findings(Verdict::Leak);
-    page.paint(0, if leaks.is_empty() { Ink::Bold } else { Ink::Red }, summary::headline(job));
+    let account = Account::of(job);
+    let leaks = &account.findings;
+    page.paint(0, if account.causes.is_empty() { Ink::Bold } else { Ink::Red }, summary::headline(job, &account));
+    answer::growth(page, job, &account);
+    if !account.causes.is_empty() {
+        page.gap();
+    }
     page.say(0, summary::subject(job));
     summary::judged_on(job).into_iter().for_each(|sentences| page.say(0, sentences));
-    let in_full = page.most(3);
-    leaks.iter().take(in_full).for_each(|finding| leak(page, job, finding));
-    let brief = |finding: &Finding<'_>| {
-        [
-            names::finding_rate(job, finding),
-            job.describe(finding.processes()),
-            finding.lead().origin.owner.name().into(),
-            page.names().site(finding.title()),
-        ]
-    };
-    let rows: Vec<_> = leaks.iter().skip(in_full).take(5).map(brief).collect();
-    if !rows.is_empty() {
-        page.gap();
-        page.paint(0, Ink::Red, "Smaller leaks");
-        page.table(2, 1, &rows);
-        page.more(2, leaks.len(), in_full + rows.len());
-    }
-    memory::climbs(page, job);
+    answer::causes(page, job, &account);
     failures(page, job);
     ended_growth(page, job);
     undecided(page, job);
@@ -48,7 +36,7 @@ pub fn report(page: &mut Page, job: &Job) {
     losses(page, job);
     memory::peak(page, job);
     memory::tracer(page, job);
-    super::ranks::summary(page, job);
+    super::ranks::summary(page, job, &account);
     memory::sums_if_misleading(page, job);
     if let Some(sentence) = holders::unscanned(job).filter(|_| leaks.is_empty()) {
         page.gap();
@@ -64,118 +52,6 @@ pub fn report(page: &mut Page, job: &Job) {
         );
     }
     page.warnings(&wording::warnings(job));
-}
-
-fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
-    let (site, entry, names) = (finding.lead(), finding.lead().worst(), page.names());
-    let (kind, member) = (site.stack.kind, job.member(entry));
-    page.gap();
-    let of_kind = if kind == Kind::Mmap { " of mappings" } else { "" };
-    let who = job.describe(finding.processes());
-    page.paint(
-        0,
-        Ink::Red,
-        format!("LEAK  {}{of_kind} on {who}, owner {}", names::finding_rate(job, finding), site.origin.owner.name()),
-    );
-    page.paint(2, Ink::Bold, names.site(finding.title()));
-    if let Some(caller) =
-        site.caller().filter(|_| site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && kind.has_size())
-    {
-        let allocator = match (site.package(), &caller.function) {
-            (Some(package), Some(_)) => format!("{package}, in {}", names.place(caller)),
-            (Some(package), None) => package.to_owned(),
-            (None, _) => names.place(caller),
-        };
-        page.say(2, format!("allocated by {allocator}"));
-    }
-    let outer: Vec<String> = site.callers_of_place().take(page.most(3)).map(|frame| names.place(frame)).collect();
-    if !outer.is_empty() {
-        page.say(
-            2,
-            format!(
-                "called from {}{}",
-                outer.join(" < "),
-                if site.stack.end == StackEnd::Complete { "" } else { " (the stack is cut short)" }
-            ),
-        );
-    }
-    let blocks = units::counted(finding.in_worst_process(|_, entry| entry.live_blocks as f64) as u64, kind.words().1);
-    let bytes = finding.in_worst_process(|_, entry| entry.live_bytes as f64);
-    let gained = finding.in_worst_process(|_, entry| entry.detail().growth as f64);
-    let live = match finding.usual_block() {
-        _ if finding.is_estimate() => format!(
-            "{} at the most, in small objects",
-            units::bytes(finding.in_worst_process(|_, entry| entry.peak_bytes as f64))
-        ),
-        Some(usual) => {
-            let in_blocks = Scale { counted: Some(kind), ..job.scale(site, entry) };
-            let each = names::rate_in_phase(
-                job,
-                entry,
-                in_blocks,
-                finding.in_worst_process(|_, entry| entry.detail().block_rate),
-            );
-            // Shutdown has freed most of it, as Python's always does.
-            let amount = if bytes < gained / 2.0 {
-                format!("{} gained, and freed only at the end, in blocks", units::bytes(gained))
-            } else {
-                format!("{} live in {blocks},", units::bytes(bytes))
-            };
-            format!("{amount} usually of {}; {each}", units::size(usual))
-        }
-        None => format!("{blocks} live"),
-    };
-    let estimate = if member.identity.sample == 0 && !finding.is_estimate() { "" } else { "about " };
-    page.say(2, format!("{}  {estimate}{live}", names::sparkline(&entry.detail().curve, 16)));
-    page.say(
-        2,
-        [
-            Some(wording::reason(job, site)),
-            (finding.fastest().stack.id != site.stack.id && !finding.is_estimate())
-                .then(|| "That is without what its blocks hold.".to_owned()),
-            finding.forecast(job).as_ref().map(wording::memory::forecast),
-            advice(job, site),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" "),
-    );
-
-    holders::of_finding(job, finding, names).into_iter().for_each(|fate| page.say(2, fate));
-
-    same_cause(page, job, finding);
-}
-
-/// A finding's other sites.
-fn same_cause(page: &mut Page, job: &Job, finding: &Finding<'_>) {
-    let (lead, names) = (finding.lead(), page.names());
-    let describe = |other: &Site| {
-        if names.site(other) != names.site(lead) {
-            return Some(names.site(other));
-        }
-        // Of two paths to one line, the frame in which they differ says which this is. Two instructions of a line of Python
-        // are not worth telling apart.
-        let differ =
-            |own: &Frame, leads: &Frame| own != leads && !(own.is_python() && names.place(own) == names.place(leads));
-        let fork = other.stack.frames.iter().zip(&lead.stack.frames).find(|(own, leads)| differ(own, leads));
-        match fork {
-            Some((frame, _)) => Some(format!("the same line, through {}", names.place(frame))),
-            None => (!other.stack.has_python()).then(|| names.site(other)),
-        }
-    };
-    let row = |other: &&Site| {
-        let worst = other.worst();
-        Some([names::rate_in_phase(job, worst, job.scale(other, worst), other.rate(worst)), describe(other)?])
-    };
-    let grows = |other: &&&Site| other.rate(other.worst()) > 0.0;
-    let rows: Vec<_> = finding.sites.iter().skip(1).filter(grows).filter_map(row).collect();
-    let shown = rows.len().min(page.most(3));
-    if shown != 0 {
-        page.say(2, "The same cause is also behind:");
-        page.table(4, 1, &rows[..shown]);
-        page.more(4, rows.len(), shown);
-    }
 }
 
 fn failures(page: &mut Page, job: &Job) {

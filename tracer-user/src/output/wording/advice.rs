@@ -29,15 +29,17 @@ pub fn advice(job: &Job, site: &Site) -> Option<String> {
              Cycles wait for the garbage collector, and gc.collect() in the loop shows whether it is those.".to_owned()
         }
         Advice::Threads { running, ended } => format!(
-            "{} still running, and {} ended but never joined or detached.",
+            "{} still running, and {} ended but never joined or detached.{}",
             units::counted(running, "threads"),
-            units::count(ended)
+            units::count(ended),
+            if ended > running { " Each keeps its stack until pthread_join or pthread_detach is called for it." } else { "" }
         ),
         Advice::CompleteRequests => {
             "These requests are never completed. Wait for each, or free it with MPI_Request_free.".to_owned()
         }
-        Advice::FreeHandles => {
-            "These handles are never freed. MPI runs out of ids for them long before memory runs out.".to_owned()
+        Advice::FreeHandles { run_out: false } => "These handles are never freed, nor is what MPI keeps for each.".to_owned(),
+        Advice::FreeHandles { run_out: true } => {
+            "These handles are never freed. MPI has only so many ids for them, and fails when those run out.".to_owned()
         }
     })
 }

@@ -1,10 +1,13 @@
 //! Why a check fails or is in doubt.
 
-use super::names::Names;
-use super::{holders, reason};
+use super::names::{self, Names};
+use super::{advice, finding, holders, reason};
 use crate::analysis::Job;
-use crate::analysis::check::diff::Status;
+use crate::analysis::check::changes::Change;
+use crate::analysis::check::diff::Diff;
+use crate::analysis::check::names::{Rate, Status};
 use crate::analysis::check::{Breach, Check, Doubt};
+use crate::recording::Kind;
 use crate::units;
 
 pub fn status(status: Status) -> &'static str {
@@ -16,6 +19,24 @@ pub fn status(status: Status) -> &'static str {
         Status::Slower => "slower",
         Status::Fixed => "fixed",
     }
+}
+
+/// The paragraphs that say where a change is, and why it is a leak.
+pub fn explanation(job: &Job, change: &Change<'_>, names: Names) -> Vec<String> {
+    let Some(site) = change.after.as_ref().map(|leak| leak.sites[0]) else { return Vec::new() };
+    let (title, mut paragraphs) =
+        match change.whole_finding().filter(|finding| finding.lead().stack.id == site.stack.id) {
+            Some(finding) => (finding.title(), finding::paragraphs(job, finding, names)),
+            None => (
+                site,
+                [Some(reason(job, site)), holders::fate(job, site, names), advice(job, site)]
+                    .into_iter()
+                    .flatten()
+                    .collect(),
+            ),
+        };
+    paragraphs[0] = format!("{}, owner {}. {}", names.site(title), site.origin.owner.name(), paragraphs[0]);
+    paragraphs
 }
 
 pub fn breaches(job: &Job, check: &Check<'_>) -> Vec<String> {
@@ -50,6 +71,10 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
              `leakrank report --all` shows where; pass --until to judge only what came before",
             units::size(*bytes)
         ),
+        Doubt::Climb(who) => format!(
+            "resident memory climbs steadily on {who}, and leaks do not explain most of it. \
+             `leakrank report` says where it is; --max-growth allows a climb up to a rate"
+        ),
         Doubt::NoLastScan { who, reason } => format!(
             "--deny-lost needs a pointer scan at the end, and {who} had none: {}",
             reason.map_or("the end was not reached, or the recording is an older leakrank's", holders::skipped)
@@ -65,4 +90,27 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
         }
     };
     check.doubts.iter().map(sentence).collect()
+}
+
+/// How the growth of the whole job has changed.
+pub fn total(Diff { total, is_per_iteration, .. }: &Diff<'_>) -> String {
+    let rate = |rate: Rate| names::compared_rate(Kind::Heap, rate, *is_per_iteration);
+    match (total.before.map(rate), total.after.map(rate), total.status) {
+        (Some(before), Some(after), status) => {
+            let how = match status {
+                Status::Faster => "Memory grows faster",
+                Status::Slower => "Memory grows more slowly",
+                Status::Undecided => "Memory still grows",
+                _ => "Memory grows about as fast",
+            };
+            format!("{how}: by {after}, against {before} before.")
+        }
+        (None, Some(after), _) => format!("Memory now grows, by {after}. It was not seen to before."),
+        (Some(before), None, Status::Fixed) => format!("Memory no longer grows. It did by {before}."),
+        (Some(before), None, _) => {
+            format!("Memory grew by {before}, and the later recording cannot show whether it still does.")
+        }
+        (None, None, Status::Undecided) => "The later recording cannot show whether memory grows.".to_owned(),
+        (None, None, _) => "Memory grows in neither recording.".to_owned(),
+    }
 }

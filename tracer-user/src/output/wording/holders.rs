@@ -75,6 +75,13 @@ fn held_by(job: &Job, Holder { root: first, through }: &Holder<Arc<Stack>>, name
     format!("held by {}{way}", root(first, names))
 }
 
+/// From the root that holds a site's blocks, through each block on the way, to those blocks. Empty if nothing is known to.
+pub fn path(job: &Job, site: &Site, names: Names) -> Vec<String> {
+    let Some(holder) = site.holder() else { return Vec::new() };
+    let way = holder.through.iter().chain([&site.stack]).map(|stack| block(job, stack, names));
+    [root(&holder.root, names)].into_iter().chain(way).collect()
+}
+
 pub fn root(root: &Root, names: Names) -> String {
     let module = root.module_name();
     let name = root.display_name().map(|name| if names.whole { name } else { shorten(&name) });

@@ -1,7 +1,10 @@
 //! Resident memory, its parts and its limits.
 
+use crate::analysis::Job;
 use crate::analysis::job::footprint::Part;
+use crate::analysis::views::findings::Finding;
 use crate::analysis::views::forecast::{Forecast, LimitSource};
+use crate::analysis::views::shortage::Shortage;
 use crate::units;
 
 /// Why summed RSS and summed PSS differ, and the settings that change which one a batch system sees.
@@ -21,34 +24,37 @@ pub fn part(part: Part) -> &'static str {
     }
 }
 
-/// Why a part grows while the live heap does not.
-pub fn cause_of_climb(part: Part, mappings_were_tracked: bool) -> &'static str {
-    match part {
-        Part::Allocator => {
-            "Freed memory lies between live blocks, in pieces that the allocator can neither reuse nor return. No call site is to blame: reuse large or aligned buffers, or try another allocator."
-        }
-        Part::LiveHeap => "Blocks that were allocated earlier are being touched for the first time.",
-        Part::OtherAnonymous | Part::Shared | Part::Files | Part::Stacks if mappings_were_tracked => {
-            "That memory does not come from malloc, or another allocator holds it. Mappings were tracked, so any that leak are listed too."
-        }
-        Part::OtherAnonymous | Part::Shared | Part::Files | Part::Stacks => {
-            "That memory does not come from malloc, or another allocator holds it. --track mmap finds who maps it."
-        }
-    }
+/// `1,200 iterations, about 5 minutes`.
+fn time_left(seconds: f64, iterations: Option<f64>, are_repetitions: bool) -> String {
+    let unit = if are_repetitions { "repetitions" } else { "iterations" };
+    let iterations = iterations.map(|count| format!("{} {unit}, ", units::number(count))).unwrap_or_default();
+    format!("{iterations}about {}", units::duration(seconds))
 }
 
 pub fn forecast(forecast: &Forecast) -> String {
+    /// A smaller slowdown is within what any forecast is off by.
+    const NOTABLE: f64 = 1.25;
     let whose = match forecast.limit_from {
         LimitSource::Cgroup => "the cgroup's limit",
         LimitSource::Host => "the host's memory",
         LimitSource::Option => "the limit",
     };
-    let unit = if forecast.are_repetitions { "repetitions" } else { "iterations" };
-    let iterations =
-        forecast.iterations.map(|count| format!("{} {unit}, about ", units::number(count))).unwrap_or_default();
-    format!(
-        "At this rate it reaches {whose}, {}, in {iterations}{}.",
-        units::size(forecast.limit_bytes),
-        units::duration(forecast.seconds)
-    )
+    let untraced = match (forecast.slowdown, forecast.may_be_sooner) {
+        (..NOTABLE, false) => String::new(),
+        (..NOTABLE, true) => ", or sooner untraced".to_owned(),
+        (slowdown, false) => format!(" untraced (tracing made this run some {slowdown:.1} times as slow)"),
+        (slowdown, true) => {
+            format!(" or sooner untraced (tracing made this run some {slowdown:.1} times as slow, or more)")
+        }
+    };
+    let left = time_left(forecast.seconds, forecast.iterations, forecast.are_repetitions);
+    format!("At this rate it reaches {whose}, {}, in {left}{untraced}.", units::size(forecast.limit_bytes))
+}
+
+/// When the handles or threads that a finding leaks will run out.
+pub fn shortage(job: &Job, finding: &Finding<'_>) -> Option<String> {
+    let Shortage { limit, seconds, iterations } = finding.shortage(job)?;
+    let (lead, limit) = (finding.lead(), units::count(limit));
+    let left = time_left(seconds, iterations, job.phase(lead.worst()).is_found_loop());
+    Some(format!("A process can usually have {limit} {}, and they run out in {left}.", lead.stack.kind.words().1))
 }

@@ -3,6 +3,8 @@
 mod advice;
 pub mod check;
 mod evidence;
+pub mod finding;
+pub mod growth;
 pub mod holders;
 pub mod memory;
 pub mod names;

@@ -1,46 +1,88 @@
 //! The lines that every report opens with.
 
+use std::collections::BTreeSet;
+
 use super::names::shorten;
+use crate::analysis::check::{self, Doubt};
 use crate::analysis::job::phases::JudgedPhase;
+use crate::analysis::job::selection::LeftOut;
+use crate::analysis::views::account::{Account, Source};
 use crate::analysis::views::hints;
-use crate::analysis::{Job, Role, Verdict};
+use crate::analysis::{Job, Member, Role, Verdict};
 use crate::units;
 
 /// More phases than this would fill the screen.
 const MOST_PHASES: usize = 5;
 
-/// The answer in a sentence.
-pub fn headline(job: &Job) -> String {
-    let leaks = job.findings(Verdict::Leak).len() as u64;
+/// The answer in a sentence. It is what `check` would say.
+pub fn headline(job: &Job, account: &Account<'_>) -> String {
+    let leaks = account.findings.len() as u64;
     let hidden = job.sites.iter().any(|site| site.verdict == Verdict::Leak && site.suppressed_by.is_some());
-    let answer = match leaks {
-        0 if job.is_empty() => return "No verdict: no allocations were seen.".to_owned(),
-        0 if hidden => "Growth is hidden by a suppression".to_owned(),
-        0 if job.is_short() => "No verdict: the run is too short to tell a pool from steady growth".to_owned(),
-        0 if !job.complete => return "Nothing grows in what was recorded, but the recording is incomplete.".to_owned(),
-        0 if job.main_processes().any(|member| member.growth_when_killed.is_some()) => {
+    let (_, doubts) = check::unconfigured(job, account);
+    let has = |test: fn(&Doubt<'_>) -> bool| doubts.iter().any(test);
+    let climb = has(|doubt| matches!(doubt, Doubt::Climb(_))).then(|| {
+        match account.causes.iter().find(|cause| !cause.source.is_leak()).map(|cause| cause.source) {
+            Some(Source::Fragmentation) => "fragmentation",
+            _ => "not from a leak that could be named",
+        }
+    });
+    let answer = match (leaks, climb) {
+        (0, _) if job.is_empty() => return "No verdict: no allocations were seen.".to_owned(),
+        (0, Some(cause)) => format!("Memory climbs steadily, and it is {cause}"),
+        (0, _) if hidden => "Growth is hidden by a suppression".to_owned(),
+        (0, _) if job.is_short() => "No verdict: the run is too short to tell a pool from steady growth".to_owned(),
+        (0, _) if has(|doubt| matches!(doubt, Doubt::KilledWhileGrowing { .. })) => {
             "No verdict: the job was still growing when it was ended, too unevenly or too briefly to name a leak"
                 .to_owned()
         }
-        0 if !hints::ended_growth(job).is_empty() => {
+        (0, _) if has(|doubt| matches!(doubt, Doubt::Undecided(_))) => {
+            "No verdict: some memory is still growing, and may or may not level off".to_owned()
+        }
+        (0, _) if !job.complete => "Nothing grows in what was recorded".to_owned(),
+        (0, _) if job.left_out.is_some() => format!("No leak on {}", job.describe(job.processes_where(|_| true))),
+        (0, _) if !hints::ended_growth(job).is_empty() => {
             "No leak found, but memory grew in a phase that has ended".to_owned()
         }
-        0 => "No leak found".to_owned(),
+        (0, _) => "No leak found".to_owned(),
+        (_, Some(cause)) if account.leaks_share() < 0.5 => {
+            format!("{} found, but most of the growth is {cause}", units::counted(leaks, "leaks"))
+        }
         _ => format!("{} found", units::counted(leaks, "leaks")),
     };
-    format!("{answer}{}.", if job.complete { "" } else { ", and the recording is incomplete" })
+    let incomplete = match job.complete {
+        true => "",
+        false if answer.starts_with("Nothing") => ", but the recording is incomplete",
+        false => ", and the recording is incomplete",
+    };
+    format!("{answer}{incomplete}.{}", left_out(job).map(|sentence| format!(" {sentence}")).unwrap_or_default())
+}
+
+/// Whom `--rank` has left out.
+pub fn left_out(job: &Job) -> Option<String> {
+    let LeftOut { who, has_master, has_leak } = job.left_out.as_ref()?;
+    let master = match (has_master, who.ranks.len() + who.others.len()) {
+        (false, _) => "",
+        (true, 1) => ", the master",
+        (true, _) => ", the master among them",
+    };
+    Some(format!("--rank has left out {who}{master}{}.", if *has_leak { ", where something leaks" } else { "" }))
+}
+
+/// The names of the master's and the workers' programs.
+pub fn programs(job: &Job) -> String {
+    let names: BTreeSet<&str> = job.main_processes().map(Member::program).collect();
+    match job.processes.first().filter(|_| names.is_empty()) {
+        Some(first) => first.program().to_owned(),
+        None => names.into_iter().take(3).collect::<Vec<_>>().join(" and "),
+    }
 }
 
 /// What was traced, in a line.
 pub fn subject(job: &Job) -> String {
     let main: Vec<_> = job.main_processes().collect();
     let Some(first) = main.first().copied().or(job.processes.first()) else { return String::new() };
-    let distinct = |name: fn(&crate::analysis::Member) -> &str| {
-        main.iter().map(|member| name(member)).collect::<std::collections::BTreeSet<_>>()
-    };
-    let programs = distinct(|member| member.program()).into_iter().take(3).collect::<Vec<_>>().join(" and ");
     let size = units::counted(main.len().max(1) as u64, if first.rank.is_some() { "ranks" } else { "processes" });
-    let hosts = match distinct(|member| &member.identity.host).len() {
+    let hosts = match main.iter().map(|member| &member.identity.host).collect::<BTreeSet<_>>().len() {
         0 | 1 => String::new(),
         count => format!(" on {count} hosts"),
     };
@@ -56,7 +98,7 @@ pub fn subject(job: &Job) -> String {
             first.identity.iteration_function.as_deref().unwrap_or("the marker")
         ),
     };
-    format!("{}: {size}{hosts}, {length}", if programs.is_empty() { first.program() } else { &programs })
+    format!("{}: {size}{hosts}, {length}", programs(job))
 }
 
 /// `150 repetitions, paced by `assemble``.

@@ -84,7 +84,10 @@ impl Assembler {
                 self.sites.add_failure(index, FailedRequests { size, count });
             }
             Update::Progress(progress) => self.file.progress = progress,
-            Update::Memory(sample) => self.file.memory.push(*sample),
+            Update::Memory { sample, cpu } => {
+                self.file.memory.push(*sample);
+                self.file.cpu_times.push(cpu);
+            }
             Update::SharedMappings(mappings) => self.file.shared = mappings,
             Update::Scan { scan, sites } => {
                 sites.into_iter().for_each(|(site, found)| self.add_scanned(site, found));
@@ -144,7 +147,7 @@ fn largest_count(update: &Update) -> u64 {
         Update::Idle(ticks) => ticks.end,
         Update::Progress(progress) => progress.lost.into_iter().fold(progress.ticks.max(progress.iterations), u64::max),
         Update::FailedRequests { count, .. } => *count,
-        Update::Memory(sample) => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
+        Update::Memory { sample, .. } => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
         Update::SharedMappings(mappings) => mappings.iter().map(|each| each.rss.max(each.pss)).max().unwrap_or(0),
         Update::Scan { scan, sites } => {
             let amounts = sites.iter().flat_map(|(_, found)| [found.held, found.lost]);

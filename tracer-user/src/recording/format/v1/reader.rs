@@ -70,7 +70,7 @@ impl Reader {
             Record::Grew { site, size } => apply(Update::LargerRequest { site, size }),
             Record::Failed { site, size, count } => apply(Update::FailedRequests { site, size, count }),
             Record::Progress(progress) => apply(Update::Progress(progress)),
-            Record::Memory(sample) => apply(Update::Memory(sample)),
+            Record::Memory(sample) => apply(Update::Memory { sample, cpu: None }),
             Record::Shared(mappings) => apply(Update::SharedMappings(mappings)),
             Record::Note(note) => apply(Update::Note(note)),
             Record::End(ending) => apply(Update::End(ending)),

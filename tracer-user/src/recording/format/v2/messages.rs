@@ -2,8 +2,9 @@
 
 use super::wire;
 use crate::recording::{
-    Cgroup, Clock, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Module, ModuleFacts, Moment, Note,
-    Occasion, Progress, RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic, Tracer,
+    Cgroup, Clock, CpuTime, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Module, ModuleFacts, Moment,
+    Note, Occasion, Progress, RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic,
+    Tracer, Update,
 };
 
 /// Converts both ways between two enums whose variants have the same names.
@@ -201,19 +202,23 @@ impl wire::Progress {
 }
 
 impl wire::Memory {
-    pub fn of(sample: MemorySample) -> Self {
+    pub fn of(sample: MemorySample, cpu: Option<CpuTime>) -> Self {
         let MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup } = sample;
         let SplitMoment { tick, iteration } = split_moment(at);
         let regions = regions.map(wire::Regions::of);
         let cgroup = cgroup.map(wire::Cgroup::of);
-        Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup }
+        let cpu = cpu.map(|CpuTime { user_millis, system_millis }| wire::CpuTime { user_millis, system_millis });
+        Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup, cpu }
     }
 
-    pub fn into_model(self) -> MemorySample {
-        let Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup } = self;
+    pub fn into_update(self) -> Update {
+        let Self { uptime, tick, iteration, heap, rss, pss, uss, swap, huge, regions, cgroup, cpu } = self;
+        let cpu = cpu.map(|wire::CpuTime { user_millis, system_millis }| CpuTime { user_millis, system_millis });
         let regions = regions.map(wire::Regions::into_model);
         let cgroup = cgroup.map(wire::Cgroup::into_model);
-        MemorySample { uptime, at: join_moment(tick, iteration), heap, rss, pss, uss, swap, huge, regions, cgroup }
+        let at = join_moment(tick, iteration);
+        let sample = Box::new(MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup });
+        Update::Memory { sample, cpu }
     }
 }
 

@@ -124,7 +124,7 @@ impl Reader {
                 self.otherwise_lost = otherwise_lost;
                 self.apply(Update::Progress(progress), bytes);
             }
-            Body::Memory(sample) => self.apply(Update::Memory(Box::new(sample.into_model())), bytes),
+            Body::Memory(sample) => self.apply(sample.into_update(), bytes),
             Body::SharedMappings(shared) => {
                 let mappings = shared.mappings.into_iter().map(wire::SharedMapping::into_model).collect();
                 self.apply(Update::SharedMappings(mappings), bytes);

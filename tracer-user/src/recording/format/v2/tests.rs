@@ -118,6 +118,7 @@ fn every_field_comes_back() {
     let beats = [Beat { tick: 54, allocations: 55 }, Beat { tick: 56, allocations: 1 << 40 }];
     let timed = Reading { at: Moment::Tick(57), ..reading };
 
+    let cpu = Some(crate::recording::CpuTime { user_millis: 7, system_millis: 9 });
     for ending in [Ending::Exited(0), Ending::Killed(9), Ending::Gone, Ending::Left] {
         let mut writer = Writer::default();
         writer.begin(header(), identity.clone());
@@ -133,7 +134,7 @@ fn every_field_comes_back() {
             Update::LargerRequest { site: 0, size: 51 },
             Update::FailedRequests { site: 0, size: u64::MAX, count: 52 },
             Update::Progress(progress),
-            Update::Memory(Box::new(sample)),
+            Update::Memory { sample: Box::new(sample), cpu },
             Update::SharedMappings(shared.clone()),
             Update::Note(note.clone()),
             Update::End(ending),
@@ -143,7 +144,7 @@ fn every_field_comes_back() {
         let file = read(&mut writer);
         assert_eq!((&file.rhythm.beats[&0][..], &file.rhythm.timed[..]), (&beats[..], &[(0, timed)][..]));
         assert_eq!((file.rhythm.idle.last(), file.rhythm.idle.len()), (Some(&(58..60)), 1));
-        assert_eq!(file.sites.get(0).last_allocation, 53);
+        assert_eq!((file.sites.get(0).last_allocation, &file.cpu_times[..]), (53, &[cpu][..]));
         let modules: Vec<_> = file.modules.iter().map(|code| &code.module).collect();
         assert_eq!((&file.header, modules), (&header(), vec![&Code.module(1).unwrap()]));
         let process = file.into_released();

@@ -184,7 +184,7 @@ impl Writer {
                 other(Body::FailedRequests(wire::FailedRequests { site, size, count }));
             }
             Update::Progress(progress) => other(Body::Progress(wire::Progress::of(progress))),
-            Update::Memory(sample) => other(Body::Memory(wire::Memory::of(*sample))),
+            Update::Memory { sample, cpu } => other(Body::Memory(wire::Memory::of(*sample, cpu))),
             Update::SharedMappings(mappings) => {
                 let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
                 other(Body::SharedMappings(wire::SharedMappings { mappings }));

@@ -1,0 +1,165 @@
+//! How much of one process's resident growth is each leak's, and what is left.
+//!
+//! What a leak requests is not what it costs. The allocator adds to each block, a large block or a mapping costs only the
+//! pages that are touched, and a thread costs its stack.
+
+use crate::analysis::job::footprint::Part;
+use crate::analysis::job::rise::Rise;
+use crate::analysis::{Entry, Job, Member, Shape, Site};
+use crate::recording::Kind;
+
+/// Leaks that request less than this in all cannot be checked against resident memory, and are taken at their word.
+const MEASURABLE: f64 = (2 << 20) as f64;
+/// If resident memory gained this share of what was requested, the rest is put down to the readings.
+const NEARLY_ALL: f64 = 0.8;
+/// The allocator writes a header before each block, which makes up to a page of it resident.
+const PAGE: f64 = 4096.0;
+
+/// Where each kind of leak can lie, the likeliest part first.
+const HEAP: [Part; 3] = [Part::LiveHeap, Part::Allocator, Part::OtherAnonymous];
+const MAPPINGS: [Part; 4] = [Part::Shared, Part::Files, Part::OtherAnonymous, Part::LiveHeap];
+
+/// Growth in one process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gain {
+    /// Over the judged window.
+    pub bytes: f64,
+    /// For each step of the process's own clock.
+    pub rate: f64,
+}
+
+impl Gain {
+    fn times(self, factor: f64) -> Self {
+        Self { bytes: self.bytes * factor, rate: self.rate * factor }
+    }
+}
+
+impl std::ops::AddAssign for Gain {
+    fn add_assign(&mut self, other: Self) {
+        *self = Self { bytes: self.bytes + other.bytes, rate: self.rate + other.rate };
+    }
+}
+
+/// What the sites of one cause take in one process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    pub heap: Gain,
+    /// What the allocator adds to `heap`.
+    pub overhead: Gain,
+    /// How much of those two is resident even if the program never touches it.
+    surely_resident: Gain,
+    pub mappings: Gain,
+    /// These two are counts.
+    threads: Gain,
+    windows: Gain,
+}
+
+impl Demand {
+    pub fn add(&mut self, job: &Job, site: &Site, entry: &Entry) {
+        let detail = entry.detail();
+        let ticks = ticks_of_growth(job, site, entry);
+        let gain = |rate: f64| Gain { bytes: rate * ticks, rate };
+        match site.stack.kind {
+            Kind::Heap => {
+                self.heap += gain(detail.byte_rate);
+                if detail.block_rate > 0.0 {
+                    let size = (detail.byte_rate / detail.block_rate).round();
+                    self.overhead += gain(detail.block_rate * (chunk_size(size) - size));
+                    self.surely_resident += gain(detail.block_rate * chunk_size(size).min(PAGE));
+                }
+            }
+            Kind::Mmap => self.mappings += gain(detail.byte_rate),
+            Kind::Thread => self.threads += gain(detail.block_rate),
+            Kind::MpiWin => self.windows += gain(detail.block_rate),
+            _ => {}
+        }
+    }
+
+    fn in_allocator(&self) -> Gain {
+        let mut all = self.heap;
+        all += self.overhead;
+        all
+    }
+
+    /// A thread's mapping is its stack, which is counted by itself.
+    fn mappings_but_stacks(&self) -> Gain {
+        if self.threads.rate > 0.0 { Gain::default() } else { self.mappings }
+    }
+}
+
+/// For how long a leak would have had to grow at its rate, which may have been measured on a part of the window only.
+fn ticks_of_growth(job: &Job, site: &Site, entry: &Entry) -> f64 {
+    let (detail, (from, to)) = (entry.detail(), entry.detail().judgement.span);
+    let first = detail.curve.first().copied().unwrap_or(0.0);
+    let gained = detail.curve.iter().fold(0.0, |most: f64, value| most.max(value - first));
+    match entry.shape {
+        // A buffer is filled between two doublings, and its capacity is not what it holds.
+        Shape::Doubling => job.phase(entry).window.end.saturating_sub(from) as f64,
+        Shape::Steady | Shape::Stairs if site.rate(entry) > 0.0 => gained / site.rate(entry),
+        _ => to.saturating_sub(from) as f64,
+    }
+}
+
+/// What glibc takes for a request: a word more, rounded up to 16 bytes, and at least 32.
+fn chunk_size(size: f64) -> f64 {
+    (((size + 8.0) / 16.0).ceil() * 16.0).max(32.0)
+}
+
+/// What a process's parts gained, and no leak has yet been charged with.
+pub struct Uncharged(Option<[f64; 6]>);
+
+impl Uncharged {
+    /// Charges up to `bytes` to `parts`, in their order. Returns the share of them that there was room for.
+    fn charge(&mut self, bytes: f64, parts: &[Part]) -> Option<f64> {
+        let left = self.0.as_mut().filter(|_| bytes > 0.0)?;
+        let room: f64 = parts.iter().map(|&part| left[part as usize]).sum();
+        let mut owed = bytes;
+        for &part in parts {
+            let taken = left[part as usize].clamp(0.0, owed);
+            left[part as usize] -= taken;
+            owed -= taken;
+        }
+        Some((room / bytes).clamp(0.0, 1.0))
+    }
+
+    /// Charges all that `part` gained.
+    fn charge_all(&mut self, part: Part) -> f64 {
+        self.0.as_mut().map_or(0.0, |left| std::mem::take(&mut left[part as usize]).max(0.0))
+    }
+
+    pub fn bytes(&self, part: Part) -> f64 {
+        self.0.map_or(0.0, |left| left[part as usize].max(0.0))
+    }
+}
+
+/// The resident memory of each of `demands`, and what is left.
+pub fn divide(member: &Member, demands: &[Demand]) -> (Vec<Gain>, Uncharged) {
+    let total = |amount: fn(&Demand) -> Gain| demands.iter().map(|demand| amount(demand).bytes).sum::<f64>();
+    let mut left = Uncharged(member.rise.as_ref().and_then(|rise| rise.parts));
+    let (in_allocator, mappings) = (total(Demand::in_allocator), total(Demand::mappings_but_stacks));
+    let touched = |requested: f64, room: Option<f64>| {
+        // With no reading of the parts, all of resident memory is the bound.
+        let room = room.or_else(|| member.rise.as_ref().map(|Rise { bytes, .. }| bytes / requested));
+        room.filter(|&share| requested >= MEASURABLE && share < NEARLY_ALL).unwrap_or(1.0)
+    };
+    let heap_room = Uncharged(left.0).charge(in_allocator, &HEAP);
+    left.charge(total(|demand| demand.overhead), &[Part::Allocator]);
+    left.charge(total(|demand| demand.heap), &HEAP);
+    let (of_heap, of_mappings) =
+        (touched(in_allocator, heap_room), touched(mappings, left.charge(mappings, &MAPPINGS)));
+
+    let mut for_each = |count: f64, part: Part| if count > 0.0 { left.charge_all(part) / count } else { 0.0 };
+    let per_thread = for_each(total(|demand| demand.threads), Part::Stacks);
+    // Where mappings are not tracked, the shared memory that grows beside leaking windows is taken to be theirs.
+    let per_window =
+        if member.identity.tracks(Kind::Mmap) { 0.0 } else { for_each(total(|demand| demand.windows), Part::Shared) };
+    let resident = |demand: &Demand| {
+        let scaled = demand.in_allocator().times(of_heap);
+        let mut sum = if scaled.rate >= demand.surely_resident.rate { scaled } else { demand.surely_resident };
+        sum += demand.mappings_but_stacks().times(of_mappings);
+        sum += demand.threads.times(per_thread);
+        sum += demand.windows.times(per_window);
+        sum
+    };
+    (demands.iter().map(resident).collect(), left)
+}
