@@ -1,5 +1,6 @@
 //! The pointer scan: what is lost, what is held and by what, and that the job cannot tell.
 
+use crate::answers::assert_opens_with;
 use crate::support::*;
 
 fn lost(report: &Report, function: &str) -> u64 {
@@ -302,6 +303,7 @@ fn identifiers_that_hdf5_keeps_are_led_back_to_the_calls_that_made_them() {
                 findings(&report).iter().map(|each| number(&each["user_frame"]["line"])).collect();
             lines.sort_unstable();
             assert_eq!(lines, expected, "{}", lab.run("leakrank report rec"));
+            assert_opens_with(&lab, &["leak: H5", "open_identifiers.c"]);
         }
     }
 }

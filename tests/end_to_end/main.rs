@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod answers;
 mod attach;
 mod bad_input;
 mod clusters;
@@ -20,7 +21,9 @@ mod memory;
 mod mpi;
 mod names;
 mod newer_files;
+mod one_story;
 mod outputs;
+mod page;
 mod preload;
 mod privilege;
 mod python;

@@ -38,5 +38,6 @@ fn fragmentation_is_a_finding_and_not_a_leak() {
         report.assert_no_leak();
         assert_eq!(report.main()[0]["memory"]["climb"]["fragmentation"], true, "{}", report.main()[0]);
         expect(&lab, "leakrank report rec", 0, &["FRAGMENTATION", "held by the allocator"]);
+        expect(&lab, "leakrank check rec", 3, &["climbs steadily"]);
     }
 }

@@ -2,6 +2,8 @@
 
 use leakrank_tests::synthetic::{Version, rank_file};
 
+use crate::one_story::top;
+use crate::page::browse;
 use crate::support::*;
 
 const HOSTILE: [&str; 7] = [
@@ -14,14 +16,7 @@ const HOSTILE: [&str; 7] = [
     "<!--]]>&",
 ];
 
-fn browse(lab: &Lab, recording: &str) -> Value {
-    lab.run(&format!("leakrank report {recording} --format html -o report.html"));
-    let seen = json_of(lab, "node $P/../../tracer-user/web/walk-through.mjs $(command -v chromium) report.html shot");
-    assert_eq!(json!([seen["problems"], seen["injected"]]), json!([[], 0]));
-    seen
-}
-
-fn titles(lab: &Lab, arguments: &str) -> Vec<String> {
+pub fn titles(lab: &Lab, arguments: &str) -> Vec<String> {
     let svg = lab.run(&format!("leakrank flamegraph {arguments} -o graph.svg; cat graph.svg"));
     let svg = roxmltree::Document::parse_with_options(
         &svg,
@@ -52,7 +47,7 @@ fn totals_agree_in_every_format() {
         "tracer-user/web/node_modules/speedscope/dist/release/file-format-schema.json",
         "leakrank export rec --format speedscope",
     );
-    let seen = browse(&lab, "rec");
+    let seen = browse(&lab, "rec", "");
     assert_eq!(
         json!([seen["headline"], seen["leaks"], seen["masterLive"]]),
         json!(["1 leak found.", 1, report.main()[0]["memory"]["live_heap"]])
@@ -116,16 +111,6 @@ fn totals_agree_in_every_format() {
 }
 
 #[test]
-fn the_page_for_lammps_works() {
-    let lab = lab!("lmp", "chromium", "node");
-    lab.run(&format!(
-        "leakrank run -q -o rec --engine preload --iteration Modify::initial_integrate -- mpirun.openmpi -np 2 {}",
-        lab.lammps("melt/in.melt", 300)
-    ));
-    assert_eq!(browse(&lab, "rec")["headline"], "No leak found.");
-}
-
-#[test]
 fn hostile_names_stay_text() {
     let lab = lab!("chromium", "node");
     lab.run("mkdir rec");
@@ -135,7 +120,7 @@ fn hostile_names_stay_text() {
         });
         std::fs::write(lab.path("rec/one.lrk"), file).unwrap();
         if index == 0 {
-            assert_says(&browse(&lab, "rec")["findings"].to_string(), &[name]);
+            assert_says(&browse(&lab, "rec", "")["findings"].to_string(), &[name]);
         }
         assert_eq!(Report::of(&lab, "rec").sites()[0]["stack"][0]["function"], *name);
         assert!(titles(&lab, "rec").iter().any(|title| title.starts_with(HOSTILE[0])));
@@ -191,14 +176,13 @@ fn top_and_report_read_a_recording_that_is_being_written() {
     lab.build("long_running");
     let running = Running::start(&lab, "leakrank run -q -o rec --iteration step -- ./long_running");
     wait_until("the report shows the leak", || outcome(&lab, "leakrank report rec").1.contains("1 leak found"));
-    let tmux = "tmux -S $LAB/tmux";
-    lab.run(&format!("{tmux} new-session -d -x 120 -y 30 'timeout 100 leakrank top rec' >/dev/null 2>&1"));
-    let shows = |text: &str| lab.run(&format!("{tmux} capture-pane -p")).contains(text);
+    let screen = top(&lab, "rec");
+    let shows = |text: &str| screen("").contains(text);
     wait_until("top shows the leak", || {
         shows("1 leak so far") && shows("step (long_running.c") && shows("100 B per iteration")
     });
     signal(running.job, libc::SIGHUP);
     wait_until("top shows the end", || shows("Ended. 1 leak found."));
-    lab.run(&format!("{tmux} send-keys q"));
-    wait_until("top has quit", || outcome(&lab, &format!("{tmux} has-session")).0 != 0);
+    screen("q");
+    wait_until("top has quit", || outcome(&lab, "tmux -S $LAB/tmux-rec has-session").0 != 0);
 }

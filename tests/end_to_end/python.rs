@@ -280,6 +280,11 @@ fn three_lines_of_a_petsc_script_are_three_findings_with_one_id_on_all_ranks() {
         let packages: Vec<_> = findings(&report).iter().map(|finding| &finding["package"]).collect();
         assert_eq!(packages, ["petsc4py", "numpy", "numpy"]);
         assert_eq!(list(&report.sites()[0]["per_process"]).len(), 2);
-        expect(&lab, "COLUMNS=200 leakrank report app/rec", 0, &["MiB gained, and freed only at the end"]);
+        expect(
+            &lab,
+            "COLUMNS=200 leakrank report app/rec",
+            0,
+            &["when the loop ended, and freed only by shutdown", "VecDuplicate in <module>"],
+        );
     }
 }

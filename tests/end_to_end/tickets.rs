@@ -2,6 +2,7 @@
 
 use leakrank_tests::apps::{APPS, Run};
 
+use crate::answers::{assert_forecast, assert_opens_with};
 use crate::support::*;
 
 pub fn trace_app(lab: &Lab, name: &str, steps: u64, engine: &str) -> Report {
@@ -26,6 +27,8 @@ fn a_vector_that_is_never_cleared_leaks_at_its_true_rate() {
         let seconds = report.main()[0]["seconds"].as_f64().unwrap();
         assert_eq!(report.leaking(""), ["Mesh::sweep"]);
         assert_rate(&leaked(&report, "bytes_per_second"), 80e6 / seconds, 0.2);
+        assert_opens_with(&lab, &["growing_vector.cpp:11"]);
+        assert_forecast(&lab, 80e6);
         expect(&lab, "leakrank check rec", 1, &["growing_vector.cpp:11"]);
         let named = trace(&lab, &format!("--engine {engine} --iteration Mesh::sweep -- ./vector"));
         assert_rate(&leaked(&named, "bytes_per_iteration"), 80_000.0, 0.02);
@@ -52,6 +55,7 @@ fn what_a_slow_teardown_frees_has_leaked_all_the_same() {
     for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- {job}"));
         assert_eq!(report.site("MatSeqAIJSetPreallocation")["verdict"], "leak");
+        assert_opens_with(&lab, &["dropped_solvers.py"]);
         let loops: Vec<_> = report.main().iter().map(|rank| &rank["loop"]).collect();
         assert_eq!((loops[0], loops[0]["iterations"].as_u64().unwrap().abs_diff(300) <= 1), (loops[1], true));
     }

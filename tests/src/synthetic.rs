@@ -105,7 +105,7 @@ pub fn rank_file(version: Version, rank: u32, ranks: u32, sites: u32, name: impl
         }
     }
     for step in 1..=20 {
-        let rss = (100 + u64::from(rank % 7) + step) << 20;
+        let rss = (100 + u64::from(rank % 7) + step.min(5)) << 20;
         block.push(Record::Memory(Box::new(MemorySample {
             uptime: step * 100,
             at: Moment::Iteration(step * 10),
