@@ -376,7 +376,7 @@ pub struct Check {
     /// Write today's leaks to this file, and check against it
     #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
     pub write_baseline: Option<PathBuf>,
-    /// Let pass leaks that add up to no more than this in any process: 1KiB per iteration, or 1KiB/s
+    /// Let pass leaks, or a climb of resident memory, of no more than this in any process: 1KiB per iteration, or 1KiB/s
     #[arg(long, value_name = "SIZE")]
     pub max_growth: Option<GrowthLimit>,
     /// Fail if the heap of any process was ever larger than this

@@ -56,7 +56,7 @@ choices!(EmptyProbes for capture::EmptyProbes {
 });
 
 choices!(Metric for metric::Metric {
-    /// Bytes gained between the first and the last reading
+    /// Bytes gained between the first reading and the last before shutdown
     Growth,
     /// Bytes live at the end of the observed window
     Live,

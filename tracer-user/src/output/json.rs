@@ -204,7 +204,7 @@ fn climb(member: &Member, balance: &Balance) -> Option<Value> {
     if rise.steady < LEAST.0.max(LEAST.1 * rise.start) || rise.heap > FLAT_HEAP * rise.bytes {
         return None;
     }
-    let (part, _) = Part::ALL.into_iter().zip(rise.parts?).max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let (part, _) = Part::ALL.into_iter().zip(rise.parts?.bytes).max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(json!({
         "rss_growth": rise.bytes as u64, "heap_growth": rise.heap as i64, "part": wording::memory::part(part),
         "fragmentation": part == Part::Allocator && balance.climb.is_some(),

@@ -6,7 +6,7 @@ use super::changes::Change;
 use super::names::{self, Leak, Name, Rate, Status};
 use crate::analysis::views::account::Account;
 use crate::analysis::views::findings::Finding;
-use crate::analysis::{Job, Member, Shape};
+use crate::analysis::{Job, Member, Shape, Verdict};
 
 /// Loops that went round within this share as often as each other are the same, whatever paces them.
 const SAME_LOOP: f64 = 0.02;
@@ -27,6 +27,8 @@ pub struct Diff<'a> {
     pub changes: Vec<Change<'a>>,
     /// Rates were compared for each iteration, and not each second.
     pub is_per_iteration: bool,
+    /// How many times as much tracing slowed the later run as the earlier one. Rates for each second were compared without that.
+    pub slowed: f64,
 }
 
 /// A finding as it is compared.
@@ -35,6 +37,7 @@ struct Side<'a> {
     leak: Leak<'a>,
     name: Name,
     names: BTreeSet<Name>,
+    ids: BTreeSet<u64>,
 }
 
 impl<'a> Side<'a> {
@@ -44,6 +47,7 @@ impl<'a> Side<'a> {
             leak: Leak::of(job, finding.sites.clone()),
             name: names::name_among(known, finding.lead()),
             names: finding.sites.iter().map(|site| names::name_among(known, site)).collect(),
+            ids: finding.sites.iter().map(|site| site.stack.id).collect(),
             finding: finding.clone(),
         };
         account.findings.iter().map(side).collect()
@@ -58,8 +62,18 @@ impl<'a> Side<'a> {
     }
 
     fn shares_a_site(&self, other: &Self) -> bool {
-        let ids: BTreeSet<u64> = self.finding.sites.iter().map(|site| site.stack.id).collect();
-        other.finding.sites.iter().any(|site| ids.contains(&site.stack.id))
+        !self.ids.is_disjoint(&other.ids)
+    }
+
+    /// Its rate without the sites that the other run has in another finding, or could not decide. `growing` are all that may
+    /// grow there.
+    fn rate_beside(&self, job: &Job, partner: &Self, growing: &BTreeSet<u64>) -> Rate {
+        let mut sites = self.finding.sites.clone();
+        sites.retain(|site| {
+            site.stack.kind == self.name.kind
+                && (partner.ids.contains(&site.stack.id) || !growing.contains(&site.stack.id))
+        });
+        if sites.is_empty() { self.leak.rate } else { Leak::of(job, sites).rate }
     }
 }
 
@@ -79,9 +93,7 @@ impl Comparer<'_> {
         let in_unit = |rate: Rate, job: &Job| match rate.per_iteration.filter(|_| self.is_per_iteration) {
             Some(amount) => Rate { amount, per_second: false, ..rate },
             // The two runs may have been slowed by different engines.
-            None if rate.per_second => {
-                Rate { amount: rate.amount * job.main_processes().map(Member::slowdown).fold(1.0, f64::max), ..rate }
-            }
+            None if rate.per_second => Rate { amount: rate.amount * slowdown(job), ..rate },
             None => rate,
         };
         let (before, after) = (in_unit(before, self.before), in_unit(after, self.after));
@@ -128,6 +140,10 @@ impl Comparer<'_> {
     }
 }
 
+fn slowdown(job: &Job) -> f64 {
+    job.main_processes().map(Member::slowdown).fold(1.0, f64::max)
+}
+
 /// Whether an iteration of one is an iteration of the other.
 fn have_one_loop(before: &Job, after: &Job) -> bool {
     let found = |job: &'_ Job| job.main_processes().map(Member::phase).find(|phase| phase.is_found_loop()).cloned();
@@ -151,12 +167,19 @@ pub fn diff<'a>(before: &'a Job, after: &'a Job) -> Diff<'a> {
     let (earlier, later) = (Side::all(before, &accounts[0], &known), Side::all(after, &accounts[1], &known));
     let pairs = comparer.pairs(&earlier, &later);
 
+    let [growing_before, growing_after] = [before, after].map(|job| -> BTreeSet<u64> {
+        job.sites.iter().take_while(|site| site.verdict >= Verdict::Undecided).map(|site| site.stack.id).collect()
+    });
     let mut changes = Vec::new();
     for (side, pair) in later.iter().zip(&pairs) {
         let partner = pair.map(|index| &earlier[index]);
         let status = match partner {
             Some(old) if old.name.kind != side.name.kind => Status::Undecided,
-            Some(old) => comparer.status(old.leak.rate, side.leak.rate, old.noise() * side.noise()),
+            Some(old) => {
+                let (was, is) =
+                    (old.rate_beside(before, side, &growing_after), side.rate_beside(after, old, &growing_before));
+                comparer.status(was, is, old.noise() * side.noise())
+            }
             None if comparer.is_regrouped(side, &later, &earlier) => Status::Unchanged,
             None => Status::New,
         };
@@ -180,7 +203,12 @@ pub fn diff<'a>(before: &'a Job, after: &'a Job) -> Diff<'a> {
         (None, Some(_)) => Status::New,
         (None, None) => Status::Unchanged,
     };
-    Diff { total: Total { before: was, after: is, status }, changes, is_per_iteration }
+    Diff {
+        total: Total { before: was, after: is, status },
+        changes,
+        is_per_iteration,
+        slowed: slowdown(after) / slowdown(before),
+    }
 }
 
 #[cfg(test)]

@@ -13,7 +13,17 @@ const NOISE_BYTES: f64 = (1 << 20) as f64;
 /// Readings that span less than this share of the run say nothing of the whole.
 const LEAST_SPAN: f64 = 0.25;
 
-/// All amounts are bytes, gained over the whole window.
+/// What the parts of resident memory gained. They are read less often than their sum.
+#[derive(Clone, Copy, Debug)]
+pub struct PartGains {
+    /// In the order of [`Part::ALL`], had the whole window gone as the stretch that was read. A part can also shrink.
+    pub bytes: [f64; 6],
+    /// That stretch, as shares of the window.
+    pub from: f64,
+    pub to: f64,
+}
+
+/// All amounts are bytes, gained over the whole window. What was swapped out counts as resident.
 #[derive(Clone, Debug, Default)]
 pub struct Rise {
     pub bytes: f64,
@@ -23,8 +33,7 @@ pub struct Rise {
     pub start: f64,
     /// The live heap, as requested.
     pub heap: f64,
-    /// In the order of [`Part::ALL`]. A part can also shrink.
-    pub parts: Option<[f64; 6]>,
+    pub parts: Option<PartGains>,
     /// The share of `bytes` that the host loses. Pages that several processes map are lost only once.
     pub unshared: f64,
     /// The least heap that had been requested and not touched, at the end.
@@ -52,12 +61,12 @@ impl Rise {
         let inside = without_teardown(inside.chain(after).map(|sample| (share(sample), sample)).collect());
         let (&(from, first), &(to, last)) = (inside.first()?, inside.last()?);
         let span = Some(to - from).filter(|&span| span >= LEAST_SPAN)?;
-        let seen = last.rss.saturating_sub(first.rss) as f64;
-        let resident = floor(&inside, |sample| sample.rss);
+        let seen = in_use(last).saturating_sub(in_use(first)) as f64;
+        let resident = floor(&inside, in_use);
         let climbs = !axis.is_short() && seen >= NOISE_BYTES && is_steady(&resident);
         let bytes = if climbs { seen / span } else { seen };
         let parts = part_gains(&inside);
-        let shared = parts.map_or(0.0, |parts| parts[Part::Shared as usize] + parts[Part::Files as usize]);
+        let shared = parts.map_or(0.0, |parts| parts.bytes[Part::Shared as usize] + parts.bytes[Part::Files as usize]);
         // A share of common pages jumps when another process ends.
         let by_pss = usual_gain(&floor(&inside, |sample| sample.pss)) / usual_gain(&resident);
         Some(Self {
@@ -67,16 +76,20 @@ impl Rise {
             heap: usual_gain(&floor(&inside, |sample| sample.heap)) / span,
             parts,
             unshared: if climbs { by_pss.max(1.0 - shared / bytes).min(1.0) } else { 1.0 },
-            untouched: last.heap.saturating_sub(last.rss),
+            untouched: last.heap.saturating_sub(in_use(last)),
             ticks: steps / axis.steps_per_tick(),
         })
     }
 }
 
+fn in_use(sample: &MemorySample) -> u64 {
+    sample.rss.saturating_add(sample.swap)
+}
+
 /// The readings up to the highest of the last ones.
 fn without_teardown(mut inside: Vec<Placed<'_>>) -> Vec<Placed<'_>> {
     let late = inside.iter().rposition(|&(at, _)| at < 1.0 - TEARDOWN).unwrap_or(0);
-    let highest = (late..inside.len()).max_by_key(|&index| inside[index].1.rss);
+    let highest = (late..inside.len()).max_by_key(|&index| in_use(inside[index].1));
     inside.truncate(highest.map_or(0, |index| index + 1));
     inside
 }
@@ -127,11 +140,19 @@ fn is_steady(points: &[(f64, f64)]) -> bool {
     usual >= NOISE_BYTES && beside_jumps >= BESIDE_JUMPS * usual && fourth + last >= LATE_SHARE * (second + third)
 }
 
-fn part_gains(inside: &[Placed<'_>]) -> Option<[f64; 6]> {
-    let mut detailed = inside.iter().filter_map(|&(at, sample)| Some((at, Parts::at(sample)?)));
+fn part_gains(inside: &[Placed<'_>]) -> Option<PartGains> {
+    let read = |&(at, sample): &Placed<'_>| {
+        let parts = Parts::at(sample)?;
+        Some((at, Parts { other_anonymous: parts.other_anonymous.saturating_add(sample.swap), ..parts }))
+    };
+    let mut detailed = inside.iter().filter_map(read);
     let ((from, first), (to, last)) = (detailed.next()?, detailed.next_back()?);
     let span = Some(to - from).filter(|&span| span >= LEAST_SPAN)?;
-    Some(Part::ALL.map(|part| (last.bytes(part) as f64 - first.bytes(part) as f64) / span))
+    Some(PartGains {
+        bytes: Part::ALL.map(|part| (last.bytes(part) as f64 - first.bytes(part) as f64) / span),
+        from,
+        to,
+    })
 }
 
 #[cfg(test)]

@@ -184,7 +184,7 @@ fn balance(member: &Member, demands: &BTreeMap<Source, Demand>) -> (Balance, Vec
     if rest <= 0.0 || (!is_climb && rest > of_leaks) {
         return (balance, gains);
     }
-    let gain = |bytes: f64| Gain { bytes, rate: bytes / rise.ticks };
+    let gain = |bytes: f64| Gain::even(bytes, rise.ticks);
     let requested = demands.values().map(|demand| demand.heap.bytes).sum();
     let is_named = |bytes: f64| is_climb && bytes >= NAMED_SHARE * rise.steady;
     let named: Vec<_> =
@@ -283,6 +283,17 @@ mod tests {
     fn a_leak_costs_only_the_pages_that_are_touched() {
         let job = job([growing(vec![piling("table", Kind::Heap, 1, MIB)], MIB, MIB / 8, arenas)]);
         assert_eq!(Account::of(&job).balances[0].ongoing.rate.round(), (MIB / 8) as f64);
+    }
+
+    #[test]
+    fn neither_swapping_nor_few_readings_of_a_late_leak_make_it_look_untouched() {
+        let rate = |process| Account::of(&job([process])).balances[0].ongoing.rate / MIB as f64;
+        let mut swapped = growing(vec![piling("table", Kind::Heap, 1, MIB)], MIB, 0, arenas);
+        swapped.memory.iter_mut().for_each(|sample| sample.swap = sample.heap);
+        let late = |at: u64| at.saturating_sub(60) * MIB;
+        let mut seldom_read = with_resident(rank(0, 1, [site(&["late"], late)]), |at| (late(at), late(at)), arenas);
+        seldom_read.memory.truncate(75);
+        assert_eq!([rate(swapped), rate(seldom_read)].map(|rate| (10.0 * rate).round()), [10.0; 2]);
     }
 
     #[test]

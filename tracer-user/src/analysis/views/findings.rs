@@ -7,8 +7,8 @@ use super::causes::{Cause, Family, families, grows_in_number, share_a_container}
 use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::{Maker, maker};
 use super::shares::Gain;
-use crate::analysis::{Entry, Job, Shape, Site, Verdict};
-use crate::recording::{Frame, without_templates};
+use crate::analysis::{Entry, Job, Owner, Shape, Site, Verdict};
+use crate::recording::{Frame, Kind, without_templates};
 
 /// Curves that differ by less than this share of their rise are in step.
 const IN_STEP: f64 = 0.04;
@@ -65,6 +65,10 @@ impl Job {
         for finding in findings.iter_mut().take(COMPARED).filter(|finding| finding.lead().stack.takes_arenas()) {
             python_lines::put_keeper_first(self, &mut finding.sites);
         }
+        findings
+            .iter_mut()
+            .filter(|finding| finding.lead().stack.kind.is_mpis())
+            .for_each(Finding::put_owner_of_handles_first);
         // A queue of messages takes memory at both its ends.
         if let Some(queue) = findings.iter().take(COMPARED).position(|finding| is_backlog(self, finding.lead())) {
             let queue = findings[queue].lead().stack.id;
@@ -133,6 +137,25 @@ fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
 impl<'a> Finding<'a> {
     pub fn lead(&self) -> &'a Site {
         self.sites[0]
+    }
+
+    /// Handles that hold less than the rest of their finding are parts of an object that leaks, such as a solver.
+    fn put_owner_of_handles_first(&mut self) {
+        let is_outside_mpi =
+            |site: &Site| site.stack.kind == Kind::Heap && site.origin.owner != Owner::Mpi && site.mpi_call().is_none();
+        let bytes = |outside: bool| -> f64 {
+            let sites = self.sites.iter().filter(|site| is_outside_mpi(site) == outside);
+            sites.map(|site| site.worst().detail().byte_rate).sum()
+        };
+        // A binding's small object for each handle is not that.
+        const LEAST_BYTES_FOR_EACH: f64 = 1024.0;
+        let for_each = bytes(true) / self.in_worst_process(|_, entry| entry.detail().block_rate);
+        if let Some(owner) = self.sites.iter().position(|site| is_outside_mpi(site))
+            && bytes(true) > bytes(false)
+            && for_each >= LEAST_BYTES_FOR_EACH
+        {
+            self.sites[..=owner].rotate_right(1);
+        }
     }
 
     /// The site by which it is named.
@@ -256,6 +279,19 @@ mod tests {
         let steady = |frames: &[&str], size: u64| site(frames, move |at| size * at);
         let sites = [steady(&["lone", "c"], 101), steady(&["copy", "a"], 100), steady(&["copy", "b"], 20)];
         assert_eq!(grouped(&job([rank(0, 1, sites)])), [vec!["copy", "copy"], vec!["lone"]]);
+    }
+
+    #[test]
+    fn handles_lead_their_line_unless_they_are_parts_of_a_larger_object() {
+        let lead = |object_bytes: u64| {
+            let mut handles = site(&[], |at| at);
+            handles.readings.iter_mut().for_each(|reading| reading.blocks = reading.bytes);
+            handles.stack = Stack { kind: Kind::MpiComm, id: 1, ..stack(&["solve"]) }.into();
+            let job = job([rank(0, 1, [handles, site(&["solve"], |at| object_bytes * at)])]);
+            let [finding] = &job.findings(Verdict::Leak)[..] else { panic!() };
+            (finding.lead().stack.kind, finding.shortage(&job).map(|shortage| shortage.kind))
+        };
+        assert_eq!([lead(40), lead(50_000)], [Kind::MpiComm, Kind::Heap].map(|kind| (kind, Some(Kind::MpiComm))));
     }
 
     #[test]

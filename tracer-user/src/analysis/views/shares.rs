@@ -4,12 +4,14 @@
 //! pages that are touched, and a thread costs its stack.
 
 use crate::analysis::job::footprint::Part;
-use crate::analysis::job::rise::Rise;
+use crate::analysis::job::rise::{PartGains, Rise};
 use crate::analysis::{Entry, Job, Member, Shape, Site};
 use crate::recording::Kind;
 
 /// Leaks that request less than this in all cannot be checked against resident memory, and are taken at their word.
 const MEASURABLE: f64 = (2 << 20) as f64;
+/// Beside one that is not touched, a leak of fewer bytes than this is still taken at its word.
+const SMALL: f64 = (64 << 10) as f64;
 /// If resident memory gained this share of what was requested, the rest is put down to the readings.
 const NEARLY_ALL: f64 = 0.8;
 /// The allocator writes a header before each block, which makes up to a page of it resident.
@@ -26,17 +28,24 @@ pub struct Gain {
     pub bytes: f64,
     /// For each step of the process's own clock.
     pub rate: f64,
+    /// What `bytes` would be, had all of the window gone as the stretch over which the parts of memory were read.
+    seen: f64,
 }
 
 impl Gain {
+    /// Growth at one pace through a window of so many `ticks`.
+    pub fn even(bytes: f64, ticks: f64) -> Self {
+        Self { bytes, rate: bytes / ticks, seen: bytes }
+    }
+
     fn times(self, factor: f64) -> Self {
-        Self { bytes: self.bytes * factor, rate: self.rate * factor }
+        Self { bytes: self.bytes * factor, rate: self.rate * factor, seen: self.seen * factor }
     }
 }
 
 impl std::ops::AddAssign for Gain {
     fn add_assign(&mut self, other: Self) {
-        *self = Self { bytes: self.bytes + other.bytes, rate: self.rate + other.rate };
+        *self = Self { bytes: self.bytes + other.bytes, rate: self.rate + other.rate, seen: self.seen + other.seen };
     }
 }
 
@@ -49,6 +58,8 @@ pub struct Demand {
     /// How much of those two is resident even if the program never touches it.
     surely_resident: Gain,
     pub mappings: Gain,
+    /// Resident memory is measured only in the main phase, so this is taken at its word.
+    in_other_phases: Gain,
     /// These two are counts.
     threads: Gain,
     windows: Gain,
@@ -58,7 +69,12 @@ impl Demand {
     pub fn add(&mut self, job: &Job, site: &Site, entry: &Entry) {
         let detail = entry.detail();
         let ticks = ticks_of_growth(job, site, entry);
-        let gain = |rate: f64| Gain { bytes: rate * ticks, rate };
+        let seen = ticks * share_seen(job.member(entry), entry);
+        let gain = |rate: f64| Gain { bytes: rate * ticks, rate, seen: rate * seen };
+        if entry.course().is_some_and(|course| course.phase != job.member(entry).main_phase) {
+            self.in_other_phases.rate += detail.byte_rate;
+            return;
+        }
         match site.stack.kind {
             Kind::Heap => {
                 self.heap += gain(detail.byte_rate);
@@ -100,6 +116,18 @@ fn ticks_of_growth(job: &Job, site: &Site, entry: &Entry) -> f64 {
     }
 }
 
+/// A leak's pace while the parts of memory were read, against that over the whole window. One that starts late has less.
+fn share_seen(member: &Member, entry: &Entry) -> f64 {
+    let curve = &entry.detail().curve;
+    let Some((PartGains { from, to, .. }, &last)) = member.rise.as_ref().and_then(|rise| rise.parts).zip(curve.last())
+    else {
+        return 1.0;
+    };
+    let at = |share: f64| curve[((share * (curve.len() - 1) as f64).round() as usize).min(curve.len() - 1)];
+    let is_even = matches!(entry.shape, Shape::Steady | Shape::Stairs) && last > curve[0];
+    if is_even { (at(to) - at(from)).max(0.0) / (to - from) / (last - curve[0]) } else { 1.0 }
+}
+
 /// What glibc takes for a request: a word more, rounded up to 16 bytes, and at least 32.
 fn chunk_size(size: f64) -> f64 {
     (((size + 8.0) / 16.0).ceil() * 16.0).max(32.0)
@@ -134,8 +162,8 @@ impl Uncharged {
 
 /// The resident memory of each of `demands`, and what is left.
 pub fn divide(member: &Member, demands: &[Demand]) -> (Vec<Gain>, Uncharged) {
-    let total = |amount: fn(&Demand) -> Gain| demands.iter().map(|demand| amount(demand).bytes).sum::<f64>();
-    let mut left = Uncharged(member.rise.as_ref().and_then(|rise| rise.parts));
+    let total = |amount: fn(&Demand) -> Gain| demands.iter().map(|demand| amount(demand).seen).sum::<f64>();
+    let mut left = Uncharged(member.rise.as_ref().and_then(|rise| Some(rise.parts?.bytes)));
     let (in_allocator, mappings) = (total(Demand::in_allocator), total(Demand::mappings_but_stacks));
     let touched = |requested: f64, room: Option<f64>| {
         // With no reading of the parts, all of resident memory is the bound.
@@ -154,9 +182,10 @@ pub fn divide(member: &Member, demands: &[Demand]) -> (Vec<Gain>, Uncharged) {
     let per_window =
         if member.identity.tracks(Kind::Mmap) { 0.0 } else { for_each(total(|demand| demand.windows), Part::Shared) };
     let resident = |demand: &Demand| {
-        let scaled = demand.in_allocator().times(of_heap);
+        let scaled = demand.in_allocator().times(if demand.heap.bytes < SMALL { 1.0 } else { of_heap });
         let mut sum = if scaled.rate >= demand.surely_resident.rate { scaled } else { demand.surely_resident };
         sum += demand.mappings_but_stacks().times(of_mappings);
+        sum += demand.in_other_phases;
         sum += demand.threads.times(per_thread);
         sum += demand.windows.times(per_window);
         sum

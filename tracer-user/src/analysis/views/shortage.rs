@@ -1,4 +1,6 @@
-//! When a leak of handles, threads or mappings will have used all that a process can have.
+//! When a leak of handles or threads will have used all that a process can have.
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -15,6 +17,7 @@ const MPICH_REQUESTS: u64 = 262_144;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Shortage {
+    pub kind: Kind,
     /// The usual limit. The recording does not have the real one.
     pub limit: u64,
     /// Of the untraced job.
@@ -23,34 +26,36 @@ pub struct Shortage {
 }
 
 /// `None` for a kind of which there can be as many as memory holds.
-pub fn usual_limit(job: &Job, kind: Kind) -> Option<u64> {
+fn usual_limit(job: &Job, kind: Kind) -> Option<u64> {
     let is_mpich = || {
         job.modules.iter().any(|module| ["/libmpich", "/libmpi.so.12"].iter().any(|name| module.path.contains(name)))
     };
     match kind {
-        Kind::Mmap => Some(MAPPINGS),
         Kind::Thread => Some(MAPPINGS / 2),
         Kind::MpiComm | Kind::MpiWin | Kind::MpiFile => {
             Some(if is_mpich() { MPICH_CONTEXTS } else { OPEN_MPI_CONTEXTS })
         }
         Kind::MpiRequest => is_mpich().then_some(MPICH_REQUESTS),
-        Kind::Heap | Kind::MpiGroup | Kind::MpiDatatype | Kind::MpiInfo | Kind::MpiOp => None,
+        // The kernel joins mappings that lie side by side, so their count says nothing.
+        Kind::Heap | Kind::Mmap | Kind::MpiGroup | Kind::MpiDatatype | Kind::MpiInfo | Kind::MpiOp => None,
     }
 }
 
 impl Finding<'_> {
-    /// In its worst process. `None` too if that already has more than the usual limit, and so must have another.
+    /// The first in its worst process. A kind of which that has more than the usual limit must have another, and is left out.
     pub fn shortage(&self, job: &Job) -> Option<Shortage> {
-        // The kernel joins mappings that lie side by side, so their count says nothing.
-        let (lead, kind) = (self.lead(), Some(self.lead().stack.kind).filter(|kind| !kind.has_size())?);
-        let limit = usual_limit(job, kind).filter(|_| lead.verdict == Verdict::Leak)?;
-        let left = limit as f64 - self.in_worst_process(|_, entry| entry.kept().blocks as f64);
-        let ticks = left / self.in_worst_process(|_, entry| entry.detail().block_rate);
-        let member = job.member(lead.worst());
-        (ticks.is_finite() && ticks > 0.0).then(|| Shortage {
-            limit,
-            seconds: ticks / member.pace() / member.slowdown(),
-            iterations: job.phase(lead.worst()).per_iteration(1.0).map(|ticks_in_one| (ticks / ticks_in_one).round()),
-        })
+        let mut by_kind: BTreeMap<Kind, (f64, f64)> = BTreeMap::new();
+        for (site, entry) in self.growing_in_worst_process().filter(|(site, _)| site.verdict == Verdict::Leak) {
+            let (count, rate) = by_kind.entry(site.stack.kind).or_default();
+            (*count, *rate) = (*count + entry.kept().blocks as f64, *rate + entry.detail().block_rate);
+        }
+        let (member, phase) = (job.member(self.lead().worst()), job.phase(self.lead().worst()));
+        let shortage = |(kind, (count, rate)): (Kind, (f64, f64))| {
+            let limit = usual_limit(job, kind)?;
+            let ticks = Some((limit as f64 - count) / rate).filter(|ticks| ticks.is_finite() && *ticks > 0.0)?;
+            let iterations = phase.per_iteration(1.0).map(|ticks_in_one| (ticks / ticks_in_one).round());
+            Some(Shortage { kind, limit, seconds: ticks / member.pace() / member.slowdown(), iterations })
+        };
+        by_kind.into_iter().filter_map(shortage).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
     }
 }

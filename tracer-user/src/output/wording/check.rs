@@ -93,7 +93,7 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
 }
 
 /// How the growth of the whole job has changed.
-pub fn total(Diff { total, is_per_iteration, .. }: &Diff<'_>) -> String {
+pub fn total(Diff { total, is_per_iteration, slowed, .. }: &Diff<'_>) -> String {
     let rate = |rate: Rate| names::compared_rate(Kind::Heap, rate, *is_per_iteration);
     match (total.before.map(rate), total.after.map(rate), total.status) {
         (Some(before), Some(after), status) => {
@@ -103,7 +103,9 @@ pub fn total(Diff { total, is_per_iteration, .. }: &Diff<'_>) -> String {
                 Status::Undecided => "Memory still grows",
                 _ => "Memory grows about as fast",
             };
-            format!("{how}: by {after}, against {before} before.")
+            let is_even = *is_per_iteration || (0.8..1.25).contains(slowed);
+            let note = if is_even { "" } else { " That allows for tracing having slowed one run more than the other." };
+            format!("{how}: by {after}, against {before} before.{note}")
         }
         (None, Some(after), _) => format!("Memory now grows, by {after}. It was not seen to before."),
         (Some(before), None, Status::Fixed) => format!("Memory no longer grows. It did by {before}."),

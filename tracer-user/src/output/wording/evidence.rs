@@ -44,7 +44,7 @@ impl Scale {
     pub fn amount(self, value: f64) -> String {
         match self.counted.map(|kind| kind.words().1) {
             None => units::bytes(value),
-            Some(plural) if value == 1.0 => units::counted(1, plural),
+            Some(plural) if units::number(value) == "1" => units::counted(1, plural),
             Some(plural) => format!("{} {plural}", units::number(value)),
         }
     }

@@ -53,8 +53,8 @@ pub fn forecast(forecast: &Forecast) -> String {
 
 /// When the handles or threads that a finding leaks will run out.
 pub fn shortage(job: &Job, finding: &Finding<'_>) -> Option<String> {
-    let Shortage { limit, seconds, iterations } = finding.shortage(job)?;
+    let Shortage { kind, limit, seconds, iterations } = finding.shortage(job)?;
     let (lead, limit) = (finding.lead(), units::count(limit));
     let left = time_left(seconds, iterations, job.phase(lead.worst()).is_found_loop());
-    Some(format!("A process can usually have {limit} {}, and they run out in {left}.", lead.stack.kind.words().1))
+    Some(format!("A process can usually have {limit} {}, and they run out in {left}.", kind.words().1))
 }
