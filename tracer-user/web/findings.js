@@ -89,14 +89,15 @@ function findingsView() {
     };
     return make("th", { scope: "col", class: column.isNumber ? "number" : "" }, button, make("small", {}, column.note));
   });
+  const isChosen = (/** @type {Verdict} */ name) => verdict.selectedIndex === 0 || name === verdict.value;
   function refresh() {
     const { column, isReversed } = sorting();
-    const shown = rows.filter((each) => (verdict.selectedIndex === 0 || each.verdict === verdict.value) && isWanted(each, search.value.toLowerCase()));
+    const shown = rows.filter((each) => isChosen(each.verdict) && isWanted(each, search.value.toLowerCase()));
     shown.sort((a, b) => (isReversed ? -1 : 1) * (Number(column.key(a) > column.key(b)) - Number(column.key(a) < column.key(b))));
     body.replaceChildren(...shown.flatMap(findingRows));
     const order = isReversed === Boolean(column.isNumber) ? "ascending" : "descending";
     heads.forEach((head, index) => head.setAttribute("aria-sort", COLUMNS[index] === column ? order : "none"));
-    const leftOut = counts.reduce((sum, each) => sum + each, 0) - rows.length;
+    const leftOut = VERDICTS.reduce((sum, name, index) => sum + (isChosen(name) ? counts[index] : 0), 0) - rows.filter((each) => isChosen(each.verdict)).length;
     count.textContent = `${shown.length} shown${leftOut ? `; ${leftOut.toLocaleString("en")} smaller ones are only in the JSON report` : ""}`;
   }
   search.oninput = () => {

@@ -39,8 +39,8 @@ function heatMap() {
     };
     canvas.onmousemove = (event) => read(Math.floor((event.offsetX / canvas.clientWidth) * values.length));
     canvas.onkeydown = (event) => read(at + Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft"));
-    const highest = values.length > 1 && values.every((value) => value === most) ? "on each" : `on ${columns[values.indexOf(most)]}`;
-    const label = make("div", {}, verdictLabel(verdict), " ", make("span", { class: "code" }, name), make("span", { class: "faint" }, ` at most ${show(most)}, ${highest}`));
+    const highest = values.length > 1 && values.every((value) => value === most) ? "on each" : `at most, on ${columns[values.indexOf(most)]}`;
+    const label = make("div", {}, verdictLabel(verdict), " ", make("span", { class: "code" }, name), make("span", { class: "faint" }, ` ${show(most)} ${highest}`));
     return make("div", { class: "heat-row" }, label, canvas);
   });
   return [readout, make("div", {}, rankAxis(), ...body)];
@@ -49,7 +49,7 @@ function heatMap() {
 function ranksView() {
   const rows = DATA.groups.map((group) => [group.name, group.role, size(group.heap), size(group.rss), group.growth ?? "none", String(group.leaks)]);
   const head = ["ranks that behave alike", "role", "live heap at the end", "peak RSS", "resident growth", "leaks"];
-  const note = "Each figure is for one rank of the group: the median one, and for the peak the highest.";
+  const note = "Each figure is for one rank of the group: the median one, and for the peak the highest. By the end, shutdown may have freed a leak. Below, it has its size when the loop ended.";
   return [table(head, rows), make("p", { class: "faint" }, note), make("h2", {}, "Sites by rank"), ...heatMap()];
 }
 

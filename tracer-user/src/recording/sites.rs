@@ -176,6 +176,19 @@ impl Sites {
         builder.finish()
     }
 
+    /// Brings counters up to their site's last reading. A file that ends early can have readings without the counters that followed.
+    pub fn catch_up_totals(&mut self) {
+        for StoredSite { totals, readings, .. } in &mut self.sites {
+            let last = self.readings[readings.start as usize..readings.end as usize].last().map(|row| row.value);
+            if let Some(last) = last.filter(|last| last.at > totals.live.at) {
+                totals.live = last;
+                totals.peak_bytes = totals.peak_bytes.max(last.bytes);
+                totals.allocations = totals.allocations.max(last.blocks);
+                totals.allocated_bytes = totals.allocated_bytes.max(last.bytes);
+            }
+        }
+    }
+
     /// `ticks` has one for each site.
     pub fn with_last_allocations(mut self, ticks: Vec<u64>) -> Self {
         self.sites.iter_mut().zip(ticks).for_each(|(site, tick)| site.last_allocation = tick);

@@ -99,6 +99,9 @@ impl Builder {
 
     pub fn add(&mut self, mut file: ProcessFile) {
         Owners::learn(&mut self.job.owners, &file.modules, &file.identity.executable, &self.job.settings.owner_rules);
+        if file.ending.is_none() {
+            file.sites.catch_up_totals();
+        }
         let known: Vec<KnownSite> = file.sites.iter().map(|site| self.site_for(site.stack)).collect();
         self.outside_loops.extend(file.rhythm.outside_loops.drain(..));
         self.timetables.push(Timetable::of(&file));
@@ -368,5 +371,27 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
         allocated_bytes: totals.allocated_bytes,
         detail: detail.map(Box::new),
         scanned: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::fixtures::{job, rank, site};
+    use crate::recording::Process;
+
+    #[test]
+    fn a_file_that_ends_early_has_what_was_last_read_and_not_its_last_counters() {
+        let mut leak = site(&["leak"], |at| 100 * at);
+        leak.totals.live = leak.readings[20];
+        let job = job([Process { ending: None, ..rank(0, 1, [leak]) }]);
+        let entry = job.sites[0].worst();
+        assert_eq!([entry.live_bytes, entry.kept().bytes, job.processes[0].live_heap], [10_100; 3]);
+    }
+
+    #[test]
+    fn a_leak_that_shutdown_frees_keeps_its_size_and_its_live_bytes_are_still_none() {
+        let job = job([rank(0, 1, [site(&["leak"], |at| if at <= 100 { 100 * at } else { 0 })])]);
+        let entry = job.sites[0].worst();
+        assert_eq!((entry.live_bytes, entry.kept().bytes, entry.detail().growth), (0, 10_000, 9900));
     }
 }

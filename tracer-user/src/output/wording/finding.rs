@@ -91,7 +91,7 @@ fn cost(job: &Job, finding: &Finding<'_>) -> Option<String> {
         _ if demand.overhead.rate > (resident - shown) / 2.0 => "with the allocator's overhead on each block",
         _ => "with its blocks and its mappings",
     };
-    Some(format!("In resident memory that is {}, {why}.", growth::rate(member, resident)))
+    Some(format!("It costs {} of resident memory, {why}.", growth::rate(member, resident)))
 }
 
 /// The evidence is that of the first site, so it is labelled where the finding's rate is a sum.
@@ -105,12 +105,12 @@ pub fn evidence(job: &Job, finding: &Finding<'_>) -> String {
     if of_kind < 2 || (sum - told).abs() <= SAME / 10.0 * sum {
         return reason(job, lead);
     }
-    format!("The rate is the sum of {of_kind} call stacks. The evidence for the first alone: {}", reason(job, lead))
+    format!("Its rate is the sum of {of_kind} call stacks. The evidence for the first alone: {}", reason(job, lead))
 }
 
 /// The paragraphs below its name: the evidence and the cost, who holds it, and what to do.
 pub fn paragraphs(job: &Job, finding: &Finding<'_>, names: Names) -> Vec<String> {
-    let facts = [Some(evidence(job, finding)), cost(job, finding), memory::shortage(job, finding)];
+    let facts = [cost(job, finding), Some(evidence(job, finding)), memory::shortage(job, finding)];
     let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(" ");
     [Some(facts), holders::of_finding(job, finding, names), advice(job, finding.lead())].into_iter().flatten().collect()
 }

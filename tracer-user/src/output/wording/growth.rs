@@ -66,7 +66,7 @@ fn without_growth(job: &Job, account: &Account<'_>) -> Option<String> {
 pub fn percent(share: f64) -> String {
     match (100.0 * share).round() {
         0.0 if share > 0.0 => "<1%".to_owned(),
-        100.0 if share < 0.9999 => ">99%".to_owned(),
+        100.0 if share < 1.0 => ">99%".to_owned(),
         rounded => format!("{rounded}%"),
     }
 }
