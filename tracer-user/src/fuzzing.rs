@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::analysis::check::{baseline, diff, suppressions};
+use crate::analysis::check::{Rules, baseline, check, diff, names, suppressions};
 use crate::analysis::{Job, Settings};
-use crate::output::json;
+use crate::output::{Names, html, json};
 use crate::recording::{Recording, blocks};
 
 fn judge(directory: &Path) -> Option<Job> {
@@ -14,8 +14,9 @@ fn judge(directory: &Path) -> Option<Job> {
 /// Reads and judges a recording, compares it with itself, and words all of that.
 pub fn recording(directory: &Path) {
     let Some(job) = judge(directory) else { return };
-    let known = diff::leaks(&job).into_iter().map(|(name, leak)| (name, leak.rate)).collect();
-    json::diff(&job, &diff::compare(&known, &job), job.complete, &[]);
+    json::diff(&job, &diff::diff(&job, &job), job.complete, &[]);
+    json::check(&job, &check(&job, &Rules { baseline: names::rates(&job), ..Rules::default() }, &[]), &[]);
+    html::write(&mut std::io::sink(), &job, Names::default()).expect("a sink takes anything");
     json::report(&mut std::io::sink(), &job, &[], None).expect("a sink takes anything");
 }
 

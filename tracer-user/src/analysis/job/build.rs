@@ -319,7 +319,7 @@ fn before_shutdown(log: SiteLog<'_>, judged: &Judged, axis: &Axis) -> Option<Amo
     let readings: Vec<Reading> = without_copies(log).collect();
     let held_at = |tick| readings.partition_point(|reading| axis.window.position(reading.at) <= tick).checked_sub(1);
     let last = held_at(loop_end)?;
-    let trough = readings[held_at(lately).unwrap_or(0)..=last].iter().min_by_key(|reading| amount(reading))?;
+    let trough = readings.get(held_at(lately).unwrap_or(0)..=last)?.iter().min_by_key(|reading| amount(reading))?;
     // The loop goes on for a moment after the last step that was judged.
     let highest = readings[last..].iter().max_by_key(|reading| amount(reading))?;
     let kept = if matches!(pattern, Pattern::RisingFloor(_)) { trough } else { highest };

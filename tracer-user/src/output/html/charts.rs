@@ -53,10 +53,9 @@ pub fn all(job: &Job) -> Value {
             |figure: fn(&Point) -> u64| member.footprint.points.iter().map(move |point| (point.at, figure(point)));
         let exact = (0..=HEAP_POINTS).map(|index| member.heap_curve.part_way(index as f64 / HEAP_POINTS as f64));
         let before = read(|point| point.heap).filter(|&(at, _)| at < window.start);
-        // It ends with the figure that the other tabs have. If the file ends early, later samples are ahead of all those.
-        let run = if window.is_time { member.progress.ticks } else { member.progress.iterations };
-        let last = if member.ending.is_some() { run } else { window.end }.saturating_add(1);
-        let after = read(|point| point.heap).filter(|&(at, _)| window.end < at && at < last);
+        // It ends with the figure that the other tabs have. If the file ends early, later samples may be ahead of that.
+        let last = if window.is_time { member.progress.ticks } else { member.progress.iterations }.saturating_add(1);
+        let after = read(|point| point.heap).filter(|&(at, _)| member.ending.is_some() && window.end < at && at < last);
         // A found loop's first value comes a repetition after its start.
         let exact = exact.map(|at| (at, member.heap_curve.at(at) as u64)).skip_while(|&(_, bytes)| bytes == 0);
         let heap = before.chain(exact).chain(after).chain([(last, member.live_heap)]);

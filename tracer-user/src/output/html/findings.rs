@@ -56,7 +56,7 @@ impl Frames {
 /// The first and the last of each run of ranks.
 fn rank_ranges(job: &Job, finding: &Finding<'_>) -> Vec<[u32; 2]> {
     let ranks = job.who(finding.processes()).ranks;
-    ranks.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect()
+    ranks.chunk_by(|a, b| b - a == 1).map(|run| [run[0], run[run.len() - 1]]).collect()
 }
 
 fn row(job: &Job, each: &Finding<'_>, frames: &mut Frames) -> Value {
