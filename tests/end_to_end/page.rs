@@ -79,5 +79,5 @@ fn overview_shows_the_way_from_a_holder_and_points_to_the_leaks_that_it_leaves_o
     let seen = browse(&lab, "rec", "");
     assert_says(seen["causes"][0].as_str().unwrap(), &["fragmentation", "MALLOC_MMAP_THRESHOLD_"]);
     let path = list(&seen["paths"]).iter().map(Value::to_string).collect::<String>();
-    assert_says(&path, &["the global `previous", "\",\"the block allocated in `holes` (gains.c:9)"]);
+    assert_says(&path, &["the global `previous", "\",\"the block allocated in `holes` (gains.c:8)"]);
 }

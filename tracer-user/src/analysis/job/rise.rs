@@ -1,5 +1,7 @@
 //! How much a process's resident memory gained over the part of its run that was judged, and whether that goes on.
 
+use std::ops::Range;
+
 use super::footprint::{Part, Parts};
 use crate::analysis::judge::Axis;
 use crate::recording::{MemorySample, ProcessFile};
@@ -63,7 +65,10 @@ impl Rise {
         let span = Some(to - from).filter(|&span| span >= LEAST_SPAN)?;
         let seen = in_use(last).saturating_sub(in_use(first)) as f64;
         let resident = floor(&inside, in_use);
-        let climbs = !axis.is_short() && seen >= NOISE_BYTES && is_steady(&resident);
+        let climbs = !axis.is_short()
+            && seen >= NOISE_BYTES
+            && is_steady(&resident)
+            && bulk_rises(&inside, usual_gain(&resident));
         let bytes = if climbs { seen / span } else { seen };
         let parts = part_gains(&inside);
         let shared = parts.map_or(0.0, |parts| parts.bytes[Part::Shared as usize] + parts.bytes[Part::Files as usize]);
@@ -140,6 +145,20 @@ fn is_steady(points: &[(f64, f64)]) -> bool {
     usual >= NOISE_BYTES && beside_jumps >= BESIDE_JUMPS * usual && fourth + last >= LATE_SHARE * (second + third)
 }
 
+/// A level with a late dip has a floor that climbs too. In a climb that gains `usual` in all, most readings rise with the floor.
+fn bulk_rises(inside: &[Placed<'_>], usual: f64) -> bool {
+    /// The medians of an even climb are two fifths of it apart.
+    const APART: f64 = 0.2;
+    let (from, to) = (inside[0].0, inside[inside.len() - 1].0);
+    let median = |shares: Range<f64>| {
+        let within = inside.iter().filter(|(at, _)| shares.contains(&((at - from) / (to - from))));
+        let mut bytes: Vec<u64> = within.map(|(_, sample)| in_use(sample)).collect();
+        bytes.sort_unstable();
+        Some(bytes.get(bytes.len() / 2)?.midpoint(bytes[(bytes.len() - 1) / 2]) as f64)
+    };
+    median(0.2..0.6).zip(median(0.6..f64::INFINITY)).is_some_and(|(early, late)| late - early >= APART * usual)
+}
+
 fn part_gains(inside: &[Placed<'_>]) -> Option<PartGains> {
     let read = |&(at, sample): &Placed<'_>| {
         let parts = Parts::at(sample)?;
@@ -173,6 +192,8 @@ mod tests {
         assert_eq!(rise(|at| at.min(55))[1], 0.0);
         assert_eq!(rise(|at| 100 - 100 / (at + 1))[1], 0.0);
         assert_eq!(rise(|at| 40 + at % 7 * 9)[1], 0.0);
+        // A level whose dips get shallower, as garbage that is collected now and then makes it.
+        assert_eq!(rise(|at| if at % 10 == 1 { 50 + at / 10 } else { 60 })[1], 0.0);
     }
 
     #[test]
