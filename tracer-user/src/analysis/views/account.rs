@@ -18,6 +18,9 @@ const CLIMB_SHARE: f64 = 0.03;
 pub const NAMED_SHARE: f64 = 0.1;
 /// Leaks that have more than this share of a climb are its story: they also strand free memory beside them.
 const FEW_LEAKS: f64 = 0.2;
+/// A smaller climb than this beside leaks can be the pages that they push a step's scratch memory into. A baseline that
+/// excuses those leaks must pass.
+const BESIDE_LEAKS: f64 = (16 << 20) as f64;
 /// A smaller share would be shown as nothing.
 const ROUNDING: f64 = 0.005;
 
@@ -193,7 +196,8 @@ fn balance(member: &Member, demands: &BTreeMap<Source, Demand>) -> (Balance, Vec
     gains.extend(named.into_iter().map(|(source, bytes)| (source, gain(bytes))));
     gains.extend((unknown >= ROUNDING * rise.steady).then(|| (Source::Unknown, gain(unknown))));
     balance.ongoing += gain(rest);
-    balance.climb = (is_climb && of_leaks < FEW_LEAKS * rise.steady).then(|| gain(rest).rate);
+    let outweighs_leaks = demands.is_empty() || (of_leaks < FEW_LEAKS * rise.steady && rest >= BESIDE_LEAKS);
+    balance.climb = (is_climb && outweighs_leaks).then(|| gain(rest).rate);
     (balance, gains)
 }
 
@@ -233,7 +237,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::analysis::check::{Outcome, Rules, check};
+    use crate::analysis::check::{Outcome, Rules, check, names};
     use crate::analysis::fixtures::{MIB, job, rank, site, stack, with_resident};
     use crate::recording::{History, Process, Regions, Stack};
 
@@ -330,6 +334,15 @@ mod tests {
         let limit = |text: &str| Rules { max_growth: text.parse().ok(), ..Rules::default() };
         assert_eq!([outcome(MIB, Rules::default()), outcome(MIB, limit("512KiB"))], [Outcome::Inconclusive; 2]);
         assert_eq!([outcome(1000, Rules::default()), outcome(MIB, limit("2MiB"))], [Outcome::Clean; 2]);
+    }
+
+    #[test]
+    fn a_baseline_passes_beside_a_small_climb_and_not_beside_a_large_one() {
+        let outcome = |resident| {
+            let job = job([growing(vec![piling("known", Kind::Heap, 1, 48)], 48, resident, arenas)]);
+            check(&job, &Rules { baseline: names::rates(&job), ..Rules::default() }, &[]).outcome
+        };
+        assert_eq!([outcome(MIB / 16), outcome(MIB)], [Outcome::Clean, Outcome::Inconclusive]);
     }
 
     #[test]
