@@ -140,7 +140,7 @@ fn the_tracers_tables_are_not_the_jobs_growth() {
     let report = trace(&lab, "--engine preload --iteration step -- ./habits many_stacks");
     let memory = &report.main()[0]["memory"];
     assert!(number(&memory["tracer_bytes"]) > 12 << 20 && number(&memory["peak_rss"]) < 6 << 20, "{memory}");
-    let text = expect(&lab, "leakrank report rec", 0, &["leakrank's own tables took another 12."]);
+    let text = expect(&lab, "leakrank report rec", 0, &["leakrank's own tables took another 13."]);
     assert!(!text.contains("GROWTH"), "{text}");
 }
 

@@ -104,6 +104,8 @@ payloads! {
             depth: u16,
             /// An [`End`](crate::stack::End).
             end: u16,
+            /// How many of the outermost frames were not sent, since the process's site before it has the same.
+            shared: u64,
         }
         /// What a site held at the boundary `at`.
         Reading {

@@ -57,8 +57,8 @@ impl Slot {
 pub trait Store: Context + Sized {
     /// Removes and returns the block at `address`, or a block of site zero.
     fn take(&self, address: u64) -> Block;
-    /// Stores a block and returns the one that it displaces, if any. `None` if there is no room.
-    fn put(&self, address: u64, block: Block) -> Option<Block>;
+    /// Stores a block and returns the one that it displaces, if any. `None` if there is no room. `tally` is its site's.
+    fn put(&self, address: u64, block: Block, tally: Option<&Tally>) -> Option<Block>;
     /// The counters of a site.
     fn tally(&self, site: u64) -> Option<&Tally>;
     /// What the block at `address` stands for.
@@ -169,10 +169,11 @@ impl Request {
         if address == 0 || block.site == 0 {
             return;
         }
-        let Some(displaced) = store.put(address, block) else { return store.process().lose(Loss::Blocks) };
+        let tally = store.tally(block.site);
+        let Some(displaced) = store.put(address, block, tally) else { return store.process().lose(Loss::Blocks) };
         // The allocator has handed this address out again, so what was there has been freed unseen.
         store.retire(address, displaced, 0);
-        if !failed && let Some(tally) = store.tally(site) {
+        if !failed && let Some(tally) = tally {
             tally.add(store, site, self.size, store.weigh(address, self.size));
         }
     }

@@ -12,6 +12,7 @@
 compile_error!("leakrank runs on x86-64 Linux only: other architectures need folders of their own under each `arch`");
 
 pub mod arch;
+pub mod brief;
 pub mod calls;
 pub mod clock;
 pub mod events;

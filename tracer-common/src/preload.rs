@@ -34,6 +34,8 @@ pub struct Shard {
     pub capacity: usize,
     /// How many slots hold a block.
     pub used: usize,
+    /// How many it has taken since it last grew.
+    pub puts: usize,
 }
 
 /// A [`Shard`] as the supervisor reads it, within its lock.
@@ -43,7 +45,7 @@ pub struct LockedShard {
     lock: u64,
     /// The table.
     pub shard: Shard,
-    padding: [u64; 4],
+    padding: [u64; 3],
 }
 
 /// The functions that the library stands in for. They come first in the tracer's list of known functions.

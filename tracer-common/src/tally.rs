@@ -65,8 +65,10 @@ pub struct Process {
     pub exits: Word,
     /// The resident bytes of the engine's tables in the process: those that are private to it...
     pub private_tables: Word,
-    /// ...and those that the tracer has mapped too.
+    /// ...those that the tracer has mapped too...
     pub shared_tables: Word,
+    /// ...and its sites, which the tracer maps only to read them.
+    pub site_tables: Word,
     /// Where it waits for a scan.
     pub pauses: Pauses,
     /// Its Python interpreter.
@@ -107,6 +109,7 @@ impl Process {
             exits,
             private_tables,
             shared_tables,
+            site_tables,
             pauses: Pauses { at_call, at_end, reached },
             python,
         } = self;
@@ -119,6 +122,7 @@ impl Process {
                 unheld_loads,
                 private_tables,
                 shared_tables,
+                site_tables,
                 at_call,
                 at_end,
                 reached,

@@ -31,6 +31,13 @@ impl Word {
         // SAFETY: the cell is live and aligned.
         unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(self.0.get(), amount) }.wrapping_add(amount)
     }
+
+    #[inline(always)]
+    pub fn replace_if(&self, old: u64, new: u64) -> bool {
+        use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg};
+        // SAFETY: the cell is live and aligned.
+        unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new) }.1
+    }
 }
 
 #[cfg(not(target_arch = "bpf"))]

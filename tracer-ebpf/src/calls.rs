@@ -17,16 +17,16 @@ use crate::{maps, resources, site};
 #[inline(always)]
 pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
     let Some(thread) = current_thread(process) else { return };
-    if probe.exit() == Exit::NextInstruction {
-        return around_arena(process, registers, probe, thread);
-    }
-    let entry_sp = match probe.phase() {
-        Phase::Enter if enter(process, registers, probe, thread) => registers.sp(),
-        Phase::Enter => return,
-        Phase::Returned => registers.sp_before_return(),
-        Phase::AtRet => registers.sp(),
+    // All ways lead to one `leave`, since the verifier follows each call of it apart, which takes long.
+    let ended = match probe.phase() {
+        _ if probe.exit() == Exit::NextInstruction => around_arena(process, registers, probe, thread),
+        Phase::Enter if !enter(process, registers, probe, thread) => None,
+        Phase::Returned => thread.pop(process, probe, registers.sp_before_return()),
+        Phase::Enter | Phase::AtRet => thread.pop(process, probe, registers.sp()),
     };
-    leave(process, registers, probe, thread, entry_sp);
+    if let Some(index) = ended {
+        leave(process, registers, probe, thread, index);
+    }
 }
 
 #[inline(always)]
@@ -64,9 +64,9 @@ fn enter(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     call.request.is_sure_to_throw(allocation)
 }
 
+/// `index` is that of the call that has ended.
 #[inline(always)]
-fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread, entry_sp: u64) {
-    let Some(index) = thread.pop(process, probe, entry_sp) else { return };
+fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread, index: u64) {
     let call = thread.call(index);
     if call.ignored != 0 {
         return;
@@ -74,42 +74,32 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     let caller = Caller { probe: call.probe, sp: call.sp, return_address: call.return_address, bp: registers.bp() };
     let site = if caller.probe.op.meaning().has_site { site::site(process, thread, &caller) } else { 0 };
     let call = thread.call(index);
-    let Effect::Allocate(allocation) = call.probe.effect() else {
-        return resources::leave(process, call, registers.result(), site);
-    };
-    let block = if probe.phase() == Phase::Enter {
-        0
-    } else if !allocation.answers_through_pointer {
-        registers.result()
-    } else if registers.result() as u32 == 0 {
-        read(call.given.subject)
-    } else {
-        0
+    let block = match call.probe.effect() {
+        Effect::Allocate(_) if probe.phase() == Phase::Enter => 0,
+        Effect::Allocate(allocation) if !allocation.answers_through_pointer => registers.result(),
+        Effect::Allocate(_) if registers.result() as u32 == 0 => read(call.given.subject),
+        Effect::Allocate(_) => 0,
+        Effect::Python(_) => arena_of(registers.result()),
+        _ => return resources::leave(process, call, registers.result(), site),
     };
     finish(process, &call.request, block, site);
 }
 
-/// Before an instruction of Python's that calls `mmap`, and after it.
+/// Before an instruction of Python's that calls `mmap`, and after it. Returns the index of the call, once that has ended.
 #[inline(always)]
-fn around_arena(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread) {
+fn around_arena(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread) -> Option<u64> {
     if probe.phase() == Phase::Enter {
         let is_arena = maps_an_arena(registers.argument(1), registers.argument(4));
         thread.arena_bytes = if is_arena { registers.argument(1) } else { 0 };
-        return;
+        return None;
     }
     // Other paths may lead to the instruction after the call.
-    let size = core::mem::take(&mut thread.arena_bytes);
-    if size != 0 {
-        let (sp, return_address) = (registers.sp_before_return(), registers.instruction());
-        let caller = Caller { probe: probe.at(Phase::Enter), sp, return_address, bp: registers.bp() };
-        let site = site::site(process, thread, &caller);
-        finish_arena(process, size, registers.result(), site);
-    }
-}
-
-#[inline(never)]
-fn finish_arena(process: &Process, size: u64, result: u64, site: u64) {
-    finish(process, &Request { size, ..Request::default() }, arena_of(result), site);
+    let size = Some(core::mem::take(&mut thread.arena_bytes)).filter(|&size| size != 0)?;
+    let (index, call) = thread.next_call(process)?;
+    (call.probe, call.ignored) = (probe.at(Phase::Enter), 0);
+    (call.sp, call.return_address) = (registers.sp_before_return(), registers.instruction());
+    call.request = Request { size, ..Request::default() };
+    Some(index)
 }
 
 #[inline(never)]

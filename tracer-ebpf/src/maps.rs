@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
+use tracer_common::brief::BriefBlocks;
 use tracer_common::events::Event;
 use tracer_common::kernel::{BlockKey, Control, FIRST_BLOCKS, FIRST_SITES, PAGE_ROWS, PAGES, Row, SLOTS, TIERS};
 use tracer_common::ledger::Block;
@@ -15,8 +16,8 @@ use crate::thread::Thread;
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
-pub type Cache = unwind::Cache<{ 1 << 15 }>;
-type Zeroes = [u64; 200];
+pub type Cache = unwind::Cache<{ 1 << 14 }, 4>;
+type Zeroes = [u64; 280];
 pub type Blocks = HashMap<BlockKey, Block, FIRST_BLOCKS, ON_DEMAND>;
 pub type Sites = HashMap<u64, Tally, FIRST_SITES, ON_DEMAND>;
 
@@ -28,6 +29,8 @@ pub static CONTROL: Array<Control, 1, SHARED> = Array::new();
 #[btf_map]
 pub static EVENTS: RingBuf<Event, 4096> = RingBuf::new();
 
+#[btf_map]
+pub static BRIEF_BLOCKS: Array<BriefBlocks, 1, SHARED> = Array::new();
 #[btf_map]
 pub static BLOCKS: Blocks = HashMap::new();
 #[btf_map]

@@ -144,6 +144,7 @@ fn send_site(Report { walk, frames }: &Report, caller: &Caller) -> bool {
         probe: caller.probe.to_bits(),
         depth: (frames.first + frames.count) as u16,
         end: walk.end as u16,
+        shared: 0,
     })
 }
 

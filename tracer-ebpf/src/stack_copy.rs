@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracer_common::arch::PAGE;
 use tracer_common::word::Word;
 
-const WORDS: usize = 48;
+const WORDS: usize = 128;
 const BYTES: u64 = WORDS as u64 * 8;
 
 #[repr(C)]

@@ -1,9 +1,9 @@
 //! The ledger's tables in kernel maps.
 //!
 //! A hash map's size is fixed and its buckets are paid for at once. So each table starts as one small map, and
-//! user space adds larger ones behind it as it fills.
+//! user space adds larger ones behind it as it fills. Most blocks need no [hash map](tracer_common::brief) at all.
 
-use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task, bpf_probe_read_kernel, bpf_ringbuf_query, bpf_send_signal_thread,
 };
@@ -137,6 +137,9 @@ impl Context for Tables {
 impl Store for Tables {
     #[inline(always)]
     fn take(&self, address: u64) -> Block {
+        if let Some(block) = maps::BRIEF_BLOCKS.get(0).and_then(|brief| brief.take(self.0.tag.get(), address)) {
+            return block;
+        }
         let key = &self.key(address);
         let take = |map: &Blocks| {
             // SAFETY: only the thread that owns a block removes it, and the value is copied at once.
@@ -152,20 +155,16 @@ impl Store for Tables {
     }
 
     #[inline(always)]
-    fn put(&self, address: u64, block: Block) -> Option<Block> {
-        let (key, block) = (&self.key(address), &block);
-        let put = |map: &Blocks| match map.insert(key, block, BPF_NOEXIST.into()) {
-            Ok(()) => Some(Block::default()),
-            Err(EEXIST) => {
-                // SAFETY: as in `take`.
-                let displaced = *unsafe { map.get(key) }?;
-                map.insert(key, block, BPF_ANY.into()).ok().map(|()| displaced)
+    fn put(&self, address: u64, block: Block, tally: Option<&Tally>) -> Option<Block> {
+        let displaced = self.take(address);
+        // Blocks that stay would soon have all the slots.
+        let is_brief = tally.is_some_and(|tally| tally.frees.get() > tally.live_blocks());
+        if !(is_brief && maps::BRIEF_BLOCKS.get(0)?.put(self.0.tag.get(), address, block)) {
+            let (key, block) = (&self.key(address), &block);
+            in_tiers!(maps::BLOCKS, maps::MORE_BLOCKS, |map: &Blocks| map.insert(key, block, BPF_NOEXIST.into()).ok())?;
+            if is_in_crowd(address) {
+                self.count_crowd(1);
             }
-            Err(_) => None,
-        };
-        let displaced = in_tiers!(maps::BLOCKS, maps::MORE_BLOCKS, put)?;
-        if displaced.site == 0 && is_in_crowd(address) {
-            self.count_crowd(1);
         }
         Some(displaced)
     }

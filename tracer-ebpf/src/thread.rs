@@ -134,6 +134,16 @@ impl Thread {
         self.depth -= 1;
     }
 
+    /// The room for a call inside all those that are running, and its index.
+    #[inline(always)]
+    pub fn next_call(&mut self, process: &Process) -> Option<(u64, &mut Call)> {
+        if self.depth >= NEST {
+            process.lose(Loss::Calls);
+            return None;
+        }
+        Some((self.depth, &mut self.calls[bounded(self.depth)]))
+    }
+
     #[inline(always)]
     pub fn push(&mut self, process: &Process, probe: Probe, sp: u64) -> Option<&mut Call> {
         for _ in 0..2 {
@@ -143,12 +153,9 @@ impl Thread {
             }
         }
         let ignored = self.top().is_some_and(|outer| outer.includes(probe, sp));
-        if self.depth >= NEST {
-            process.lose(Loss::Calls);
-            return None;
-        }
-        let call = &mut self.calls[bounded(self.depth)];
+        let (index, _) = self.next_call(process)?;
         self.depth += 1;
+        let call = &mut self.calls[bounded(index)];
         call.probe = probe;
         call.ignored = ignored.into();
         call.sp = sp;

@@ -1,6 +1,7 @@
 //! Live blocks by address: many small open-addressed tables, each under its own lock.
 //!
-//! A slot is 16 bytes and a table that has grown is at least three eighths full, so a block costs under 43 bytes.
+//! A slot is 16 bytes and a table that has grown is at least three eighths full, so a block costs under 43 bytes. Only
+//! while the tables are small are busy ones kept emptier.
 
 use tracer_common::hash::MIX;
 use tracer_common::ledger::{Block, Slot};
@@ -15,6 +16,13 @@ const SHARD_BITS: u32 = SHARDS.ilog2();
 const REGION_BITS: u32 = 20;
 /// One page of slots.
 const FIRST_CAPACITY: usize = 256;
+
+/// A table that has taken this many blocks without having to grow is busy...
+const BUSY: usize = 1 << 15;
+/// ...and gets this many slots for each block, so that nearly every search ends at its first...
+const SPARSE: usize = 8;
+/// ...as long as all the library's tables take less than this.
+const SPARSE_BELOW: u64 = 16 << 20;
 
 #[repr(transparent)]
 struct Table(Shard);
@@ -42,8 +50,12 @@ impl Blocks {
             return None;
         }
         self.shard(address).with(|table| {
-            if table.0.used * 4 >= table.0.capacity * 3 {
-                table.grow(mapped)?;
+            table.0.puts += 1;
+            let is_full = table.0.used * 4 >= table.0.capacity * 3;
+            let is_crowded =
+                table.0.puts == BUSY && table.0.used * SPARSE > table.0.capacity && mapped.get() < SPARSE_BELOW;
+            if (is_full || is_crowded) && table.grow(mapped).is_none() && is_full {
+                return None;
             }
             Some(table.put(Slot::new(address, block)).block())
         })
@@ -67,9 +79,8 @@ impl Table {
 
     /// The index of `address`, or of the empty slot where it would go.
     #[inline(always)]
-    fn find(&mut self, address: u64) -> usize {
-        let mask = self.0.capacity - 1;
-        let slots = self.slots();
+    fn find(slots: &[Slot], address: u64) -> usize {
+        let mask = slots.len() - 1;
         let mut index = Self::home(address, mask);
         while slots[index].address() != address && !slots[index].is_empty() {
             index = (index + 1) & mask;
@@ -79,7 +90,7 @@ impl Table {
 
     #[inline(always)]
     fn put(&mut self, slot: Slot) -> Slot {
-        let index = self.find(slot.address());
+        let index = Self::find(self.slots(), slot.address());
         let old = core::mem::replace(&mut self.slots()[index], slot);
         self.0.used += usize::from(old.is_empty());
         old
@@ -90,7 +101,7 @@ impl Table {
         if self.0.used == 0 {
             return Block::default();
         }
-        let (mut hole, mask) = (self.find(address), self.0.capacity - 1);
+        let (mut hole, mask) = (Self::find(self.slots(), address), self.0.capacity - 1);
         let slots = self.slots();
         let found = slots[hole];
         if found.is_empty() {
@@ -115,22 +126,19 @@ impl Table {
     fn grow(&mut self, mapped: &Word) -> Option<()> {
         let bytes = |capacity: usize| (capacity * size_of::<Slot>()) as u64;
         let capacity = (self.0.capacity * 2).max(FIRST_CAPACITY);
-        // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
-        let memory = unsafe {
-            let memory = sys::map(0, bytes(capacity), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
-            sys::call(libc::SYS_madvise, [memory, bytes(capacity), libc::MADV_DONTFORK as u64]);
-            memory
-        };
+        let memory = sys::map_table(bytes(capacity))?;
+        // SAFETY: the mapping is of this size, and all zeroes.
+        let slots = unsafe { core::slice::from_raw_parts_mut(memory as *mut Slot, capacity) };
         // A scan may stop this thread at any point, so the new table is filled before it takes the old one's place.
-        let mut new = Self(Shard { memory, capacity, used: 0 });
         for &slot in self.slots().iter().filter(|slot| !slot.is_empty()) {
-            new.put(slot);
+            slots[Self::find(slots, slot.address())] = slot;
         }
-        let old = core::mem::replace(self, new);
-        mapped.add(bytes(capacity) - bytes(old.0.capacity));
-        if old.0.capacity != 0 {
+        let (old_memory, old_bytes) = (self.0.memory, bytes(self.0.capacity));
+        self.0 = Shard { memory, capacity, puts: 0, ..self.0 };
+        mapped.add(bytes(capacity) - old_bytes);
+        if old_bytes != 0 {
             // SAFETY: nothing refers to the old mapping any more.
-            unsafe { sys::call(libc::SYS_munmap, [old.0.memory, bytes(old.0.capacity)]) };
+            unsafe { sys::call(libc::SYS_munmap, [old_memory, old_bytes]) };
         }
         Some(())
     }

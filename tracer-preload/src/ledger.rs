@@ -1,15 +1,14 @@
 //! The ledger's tables: blocks in private memory, sites and events where the supervisor can read them.
 
-use core::sync::atomic::{AtomicU32, Ordering};
-
 use tracer_common::events::{Event, Payload};
 use tracer_common::ledger::{Block, Store};
 use tracer_common::preload::{RING, Shared, Site};
 use tracer_common::tally::{Amount, Context, Loss, Process, Tally};
 
 use crate::local::local;
+use crate::newest_stack::NewestStack;
 use crate::sampling;
-use crate::state::{BUCKET_BITS, STATE};
+use crate::state::STATE;
 
 pub struct Ledger(pub &'static Shared);
 
@@ -31,11 +30,6 @@ impl Ledger {
         STATE.chunks.site((key as usize).wrapping_sub(1))
     }
 
-    #[inline(always)]
-    fn bucket(hash: u64) -> &'static AtomicU32 {
-        &STATE.buckets[(hash >> (64 - BUCKET_BITS)) as usize]
-    }
-
     /// Runs `work` on a stack of the library's. No scan is made meanwhile.
     #[inline(always)]
     pub fn on_own_stack(&self, work: &mut dyn FnMut()) {
@@ -47,7 +41,7 @@ impl Ledger {
     /// The key of the site whose stack has this hash.
     #[inline(always)]
     pub fn find_site(&self, hash: u64) -> Option<u64> {
-        let mut key = u64::from(Self::bucket(hash).load(Ordering::Acquire));
+        let mut key = STATE.buckets.newest(hash);
         loop {
             let site = self.site(key)?;
             if site.hash.get() == hash {
@@ -58,9 +52,9 @@ impl Ledger {
     }
 
     /// Makes a site, which `announce` describes to the supervisor. Returns its key, or zero if it cannot be kept.
-    #[cold]
-    pub fn add_site(&self, hash: u64, announce: impl FnOnce(u64) -> bool) -> u64 {
-        STATE.new_site.with(|()| {
+    #[inline(always)]
+    pub fn add_site(&self, hash: u64, announce: impl FnOnce(u64, &mut NewestStack) -> bool) -> u64 {
+        STATE.new_site.with(|newest| {
             if let Some(key) = self.find_site(hash) {
                 return key;
             }
@@ -69,16 +63,26 @@ impl Ledger {
                 self.process().lose(Loss::Sites);
                 return 0;
             };
-            if !announce(key) {
+            if !announce(key, newest) {
+                newest.forget();
                 return 0;
             }
             site.hash.set(hash);
-            site.next.set(Self::bucket(hash).load(Ordering::Relaxed).into());
             self.shared().sites.set(key);
-            self.process().shared_tables.add(size_of::<Site>() as u64);
-            Self::bucket(hash).store(key as u32, Ordering::Release);
+            self.process().site_tables.add(size_of::<Site>() as u64);
+            STATE.buckets.link(key, site);
+            if STATE.buckets.are_outnumbered_by(key) {
+                self.add_buckets(key);
+            }
             key
         })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_buckets(&self, sites: u64) {
+        let bytes = STATE.buckets.grow((1..=sites).filter_map(|key| Some((key, self.site(key)?))));
+        self.process().private_tables.add(bytes);
     }
 }
 
@@ -125,7 +129,7 @@ impl Store for Ledger {
     }
 
     #[inline(always)]
-    fn put(&self, address: u64, block: Block) -> Option<Block> {
+    fn put(&self, address: u64, block: Block, _: Option<&Tally>) -> Option<Block> {
         let displaced = STATE.blocks.put(address, block, &self.process().private_tables)?;
         if displaced.site == 0 {
             STATE.filter.change(address, 1);

@@ -9,6 +9,7 @@
 mod arch;
 mod bell;
 mod blocks;
+mod buckets;
 mod chunks;
 mod environment;
 mod hooks;
@@ -18,6 +19,7 @@ mod local;
 mod lock;
 mod mapping;
 mod newcomers;
+mod newest_stack;
 mod next;
 mod own_code;
 mod own_stack;

@@ -17,6 +17,8 @@ pub struct Local {
     /// The last block that this thread's allocator returned, by which an outer call knows that an inner one has
     /// counted it. From the start of a call until then, it is [`IN_ALLOCATOR`].
     pub last_block: Cell<u64>,
+    /// The key of the site of this thread's last call.
+    pub last_site: Cell<u64>,
     /// Where the outermost call that makes a handle has its return address, and that address. Zero if there is none.
     pub maker: Cell<(u64, u64)>,
     /// The address and the size of its room for a new program's environment.

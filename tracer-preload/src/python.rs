@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tracer_common::arch::SavedRegisters;
-use tracer_common::interpreter::{Interpreter, Offsets};
+use tracer_common::interpreter::Offsets;
 use tracer_common::pause::Point;
 use tracer_common::python::{Chunk, CodeCache, Entry, Host, Walk, innermost_frame};
 use tracer_common::stack::{End, MAX_DEPTH};
@@ -79,15 +79,16 @@ pub struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// `stack` is the thread's own.
+    /// `may_ask` is what [`may_ask`] has said of the thread's native stack, now or when it last had the same.
     #[inline(always)]
-    pub fn of_this_thread(ledger: &'a Ledger, stack: &Walked<'_>) -> Self {
+    pub fn of_this_thread(ledger: &'a Ledger, may_ask: bool) -> Self {
         let python = &ledger.process().python;
-        let mut reading =
-            Self { ledger, offsets: python.offsets(), innermost: 0, is_counted: may_ask(ledger, python, stack) };
+        let main = python.main.get();
+        let is_counted = may_ask && main != 0 && ledger.word(main) != 0;
+        let mut reading = Self { ledger, offsets: python.offsets(), innermost: 0, is_counted };
         if reading.is_counted {
             STATE.python_readers.fetch_add(1, SeqCst);
-            // SAFETY: that is what has been checked.
+            // SAFETY: the interpreter is there, and has started.
             reading.innermost = unsafe { own_frame(ledger, &reading.offsets) };
         }
         reading
@@ -121,16 +122,17 @@ impl Drop for Reading<'_> {
     }
 }
 
-/// Whether the interpreter is there and has started. The supervisor hears of a library before it is relocated, and of
+/// Whether the interpreter is there. The supervisor hears of a library before it is relocated, and of
 /// its removal only some time after.
 #[inline(always)]
-fn may_ask(ledger: &Ledger, python: &Interpreter, stack: &Walked<'_>) -> bool {
-    let (main, function) = (python.main.get(), python.this_thread.get());
+pub fn may_ask(ledger: &Ledger, stack: &Walked<'_>) -> bool {
+    let python = &ledger.process().python;
+    let function = python.this_thread.get();
     let is_intact = || sys::is_readable(function) && ledger.word(function) == python.this_thread_code.get();
     let is_mapped = stack.frames().any(|frame| python.has(frame)) || (stack.end != End::Complete && is_intact());
     // An interpreter that keeps the answer in a thread-local variable asks the loader for it, which is not re-entrant.
     let would_reenter = python.asks_loader.get() != 0 && loader::is_loader(stack.innermost_address());
-    main != 0 && is_mapped && !would_reenter && ledger.word(main) != 0
+    is_mapped && !would_reenter
 }
 
 /// Must come before any memory is given back. An interpreter that shuts down frees the frames of threads that are still

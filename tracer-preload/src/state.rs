@@ -8,14 +8,15 @@ use tracer_common::unwind::Cache;
 use tracer_common::word::Word;
 
 use crate::blocks::Blocks;
+use crate::buckets::Buckets;
 use crate::chunks::Chunks;
 use crate::lock::Lock;
+use crate::newest_stack::NewestStack;
 use crate::own_stack::Stacks;
 use crate::sampling::Filter;
-use crate::walk::Memo;
+use crate::walk::{Memo, Shortcuts};
 use crate::{bell, sys};
 
-pub const BUCKET_BITS: u32 = 16;
 /// How many walks are kept. Threads pick one by a hash, and any is safe to use.
 pub const MEMOS: usize = 128;
 
@@ -33,13 +34,14 @@ pub struct State {
     /// A hash of the loader's list of objects, when the supervisor last looked.
     pub loader_changes: Lock<u64>,
     pub ring: Lock<()>,
-    pub new_site: Lock<()>,
+    pub new_site: Lock<NewestStack>,
     pub pause: Lock<()>,
     pub blocks: Blocks,
     pub chunks: Chunks,
-    /// For each hash of a stack, the key of the newest site that has it. Readers take no lock.
-    pub buckets: [AtomicU32; 1 << BUCKET_BITS],
-    pub cache: Cache<{ 1 << 13 }>,
+    pub buckets: Buckets,
+    /// CP2K has some 30,000 return addresses in its stacks.
+    pub cache: Cache<{ 1 << 13 }, 4>,
+    pub shortcuts: Shortcuts,
     pub python_codes: CodeCache,
     pub memos: [Lock<Memo>; MEMOS],
     pub stacks: Stacks,

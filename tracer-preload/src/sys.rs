@@ -39,3 +39,14 @@ pub fn pid() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { call(libc::SYS_getpid, []) as u32 }
 }
+
+/// Maps zeroes, which a forked child does not get.
+#[inline(always)]
+pub fn map_table(bytes: u64) -> Option<u64> {
+    // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
+    unsafe {
+        let memory = map(0, bytes, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
+        call(libc::SYS_madvise, [memory, bytes, libc::MADV_DONTFORK as u64]);
+        Some(memory)
+    }
+}

@@ -256,14 +256,17 @@ fn finish(probe: Probe, request: &Request, block: u64, caller: Caller) {
 #[inline(always)]
 fn record(probe: Probe, request: &Request, block: u64, counted: bool, caller: Caller) {
     start();
-    session::if_open(|ledger| {
-        if loader::is_loader(caller.return_address()) {
-            loader::follow(ledger);
-        }
-        let wanted =
-            if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
-        count(ledger, request, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
-    });
+    session::if_open(
+        #[inline(always)]
+        |ledger| {
+            if loader::is_loader(caller.return_address()) {
+                loader::follow(ledger);
+            }
+            let wanted =
+                if block == 0 { request.size != 0 } else { !counted && sampling::picks(ledger.rate(), request.size) };
+            count(ledger, request, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
+        },
+    );
 }
 
 #[inline(never)]

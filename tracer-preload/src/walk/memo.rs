@@ -56,7 +56,7 @@ impl Walked<'_> {
     }
 
     /// Innermost first.
-    pub fn frames(&self) -> impl Iterator<Item = u64> {
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = u64> {
         self.frames.iter().rev().map(|kept| kept.frame).filter(|&frame| frame != OURS)
     }
 }

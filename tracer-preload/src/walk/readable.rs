@@ -23,6 +23,62 @@ pub fn note_main_thread(local: &Local) {
     _ = MAIN_THREAD.compare_exchange(0, local as *const Local as u64, Relaxed, Relaxed);
 }
 
+/// The words of the calling thread's own stack, from a stack pointer up to its end. All are readable.
+#[derive(Clone, Copy)]
+pub struct OwnStack {
+    first: *const u64,
+    last_index: u64,
+}
+
+impl OwnStack {
+    /// `None` if no walk has yet found `sp` to be on that stack.
+    #[inline(always)]
+    pub fn above(local: &Local, sp: u64) -> Option<Self> {
+        let end = local.stack.end.get();
+        let is_known = local.stack.lowest.get() <= sp && sp + WORD <= end;
+        is_known.then(|| Self { first: sp as *const u64, last_index: (end - sp) / WORD - 1 })
+    }
+
+    #[cfg(test)]
+    pub fn of(words: &[u64]) -> Self {
+        Self { first: words.as_ptr(), last_index: words.len() as u64 - 1 }
+    }
+
+    /// Whether it has a word at this offset.
+    #[inline(always)]
+    pub fn has(self, offset: u32) -> bool {
+        u64::from(offset) <= self.last_index
+    }
+
+    /// # Safety
+    /// It must have that word.
+    #[inline(always)]
+    pub unsafe fn word(self, offset: u32) -> u64 {
+        // SAFETY: all words up to the last are readable.
+        unsafe { self.first.add(offset as usize).read_unaligned() }
+    }
+
+    #[inline(always)]
+    pub fn first(self) -> u64 {
+        // SAFETY: it is never empty.
+        unsafe { self.word(0) }
+    }
+
+    /// `None` if no word of it starts at `address`.
+    #[inline(always)]
+    pub fn offset_of(self, address: u64) -> Option<u32> {
+        let distance = address.wrapping_sub(self.first as u64);
+        u32::try_from(distance / WORD).ok().filter(|&offset| distance.is_multiple_of(WORD) && self.has(offset))
+    }
+
+    /// The word at `address`, or zero.
+    #[inline(always)]
+    pub fn read(self, address: u64) -> u64 {
+        // SAFETY: it has any word that it gives the offset of.
+        self.offset_of(address).map_or(0, |offset| unsafe { self.word(offset) })
+    }
+}
+
 /// What one walk may read.
 pub struct Readable {
     start: Cell<u64>,

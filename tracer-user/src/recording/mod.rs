@@ -37,8 +37,8 @@ pub use format::v1::records::{
 pub(crate) use format::v2::{CodeSource, Writer};
 pub(crate) use fortran::in_module;
 pub(crate) use model::{
-    AddedNames, Address, CpuTime, Header, Loss, Module, ModuleCode, ModuleFacts, NewSite, ProcessFile, Tracer, Track,
-    Unread, Update,
+    AddedNames, Address, CpuTime, Header, Loss, Module, ModuleCode, ModuleFacts, NewSite, OwnFrames, ProcessFile,
+    Tracer, Track, Unread, Update,
 };
 pub use process::{Frame, History, Process, Stack};
 pub(crate) use python::{ARENA, IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_part};

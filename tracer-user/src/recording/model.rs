@@ -181,15 +181,19 @@ pub struct Address {
     pub offset: u32,
 }
 
+/// Most sites have so few that they need no allocation.
+pub type OwnFrames = smallvec::SmallVec<[Address; 6]>;
+
 /// A site, as a tracer first meets it.
 pub struct NewSite {
     pub number: u32,
     pub kind: Kind,
     /// The function that it calls, as the linker spells it.
     pub allocator: &'static str,
-    /// Innermost first.
-    pub frames: Vec<Address>,
-    /// Some of them are Python's.
+    /// Innermost first. Outside them it has the outermost `shared_frames` of the site before it.
+    pub own_frames: OwnFrames,
+    pub shared_frames: usize,
+    /// Some of its frames are Python's.
     pub has_python: bool,
     pub end: StackEnd,
     pub born: Moment,

@@ -37,6 +37,12 @@ impl Cursor {
         Self { address: change(self.address), sp: change(self.sp), bp: change(self.bp), bp_at: change(self.bp_at) }
     }
 
+    /// Whether a step by `rule` would use the frame pointer that the walk began with.
+    #[inline(always)]
+    pub fn needs_register(&self, rule: Rule) -> bool {
+        self.bp_at == 0 && (rule.is(Base::Bp) || rule.is(Base::Realigned))
+    }
+
     /// Moves to the caller. `read` gives the word at an address, or zero if there is none.
     #[inline(always)]
     pub fn step(&mut self, rule: Rule, mut read: impl FnMut(u64) -> u64) -> Result<(), End> {

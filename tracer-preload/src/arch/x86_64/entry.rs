@@ -26,6 +26,11 @@ impl Caller {
     }
 
     #[inline(always)]
+    pub fn frame_pointer(self) -> u64 {
+        self.bp
+    }
+
+    #[inline(always)]
     pub fn cursor(self) -> Cursor {
         Cursor::of_caller(self.return_address(), self.sp as u64, self.bp)
     }

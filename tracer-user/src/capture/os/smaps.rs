@@ -19,11 +19,17 @@ pub struct OwnTables {
     pub private: u64,
     /// The tracer has these mapped too.
     pub shared: u64,
+    /// These are in shared memory too, but the tracer has them mapped only while it reads them.
+    pub sites: u64,
 }
 
 impl OwnTables {
     pub fn total(self) -> u64 {
-        self.private.saturating_add(self.shared)
+        self.unshared().saturating_add(self.shared)
+    }
+
+    fn unshared(self) -> u64 {
+        self.private.saturating_add(self.sites)
     }
 
     /// What the job would have had untraced.
@@ -31,13 +37,13 @@ impl OwnTables {
         let take = |figure: &mut u64, bytes: u64| *figure = figure.saturating_sub(bytes);
         take(&mut sample.rss, self.total());
         // A new page is the process's alone until the tracer's next survey, and RSS bounds the error of that.
-        take(&mut sample.pss, self.private.saturating_add(self.shared / 2));
-        take(&mut sample.uss, self.private);
+        take(&mut sample.pss, self.unshared().saturating_add(self.shared / 2));
+        take(&mut sample.uss, self.unshared());
         sample.pss = sample.pss.min(sample.rss);
         sample.uss = sample.uss.min(sample.pss);
         if let Some(regions) = &mut sample.regions {
             take(&mut regions.anonymous, self.private);
-            take(&mut regions.shared, self.shared);
+            take(&mut regions.shared, self.shared.saturating_add(self.sites));
         }
         sample
     }

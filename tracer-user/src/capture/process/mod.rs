@@ -1,6 +1,7 @@
 //! One program in one process, from its start to its last record.
 
 mod clock;
+mod counts;
 mod coverage;
 mod early;
 mod idle;
@@ -9,6 +10,7 @@ mod resources;
 mod scanning;
 mod schedule;
 mod sites;
+mod stacks;
 mod start_up;
 mod survey;
 mod watched;
@@ -36,7 +38,7 @@ use super::options::Options;
 use super::os::Proc;
 use super::os::smaps::OwnTables;
 use super::plan::Plans;
-use super::writer::{News, ProgramId};
+use super::writer::{Feed, News, ProgramId};
 use crate::recording::{Ending, Loss, Moment, Note, Progress, Skipped, Topic, Update};
 
 /// The counters that an engine shares with the tracer.
@@ -87,7 +89,7 @@ pub struct TracedProcess {
 
 impl TracedProcess {
     pub fn new(
-        program: ProgramId,
+        news: Feed,
         pid: u32,
         executable: String,
         counters: Option<Counters>,
@@ -102,7 +104,7 @@ impl TracedProcess {
             schedule.arm(counters);
         }
         let mut process = Self {
-            program,
+            program: news.program,
             stamp: proc.program_stamp(),
             proc,
             executable,
@@ -110,7 +112,7 @@ impl TracedProcess {
             clock: Clock::start(),
             coverage: Coverage::default(),
             interpreter: None,
-            sites: SiteTable::new(every),
+            sites: SiteTable::new(every, news),
             surveys: Surveys::default(),
             watched: Watched::default(),
             idle: IdleWatch::new(pid),
@@ -162,6 +164,7 @@ impl TracedProcess {
         let of = |counters: &Process| OwnTables {
             private: counters.private_tables.get(),
             shared: counters.shared_tables.get(),
+            sites: counters.site_tables.get(),
         };
         self.counters().map(of).unwrap_or_default()
     }
@@ -282,18 +285,19 @@ impl TracedProcess {
         }
     }
 
-    /// The news that brings its file up to date.
-    pub fn flush(&mut self) -> Vec<News> {
+    /// Brings its file up to date.
+    pub fn flush(&mut self) {
         self.tick(Instant::now());
         if let Some(counters) = &self.counters {
             self.watched.seat_largest_crowd(&counters.watched, self.clock.ticks, |key| self.sites.allocations(key));
         }
         let everything = self.surveys.are_counts_due(self.clock.ticks);
-        self.news(everything)
+        self.tell_changes(everything);
+        self.sites.news.write();
     }
 
-    /// The last news, once the engine has handed over its last tallies.
-    pub fn finish(mut self, ending: Ending, options: &Options) -> Vec<News> {
+    /// Ends its file, once the engine has handed over its last tallies.
+    pub fn finish(mut self, ending: Ending, options: &Options) {
         if let Some(calls) = self.counters().map(|counters| counters.calls.get()) {
             let is_explained = self.notes.iter().any(|note| note.topic == Topic::Iteration);
             let mut function = options.iteration.as_ref().map(|iteration| &*iteration.function);
@@ -316,28 +320,28 @@ impl TracedProcess {
             self.read_peak_rss();
         }
         self.tick(Instant::now());
-        let mut news = self.news(true);
-        news.push(News::Update(Update::End(ending)));
-        news
+        self.tell_changes(true);
+        self.sites.news.push(News::Update(Update::End(ending)));
+        self.sites.news.write();
     }
 
-    fn news(&mut self, everything: bool) -> Vec<News> {
+    fn tell_changes(&mut self, everything: bool) {
         self.resources.update(&mut self.sites);
         if self.counters().is_some_and(|counters| (1..counters.inits.get()).contains(&counters.inits_at_close.get())) {
             let text = "MPI was started again after its last session had ended, which is where tracing ends. \
                         Record again with --ignore-sessions";
             self.note(Topic::Gap, text.to_owned());
         }
-        let mut news = self.sites.take_news(everything);
+        self.sites.tell_changes(everything);
+        let (own_tables, progress) = (self.own_tables().total(), self.progress());
+        let news = &mut self.sites.news;
         news.extend(self.idle.take_news().into_iter().map(Update::Idle).map(News::Update));
         news.extend(self.notes[self.notes_written..].iter().cloned().map(Update::Note).map(News::Update));
         self.notes_written = self.notes.len();
-        let own_tables = self.own_tables().total();
         if std::mem::replace(&mut self.own_tables_written, own_tables) != own_tables {
             news.push(News::Update(Update::TracerMemory(own_tables)));
         }
-        news.push(News::Update(Update::Progress(self.progress())));
-        news
+        news.push(News::Update(Update::Progress(progress)));
     }
 
     fn progress(&self) -> Progress {

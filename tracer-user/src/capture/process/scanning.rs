@@ -100,18 +100,18 @@ impl TracedProcess {
 
     pub fn skip_scan(&mut self, reason: Skipped) {
         if self.skipped_scan.replace(reason) != Some(reason) {
-            self.sites.add_news(News::Update(Update::SkippedScan(reason)));
+            self.sites.news.push(News::Update(Update::SkippedScan(reason)));
         }
     }
 
-    /// The news that ends with a scan.
-    pub fn news_with_scan(&mut self, occasion: Occasion, snapshot: Snapshot, stopped: Duration) -> Vec<News> {
+    pub fn write_scan(&mut self, occasion: Occasion, snapshot: Snapshot, stopped: Duration) {
         self.skipped_scan = None;
         let iteration =
             self.counters().map_or(0, |counters| clock::iteration(counters.calls.get(), counters.every.get()));
         let stopped_micros = stopped.as_micros() as u64;
         let scan = Scan { occasion, tick: self.clock.ticks, iteration, stopped_micros, search_micros: 0 };
-        self.sites.add_news(News::Scan(scan, Box::new(snapshot)));
-        self.news(false)
+        self.sites.news.push(News::Scan(scan, Box::new(snapshot)));
+        self.tell_changes(false);
+        self.sites.news.write();
     }
 }

@@ -3,55 +3,64 @@
 use foldhash::HashMap;
 use tracer_common::calls::Op;
 use tracer_common::clock;
-use tracer_common::events::{self, FailedRequest, Frames, LargerRequest, SiteEvent};
+use tracer_common::events::{self, FailedRequest, LargerRequest, SiteEvent};
 use tracer_common::probe::Probe;
-use tracer_common::stack::{End, MAX_DEPTH};
+use tracer_common::stack::End;
 use tracer_common::tally::Tally;
-use tracer_common::unwind::frame_parts;
 use zerocopy::{IntoBytes as _, TryFromBytes as _};
 
+use super::counts::{CountTable, Counts};
 use super::early::EarlyReadings;
+use super::stacks::NewStacks;
 use super::start_up::StartUp;
-use crate::capture::parts::Parts;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::python;
-use crate::capture::writer::News;
-use crate::recording::{ARENA, Address, Amount, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+use crate::capture::writer::{Feed, News};
+use crate::recording::{ARENA, Address, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
 
 #[derive(Default)]
 struct Site {
-    /// In the file.
-    number: u32,
     kind: Kind,
+    unwritten: Change,
     /// The number of the object that has its innermost frame.
     calling_object: u32,
-    latest: Totals,
-    written: Totals,
     /// The engine's clock at the end of the stretch of its last call, and of its last allocation.
     touched_until: u64,
     allocated_until: u64,
-    /// The most bytes and the most blocks at any reading.
-    most: Amount,
 }
 
-impl Site {
-    /// Its live heap, if that is in blocks that probably lie outside the allocator's arenas.
-    fn large_blocks(&self) -> u64 {
-        let live = self.latest.live;
-        if self.kind == Kind::Heap && live.bytes / live.blocks.max(1) >= LARGE_BLOCK { live.bytes } else { 0 }
+/// How a site's counts differ from those in the file.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    #[default]
+    None,
+    /// It has allocated and freed alike.
+    Traffic,
+    Holding,
+}
+
+/// The sites' numbers in the file, by the engine's keys.
+#[derive(Default)]
+struct Numbers {
+    /// Of the keys 1, 2, 3 and so on, as the preload library gives them.
+    in_order: Vec<u32>,
+    others: HashMap<u64, u32>,
+}
+
+impl Numbers {
+    fn get(&self, key: u64) -> Option<u32> {
+        self.in_order.get((key as usize).wrapping_sub(1)).or_else(|| self.others.get(&key)).copied()
     }
 
-    fn is_written(&self) -> bool {
-        self.latest == self.written
-    }
-
-    /// Whether more has changed than its counts of allocations.
-    fn holds_otherwise(&self) -> bool {
-        let held = |totals: &Totals| (totals.live.bytes, totals.live.blocks, totals.peak_bytes, totals.at_heap_peak);
-        held(&self.latest) != held(&self.written)
+    fn insert(&mut self, key: u64, number: u32) {
+        if key == self.in_order.len() as u64 + 1 {
+            self.in_order.push(number);
+        } else {
+            self.others.insert(key, number);
+        }
     }
 }
 
@@ -62,18 +71,20 @@ struct Request {
     size: u64,
 }
 
-#[derive(Default)]
 pub struct SiteTable {
     calls_per_iteration: u64,
-    /// By the engine's key.
-    sites: HashMap<u64, Site>,
-    /// Stacks whose last event is still to come.
-    partial_stacks: Parts<u64>,
+    numbers: Numbers,
+    /// These two are by the site's number.
+    sites: Vec<Site>,
+    counts: CountTable,
+    stacks: NewStacks,
+    /// Room for the stack of a new site.
+    frames: Vec<Address>,
     /// How often each has failed since the last news.
     failures: HashMap<Request, u64>,
-    news: Vec<News>,
-    /// The keys of the sites whose latest counters have not been written.
-    unwritten: Vec<u64>,
+    pub news: Feed,
+    /// The numbers of the sites whose latest counts have not been written.
+    unwritten: Vec<u32>,
     large_blocks: u64,
     early: EarlyReadings,
     pub start_up: StartUp,
@@ -92,8 +103,25 @@ pub fn key_of_requests(site: u64) -> u64 {
 }
 
 impl SiteTable {
-    pub fn new(calls_per_iteration: u64) -> Self {
-        Self { calls_per_iteration, ..Self::default() }
+    pub fn new(calls_per_iteration: u64, news: Feed) -> Self {
+        Self {
+            calls_per_iteration,
+            numbers: Numbers::default(),
+            sites: Vec::new(),
+            counts: CountTable::default(),
+            stacks: NewStacks::default(),
+            frames: Vec::new(),
+            failures: HashMap::default(),
+            news,
+            unwritten: Vec::new(),
+            large_blocks: 0,
+            early: EarlyReadings::default(),
+            start_up: StartUp::default(),
+            python: python::Stacks::default(),
+            arena_sites: Vec::new(),
+            records: 0,
+            own_object: 0,
+        }
     }
 
     /// What a value of the engine's clock means.
@@ -118,28 +146,21 @@ impl SiteTable {
     }
 
     pub fn calling_object(&self, key: u64) -> Option<u32> {
-        self.sites.get(&key).map(|site| site.calling_object)
+        self.number(key).map(|site| self.sites[site as usize].calling_object)
     }
 
     /// How often a site had allocated at the last survey.
     pub fn allocations(&self, key: u64) -> u64 {
-        self.sites.get(&key).map_or(0, |site| site.latest.allocations)
-    }
-
-    /// Puts news in its place among that of the sites.
-    pub fn add_news(&mut self, news: News) {
-        self.news.push(news);
+        self.number(key).map_or(0, |site| self.counts.get(site).allocations)
     }
 
     pub fn number(&self, key: u64) -> Option<u32> {
-        self.sites.get(&key).map(|site| site.number)
+        self.numbers.get(key)
     }
 
     pub fn receive(&mut self, event: SiteEvent) {
         match event {
-            SiteEvent::Frames(Frames { site, first, frames, .. }) => {
-                self.partial_stacks.add(site, (first as usize).min(MAX_DEPTH), &frames);
-            }
+            SiteEvent::Frames(part) => self.stacks.add_frames(&part),
             SiteEvent::NewSite(site) => self.add_site(site),
             SiteEvent::Reading(events::Reading { site, at, bytes, blocks, floor }) => {
                 self.add_reading(site, at, Reading { at: self.boundary(at), bytes, blocks, floor: floor.min(bytes) });
@@ -160,14 +181,17 @@ impl SiteTable {
     }
 
     fn add_reading(&mut self, key: u64, until: u64, reading: Reading) {
-        let Some(&mut Site { number: site, written, ref mut most, .. }) = self.sites.get_mut(&key) else { return };
-        self.records += u64::from(reading.bytes > most.bytes || reading.blocks > most.blocks);
-        *most = Amount { blocks: most.blocks.max(reading.blocks), bytes: most.bytes.max(reading.bytes) };
+        let Some(site) = self.number(key) else { return };
+        let counts = self.counts.get(site);
+        self.records += u64::from(reading.bytes > counts.most_bytes || reading.blocks > counts.most_blocks);
+        let (most_bytes, most_blocks) = (counts.most_bytes.max(reading.bytes), counts.most_blocks.max(reading.blocks));
+        self.counts.set(site, Counts { most_bytes, most_blocks, ..counts });
         let ready = match timed(site, until, reading) {
             Some(timed) => {
                 self.news.push(timed);
                 // A survey can overtake an event.
-                [self.early.hold_back(site, reading), self.early.release(site, written.live.at)]
+                let surveyed = self.boundary(self.sites[site as usize].touched_until);
+                [self.early.hold_back(site, reading), self.early.release(site, surveyed)]
             }
             None => [self.early.release(site, reading.at), Some(reading)],
         };
@@ -175,12 +199,11 @@ impl SiteTable {
     }
 
     fn add_site(&mut self, event: events::NewSite) {
-        let packed = self.partial_stacks.take(event.site).iter().take(usize::from(event.depth).min(MAX_DEPTH));
-        let mut frames: Vec<Address> =
-            packed.map(|&frame| frame_parts(frame)).map(|(module, offset)| Address { module, offset }).collect();
+        let mut frames = std::mem::take(&mut self.frames);
+        self.stacks.complete(&event).clone_into(&mut frames);
         frames.retain(|frame| frame.module != self.own_object || frame.module == 0);
         // Two threads that meet a site together both describe it.
-        if self.sites.contains_key(&event.site) {
+        if self.number(event.site).is_some() {
             return self.python.forget(event.site);
         }
         let mut end = match End::try_read_from_bytes(event.end.as_bytes()) {
@@ -195,96 +218,140 @@ impl SiteTable {
         let calling_object = frames.first().map_or(0, |frame| frame.module);
         let (has_python, born) = (self.python.splice(event.site, &mut frames, &mut end), self.moment(event.now));
         self.news.extend(self.python.take_fresh().into_iter().map(News::PythonFrame));
-        let mut add = |key: u64, kind: Kind, frames: Vec<Address>| {
+        let mut add = |key: u64, kind: Kind| {
             let number = self.sites.len() as u32;
-            self.sites.insert(key, Site { number, kind, calling_object, ..Site::default() });
+            self.numbers.insert(key, number);
+            self.sites.push(Site { kind, calling_object, ..Site::default() });
+            self.counts.push();
             self.arena_sites.extend((allocator == ARENA).then_some(number));
-            self.news.push(News::Site(NewSite { number, kind, allocator, frames, has_python, end, born }));
+            let (own_frames, shared_frames) = self.stacks.split(&frames);
+            self.news.push(News::Site(NewSite {
+                number,
+                kind,
+                allocator,
+                own_frames,
+                shared_frames,
+                has_python,
+                end,
+                born,
+            }));
             self.news.extend(timed(number, event.now, Reading::default()));
         };
         if probe.is_some_and(|probe| probe.op == Op::MakeObjectAndRequest) {
-            add(key_of_requests(event.site), Kind::MpiRequest, frames.clone());
+            add(key_of_requests(event.site), Kind::MpiRequest);
         }
-        add(event.site, kind, frames);
+        add(event.site, kind);
+        self.frames = frames;
     }
 
     /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.
     pub fn note_new_peak(&mut self) {
-        for (&key, site) in self.sites.iter_mut().filter(|(_, site)| site.kind == Kind::Heap) {
-            if site.latest.at_heap_peak != site.latest.live.bytes {
-                if site.is_written() {
-                    self.unwritten.push(key);
-                }
-                site.latest.at_heap_peak = site.latest.live.bytes;
+        for site in 0..self.sites.len() as u32 {
+            let counts = self.counts.get(site);
+            if counts.at_heap_peak != counts.bytes && self.sites[site as usize].kind == Kind::Heap {
+                self.counts.set(site, Counts { at_heap_peak: counts.bytes, ..counts });
+                self.mark(site, Change::Holding);
             }
         }
     }
 
     /// Takes the engine's tally of a site, unless that is not the heap's and so has its true tally here.
     pub fn update_heap(&mut self, key: u64, tally: &Tally, heap_peak: u64) {
-        if self.sites.get(&key).is_some_and(|site| site.kind == Kind::Heap) {
-            self.update(
-                key,
-                tally,
-                Totals { at_heap_peak: not_negative(tally.share_of_peak(heap_peak)), ..self.totals(tally) },
-            );
+        if let Some(site) = self.number(key).filter(|&site| self.sites[site as usize].kind == Kind::Heap) {
+            let at_heap_peak = not_negative(tally.share_of_peak(heap_peak));
+            self.update(site, tally, Counts { at_heap_peak, ..counts_of(tally) });
         }
     }
 
     /// `ended` is how many of the site's threads wait to be joined.
     pub fn update_resource(&mut self, key: u64, tally: &Tally, ended: u64) {
-        self.update(key, tally, Totals { ended, ..self.totals(tally) });
-    }
-
-    fn totals(&self, tally: &Tally) -> Totals {
-        let at = self.boundary(tally.until.get());
-        let bytes = not_negative(tally.live_bytes());
-        Totals {
-            live: Reading { at, bytes, blocks: not_negative(tally.live_blocks()), floor: tally.floor.get().min(bytes) },
-            peak_bytes: tally.peak.get().max(bytes),
-            allocations: tally.allocations.get(),
-            allocated_bytes: tally.allocated.get(),
-            smallest: tally.smallest(),
-            ..Totals::default()
+        if let Some(site) = self.number(key) {
+            self.update(site, tally, Counts { ended, ..counts_of(tally) });
         }
     }
 
-    fn update(&mut self, key: u64, tally: &Tally, totals: Totals) {
-        let Some(site) = self.sites.get_mut(&key) else { return };
-        let was_written = site.is_written();
-        self.large_blocks = self.large_blocks.wrapping_sub(site.large_blocks());
-        site.latest = totals;
-        site.touched_until = tally.until.get();
+    fn update(&mut self, number: u32, tally: &Tally, counts: Counts) {
+        let (old, site) = (self.counts.get(number), &mut self.sites[number as usize]);
+        let new = Counts { most_bytes: old.most_bytes, most_blocks: old.most_blocks, ..counts };
+        let touched_until = tally.until.get();
+        let was_touched = std::mem::replace(&mut site.touched_until, touched_until) != touched_until;
         site.allocated_until = tally.allocated_until.get();
-        self.large_blocks = self.large_blocks.wrapping_add(site.large_blocks());
-        if was_written && !site.is_written() {
-            self.unwritten.push(key);
+        if site.kind == Kind::Heap {
+            self.large_blocks =
+                self.large_blocks.wrapping_sub(in_large_blocks(&old)).wrapping_add(in_large_blocks(&new));
+        }
+        if was_touched || new != old {
+            self.counts.set(number, new);
+            self.mark(number, if new.held() == old.held() { Change::Traffic } else { Change::Holding });
         }
     }
 
-    /// All that has changed since the last call. Unless `everything` is set, that leaves out sites that have only
-    /// allocated and freed alike, which would otherwise fill a long recording.
-    pub fn take_news(&mut self, everything: bool) -> Vec<News> {
+    fn mark(&mut self, site: u32, change: Change) {
+        let unwritten = &mut self.sites[site as usize].unwritten;
+        self.unwritten.extend((*unwritten == Change::None).then_some(site));
+        *unwritten = change.max(*unwritten);
+    }
+
+    fn write_totals(&mut self, site: u32) {
+        let Site { touched_until, allocated_until, .. } = self.sites[site as usize];
+        let Counts {
+            bytes,
+            blocks,
+            floor,
+            peak_bytes,
+            at_heap_peak,
+            allocations,
+            allocated_bytes,
+            smallest,
+            ended,
+            ..
+        } = self.counts.get(site);
+        let live = Reading { at: self.boundary(touched_until), bytes, blocks, floor };
+        let totals = Totals { live, peak_bytes, at_heap_peak, allocations, allocated_bytes, smallest, ended };
+        let last_allocation = clock::tick_of(allocated_until).unwrap_or(0);
+        self.news
+            .extend(self.early.release(site, live.at).map(|reading| News::Update(Update::Reading { site, reading })));
+        self.news.extend(timed(site, touched_until, live));
+        self.news.push(News::Update(Update::Totals { site, totals, last_allocation }));
+        self.sites[site as usize].unwritten = Change::None;
+    }
+
+    /// Adds to the news all that has changed since the last call. Unless `everything` is set, that leaves out sites that
+    /// have only allocated and freed alike, which would otherwise fill a long recording.
+    pub fn tell_changes(&mut self, everything: bool) {
+        let mut unwritten = std::mem::take(&mut self.unwritten);
         // The kernel hands tallies over in the order of their hashes. In that of their sites they compress far better.
-        self.unwritten.sort_by_cached_key(|key| self.sites.get(key).map(|site| site.number));
-        self.unwritten.retain(|key| {
-            let Some(site) = self.sites.get_mut(key) else { return false };
-            if everything || site.holds_otherwise() {
-                site.written = site.latest;
-                let (number, totals) = (site.number, site.latest);
-                let last_allocation = clock::tick_of(site.allocated_until).unwrap_or(0);
-                let released = self.early.release(number, totals.live.at);
-                self.news.extend(released.map(|reading| News::Update(Update::Reading { site: number, reading })));
-                self.news.extend(timed(number, site.touched_until, totals.live));
-                self.news.push(News::Update(Update::Totals { site: number, totals, last_allocation }));
+        unwritten.sort_unstable();
+        for site in unwritten {
+            if everything || self.sites[site as usize].unwritten == Change::Holding {
+                self.write_totals(site);
+            } else {
+                self.unwritten.push(site);
             }
-            !site.is_written()
-        });
+        }
         for (Request { site, size }, count) in self.failures.drain() {
             self.news.push(News::Update(Update::FailedRequests { site, size, count }));
         }
-        std::mem::take(&mut self.news)
     }
+}
+
+fn counts_of(tally: &Tally) -> Counts {
+    let bytes = not_negative(tally.live_bytes());
+    Counts {
+        bytes,
+        blocks: not_negative(tally.live_blocks()),
+        floor: tally.floor.get().min(bytes),
+        peak_bytes: tally.peak.get().max(bytes),
+        allocations: tally.allocations.get(),
+        allocated_bytes: tally.allocated.get(),
+        smallest: tally.smallest(),
+        ..Counts::default()
+    }
+}
+
+/// A site's live heap, if that is in blocks that probably lie outside the allocator's arenas.
+fn in_large_blocks(counts: &Counts) -> u64 {
+    if counts.bytes >= LARGE_BLOCK.saturating_mul(counts.blocks.max(1)) { counts.bytes } else { 0 }
 }
 
 /// The tick in a clock value from the first few iterations, in which both are counted.

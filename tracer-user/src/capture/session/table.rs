@@ -93,7 +93,7 @@ impl ProcessTable {
     pub fn flush(&mut self) {
         for process in self.processes.values_mut() {
             process.read_peak_rss();
-            self.outbox.write(process.program, process.flush());
+            process.flush();
         }
         for number in self.objects.forget_unloaded(self.processes.values().flat_map(TracedProcess::object_numbers)) {
             self.plans.forget(number);
@@ -105,7 +105,7 @@ impl ProcessTable {
     pub fn end(&mut self, pid: u32, ending: Ending) {
         if let Some(process) = self.processes.remove(&pid) {
             log::debug!("pid {pid} ends: {ending:?}");
-            self.outbox.write(process.program, process.finish(ending, &self.options));
+            process.finish(ending, &self.options);
         }
     }
 
@@ -130,9 +130,7 @@ impl ProcessTable {
     }
 
     pub fn write_scan(&mut self, pid: u32, occasion: Occasion, snapshot: Snapshot, stopped: Duration) {
-        if let Some(process) = self.processes.get_mut(&pid) {
-            self.outbox.write(process.program, process.news_with_scan(occasion, snapshot, stopped));
-        }
+        self.with(pid, |process| process.write_scan(occasion, snapshot, stopped));
     }
 
     fn with(&mut self, pid: u32, work: impl FnOnce(&mut TracedProcess)) {
@@ -160,8 +158,14 @@ impl Processes for ProcessTable {
         self.programs += 1;
         self.has_newcomer = true;
         let program = ProgramId(self.programs);
-        let mut process =
-            TracedProcess::new(program, pid, identity.executable.clone(), counters, attached, &self.options);
+        let mut process = TracedProcess::new(
+            self.outbox.feed(program),
+            pid,
+            identity.executable.clone(),
+            counters,
+            attached,
+            &self.options,
+        );
         if let Err(reason) = ledger {
             process.note(Topic::Gap, format!("{} was not traced: {reason}", identity.executable));
         }

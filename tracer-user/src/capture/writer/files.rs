@@ -94,7 +94,7 @@ impl Files {
         }
         open.notes_on_job.iter().for_each(|note| open.writer.update(Update::Note(note.clone())));
         self.open.insert(program, open);
-        self.write(program, Vec::new());
+        self.write(program);
     }
 
     /// Each is written once.
@@ -102,7 +102,8 @@ impl Files {
         let Some(first) = self.first else { return };
         if let Some(open) = self.open.get_mut(&first).filter(|open| !open.notes_on_job.contains(&note)) {
             open.notes_on_job.push(note.clone());
-            self.write(first, vec![News::Update(Update::Note(note))]);
+            open.writer.update(Update::Note(note));
+            self.write(first);
         }
     }
 
@@ -112,10 +113,10 @@ impl Files {
         }
     }
 
-    pub fn write(&mut self, program: ProgramId, news: Vec<News>) {
+    pub fn add(&mut self, program: ProgramId, news: Vec<News>) {
         let Some(open) = self.open.get_mut(&program) else { return };
         let frames = news.iter().flat_map(|news| match news {
-            News::Site(site) => site.frames.as_slice(),
+            News::Site(site) => site.own_frames.as_slice(),
             News::PythonFrame(_) | News::Scan(..) | News::Update(_) => &[],
         });
         self.symbols.prepare(frames.copied().filter(|&frame| !Names::is_python(frame)));
@@ -143,6 +144,10 @@ impl Files {
                 }
             }
         }
+    }
+
+    pub fn write(&mut self, program: ProgramId) {
+        let Some(open) = self.open.get_mut(&program) else { return };
         if let Err(error) = open.write(&mut self.claim)
             && open.writer.bytes().len() > BACKLOG_BYTES
         {

@@ -1,5 +1,6 @@
 //! The thread that names frames and writes the files, so that no slow disk or large symbol table holds up the job.
 
+mod feed;
 mod files;
 
 use std::io;
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
+pub use self::feed::Feed;
 use self::files::Files;
 pub use self::files::{News, ProgramId};
 use super::launch::privilege::Caller;
@@ -17,8 +19,19 @@ enum Message {
     Object(Arc<Object>),
     ForgetObject(u32),
     NoteOnJob(Note),
-    Begin { program: ProgramId, replaces: Option<ProgramId>, header: Header, identity: Box<Identity> },
-    Write(ProgramId, Vec<News>),
+    Begin {
+        program: ProgramId,
+        replaces: Option<ProgramId>,
+        header: Header,
+        identity: Box<Identity>,
+    },
+    /// Unless it is to be written at once, it waits for the next that is.
+    News {
+        program: ProgramId,
+        news: Vec<News>,
+        at_once: bool,
+        done: mpsc::Sender<()>,
+    },
     Queue(ProgramId, Update),
     Finish,
 }
@@ -48,9 +61,8 @@ impl Outbox {
         _ = self.0.send(Message::Begin { program, replaces, header, identity: Box::new(identity) });
     }
 
-    /// Writes `news` at once.
-    pub fn write(&self, program: ProgramId, news: Vec<News>) {
-        _ = self.0.send(Message::Write(program, news));
+    pub fn feed(&self, program: ProgramId) -> Feed {
+        Feed::new(self.clone(), program)
     }
 
     /// Leaves `update` to be written with the next news.
@@ -101,7 +113,13 @@ fn serve(mut files: Files, messages: &mpsc::Receiver<Message>) -> Option<io::Err
         match message {
             Message::Object(object) => files.symbols.add(object),
             Message::Begin { program, replaces, header, identity } => files.begin(program, replaces, header, *identity),
-            Message::Write(program, news) => files.write(program, news),
+            Message::News { program, news, at_once, done } => {
+                files.add(program, news);
+                if at_once {
+                    files.write(program);
+                }
+                _ = done.send(());
+            }
             Message::Queue(program, update) => files.queue(program, update),
             Message::ForgetObject(number) => files.symbols.forget(number),
             Message::NoteOnJob(note) => files.note_on_job(note),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use foldhash::HashSet;
+use tracer_common::brief::BriefBlocks;
 use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, SLOTS, is_in_crowd, module_key};
 use tracer_common::ledger::{Block, Slot};
 use tracer_common::tally::Process;
@@ -34,6 +35,7 @@ pub struct Tables {
     pub modules: Table<u64, Module>,
     pub rows: Rows,
     pub sites: Sites,
+    brief: Mapped<BriefBlocks>,
     blocks: Tiers<BlockKey, Block>,
     /// Closed ledgers that may still have blocks in the table.
     dead: HashSet<u32>,
@@ -48,11 +50,24 @@ impl Tables {
         control.wake_at.set((ring_bytes / 8).into());
         let modules = probes.table("MODULES")?;
         let blocks = Tiers::new(probes, "BLOCKS", FIRST_BLOCKS, options.max_blocks)?;
+        let brief = Mapped::map(&probes.map("BRIEF_BLOCKS")?, 1)?;
         let sites = Sites::new(probes, options.max_sites, ring_bytes)?;
         let (trial, rows) = (Mapped::map(&probes.map("PROCESSES")?, SLOTS)?, Rows::new(probes.table("ROWS")?));
         let cores = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let free = (1..SLOTS as u64).collect();
-        Ok(Self { trial, control, free, modules, rows, sites, blocks, dead: HashSet::default(), dead_blocks: 0, cores })
+        Ok(Self {
+            trial,
+            control,
+            free,
+            modules,
+            rows,
+            sites,
+            brief,
+            blocks,
+            dead: HashSet::default(),
+            dead_blocks: 0,
+            cores,
+        })
     }
 
     /// Takes a free slot, with all its counters zero but the tag.
@@ -69,6 +84,7 @@ impl Tables {
     pub fn close(&mut self, tag: u64) {
         let entry = self.trial.at(tag as usize % SLOTS);
         entry.tag.set(0);
+        self.brief.forget(tag);
         (0..entry.modules.get() as u32).for_each(|index| self.modules.remove(&module_key(tag, index)));
         self.free.push_back((tag + SLOTS as u64) & u64::from(u32::MAX));
         self.dead.insert(tag as u32);
@@ -101,21 +117,27 @@ impl Tables {
         mut number: impl FnMut(u64) -> u32,
     ) -> Result<Vec<Slot>, Skipped> {
         let mut found = large::table((self.crowd() + self.crowd() / 8) as usize);
-        let (tag, mut bytes) = (process.tag.get(), 0u64);
-        for map in &self.blocks.maps {
-            // A map that is kept in reserve takes as long to read as one that is full.
-            if bytes == process.heap.get() && !found.is_empty() {
-                break;
+        let tag = process.tag.get();
+        let mut add = |address: u64, block: Block| {
+            if (address | block.size) <= Slot::MOST {
+                found.push(Slot::new(address, Block { site: number(block.site).into(), ..block }));
             }
+            block.size
+        };
+        let mut bytes: u64 = self.brief.of_ledger(tag).map(|(address, block)| add(address, block)).sum();
+        for map in &self.blocks.maps {
             map.for_each_while(
                 || deadline.check().is_ok(),
                 |key, block| {
-                    if u64::from(key.ledger) == tag && (key.address() | block.size) <= Slot::MOST {
-                        bytes += block.size;
-                        found.push(Slot::new(key.address(), Block { site: number(block.site).into(), ..*block }));
+                    if u64::from(key.ledger) == tag {
+                        bytes += add(key.address(), *block);
                     }
                 },
             );
+            // A map that is kept in reserve takes as long to read as one that is full.
+            if bytes == process.heap.get() && bytes != 0 {
+                break;
+            }
         }
         deadline.check().map(|()| found)
     }

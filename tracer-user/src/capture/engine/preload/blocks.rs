@@ -29,7 +29,7 @@ pub fn read(
         own_code: Some(ledger.shared().gate.get()),
     };
     let mut slots = vec![Slot::default(); CHUNK];
-    for Shard { memory: start, capacity, used } in shards.iter().map(|locked| locked.shard) {
+    for Shard { memory: start, capacity, used, .. } in shards.iter().map(|locked| locked.shard) {
         let (before, mut address) = (found.blocks.len(), start);
         for first in (0..capacity).step_by(CHUNK) {
             let slots = &mut slots[..CHUNK.min(capacity - first)];

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
 
-use memmap2::{MmapOptions, MmapRaw, RemapOptions};
+use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use nix::sys::resource::{Resource, getrlimit};
 use tracer_common::events::Message;
 use tracer_common::preload::{self, CHUNK_SITES, MOST_SITES, RING, Shared, Site};
@@ -80,7 +80,14 @@ impl Ledger {
         let mapped = count.min(self.capacity).min(memory.len() / size_of::<Site>());
         // SAFETY: so many lie in the mapping and in the file, and any bytes are valid for words.
         let sites: &[Site] = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), mapped) };
-        (1..).zip(sites).for_each(|(key, site)| visit(key, &site.tally));
+        for (first, chunk) in (0..).step_by(CHUNK_SITES).zip(sites.chunks(CHUNK_SITES)) {
+            (first as u64 + 1..).zip(chunk).for_each(|(key, site)| visit(key, &site.tally));
+            // The pages of all ranks' sites would be most of the tracer's resident memory.
+            // SAFETY: the mapping is shared, so the pages keep their contents.
+            _ = unsafe {
+                memory.unchecked_advise_range(UncheckedAdvice::DontNeed, first * size_of::<Site>(), size_of_val(chunk))
+            };
+        }
     }
 }
 

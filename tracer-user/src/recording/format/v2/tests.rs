@@ -41,12 +41,13 @@ fn writer() -> Writer {
 }
 
 fn site(number: u32, allocator: &'static str, frames: &[(u32, u32)]) -> NewSite {
-    let frames = frames.iter().map(|&(module, offset)| Address { module, offset }).collect();
+    let own_frames = frames.iter().map(|&(module, offset)| Address { module, offset }).collect();
     NewSite {
         number,
         kind: Kind::Heap,
         allocator,
-        frames,
+        own_frames,
+        shared_frames: 0,
         has_python: false,
         end: StackEnd::Complete,
         born: Moment::Tick(3),

@@ -1,6 +1,9 @@
 //! The tree of stacks. Sites share their outer frames, so each needs only a node or two of its own.
 
-use foldhash::HashMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
+
+use tracer_common::hash::MIX;
 
 use super::tables::cell;
 use super::wire;
@@ -9,16 +12,45 @@ use crate::recording::format::numbered::Numbered;
 /// The caller of an outermost frame, and the node of an empty stack.
 pub const ROOT: u32 = 0;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Node {
     frame: u32,
     caller: u32,
 }
 
+/// The low bits, which choose the place in a map, stay near the caller's number. Most callers are recent nodes, so most of a
+/// large map is then left out of the cache.
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let mixed = (u64::from(self.caller) << 32 | u64::from(self.frame)).wrapping_mul(MIX);
+        hasher.write_u64(mixed >> 56 << 56 | (u64::from(self.caller) + (mixed >> 32) % 1024));
+    }
+}
+
+#[derive(Default)]
+struct Unmixed(u64);
+
+impl Hasher for Unmixed {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a node's hash is one word");
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// The tree as it is written.
 #[derive(Default)]
 pub struct TreeWriter {
-    numbers: HashMap<Node, u32>,
+    /// Of the nodes that do not come right after their callers, as most do.
+    numbers: HashMap<Node, u32, BuildHasherDefault<Unmixed>>,
+    /// So many nodes have been forgotten.
+    forgotten: usize,
     /// Node 1 is the first.
     nodes: Vec<Node>,
     unwritten: wire::Nodes,
@@ -27,13 +59,16 @@ pub struct TreeWriter {
 impl TreeWriter {
     /// The node for `frame` when `caller` calls it, which is added if it is new.
     pub fn node(&mut self, caller: u32, frame: u32) -> u32 {
-        *self.numbers.entry(Node { frame, caller }).or_insert_with(|| {
-            self.nodes.push(Node { frame, caller });
-            let number = self.nodes.len() as u32;
+        let (node, new) = (Node { frame, caller }, self.nodes.len() as u32 + 1);
+        let follows_caller =
+            caller + 1 == new || (caller as usize >= self.forgotten && self.nodes[caller as usize] == node);
+        let number = if follows_caller { caller + 1 } else { *self.numbers.entry(node).or_insert(new) };
+        if number == new {
+            self.nodes.push(node);
             self.unwritten.frame.push(frame);
             self.unwritten.caller_distance.push(if caller == ROOT { 0 } else { number - caller });
-            number
-        })
+        }
+        number
     }
 
     /// The frames of a stack, innermost first.
@@ -56,6 +91,7 @@ impl TreeWriter {
     /// Later stacks will use none of the nodes so far.
     pub fn forget(&mut self) {
         self.numbers.clear();
+        self.forgotten = self.nodes.len();
     }
 }
 

@@ -41,13 +41,16 @@ struct Program {
     frames: HashMap<Address, WrittenFrame>,
     /// By the frame's number.
     addresses: Vec<Address>,
-    /// The node of each site, by its number.
-    site_nodes: HashMap<u32, u32>,
+    /// The node of each site that has not been looked at for loops, by its number.
+    site_nodes: Vec<u32>,
     /// The numbers of the frames that have been looked at, and whether each is outside any loop.
     outside_loops: HashMap<u32, bool>,
     tree: TreeWriter,
-    /// Outermost first. The next mostly starts with the same frames.
-    last_stack: Vec<StackFrame>,
+    /// Outermost first.
+    last_stack: Vec<Address>,
+    /// Of as many of those as later sites may lean on.
+    last_nodes: Vec<StackNode>,
+    id: SiteId,
     ids: HashSet<u64>,
     scans: ScanWriter,
     /// Some of its bytes have been dropped, on which later scans would build.
@@ -60,8 +63,7 @@ struct WrittenFrame {
     build_hash: u64,
 }
 
-struct StackFrame {
-    address: Address,
+struct StackNode {
     build_hash: u64,
     node: u32,
 }
@@ -90,10 +92,14 @@ impl Writer {
     }
 
     pub fn add_site(&mut self, site: &NewSite, source: &impl CodeSource) {
-        let node = self.node_of(&site.frames, source);
-        let mut id = SiteId::default();
+        let node = self.node_of(site, source);
+        let Program { last_stack, last_nodes, id, ids, site_nodes, .. } = &mut self.program;
         id.start(site.kind);
-        self.program.last_stack.iter().rev().for_each(|frame| id.add_frame(frame.build_hash, frame.address.offset));
+        last_stack
+            .iter()
+            .zip(&*last_nodes)
+            .rev()
+            .for_each(|(address, node)| id.add_frame(node.build_hash, address.offset));
         // Without the interpreter's frames, one stack often calls several of the allocator's functions. Which of them
         // comes first must not matter.
         let mut is_plain = !site.has_python || site.allocator == "malloc";
@@ -101,29 +107,30 @@ impl Writer {
             id.add_name(site.allocator);
         }
         // One call through a pointer can reach two of the allocator's functions.
-        while !self.program.ids.insert(id.hash()) {
+        while !ids.insert(id.hash()) {
             id.add_name(site.allocator);
             is_plain = false;
         }
         let id = (!is_plain).then(|| id.hash());
         let NewSite { number, kind, end, born, .. } = *site;
-        self.program.site_nodes.insert(number, node);
+        site_nodes.resize(site_nodes.len().max(number as usize + 1), ROOT);
+        site_nodes[number as usize] = node;
         let allocator = self.rows.allocator(site.allocator);
         self.rows.sites.push(SiteRow { number, node, kind: Some(kind), allocator, end, born, id });
         self.close_block_if_full();
     }
 
-    /// Makes `frames`, innermost first, the last stack, and returns its node.
-    fn node_of(&mut self, frames: &[Address], source: &impl CodeSource) -> u32 {
-        let last = &mut self.program.last_stack;
-        let same = last.iter().zip(frames.iter().rev()).take_while(|(last, frame)| last.address == **frame).count();
-        last.truncate(same);
-        let mut node = last.last().map_or(ROOT, |caller| caller.node);
-        let new: Vec<_> =
-            frames[..frames.len() - same].iter().map(|&address| (address, self.frame(address, source))).collect();
-        for (address, WrittenFrame { number, build_hash }) in new.into_iter().rev() {
+    /// Makes the site's stack the last, and returns its node.
+    fn node_of(&mut self, site: &NewSite, source: &impl CodeSource) -> u32 {
+        let Program { last_stack, last_nodes, .. } = &mut self.program;
+        last_stack.truncate(site.shared_frames);
+        last_stack.extend(site.own_frames.iter().rev());
+        last_nodes.truncate(site.shared_frames);
+        let mut node = last_nodes.last().map_or(ROOT, |caller| caller.node);
+        for depth in last_nodes.len()..last_stack.len() {
+            let WrittenFrame { number, build_hash } = self.frame(self.program.last_stack[depth], source);
             node = self.program.tree.node(node, number);
-            self.program.last_stack.push(StackFrame { address, build_hash, node });
+            self.program.last_nodes.push(StackNode { build_hash, node });
         }
         node
     }
@@ -154,7 +161,7 @@ impl Writer {
     pub fn look_for_loops(&mut self, site: u32, is_in_loop: impl Fn(Address) -> bool) {
         let Program { addresses, site_nodes, outside_loops, tree, .. } = &mut self.program;
         let mut frames = Vec::new();
-        for frame in tree.frames(site_nodes.remove(&site).unwrap_or(ROOT)) {
+        for frame in tree.frames(site_nodes.get_mut(site as usize).map_or(ROOT, |node| std::mem::replace(node, ROOT))) {
             let is_outside = *outside_loops.entry(frame).or_insert_with(|| {
                 let is_outside = !is_in_loop(addresses[frame as usize]);
                 frames.extend(is_outside.then_some(frame));
@@ -219,7 +226,7 @@ impl Writer {
         self.program.modules.clear();
         self.program.frames.clear();
         self.program.tree.forget();
-        self.program.last_stack.clear();
+        self.program.last_nodes.clear();
         self.program.has_hole = true;
     }
 
