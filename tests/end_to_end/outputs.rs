@@ -111,6 +111,23 @@ fn totals_agree_in_every_format() {
 }
 
 #[test]
+fn the_short_json_report_differs_only_in_leaving_out_the_sites_that_it_does_not_name() {
+    let lab = lab!("mpirun.mpich");
+    lab.build_with("mpicc.mpich", "tiles.c", "tiles", "");
+    let Report(mut whole) =
+        trace(&lab, "--engine preload --iteration send_round -- mpirun.mpich -np 2 ./tiles 200 leak");
+    validate(&lab, "docs/report.schema.json", "leakrank report rec --format json --findings-only");
+    let Report(mut short) = Report::of(&lab, "rec --findings-only");
+    let (all, few) = (whole["sites"].take(), short["sites"].take());
+    assert_eq!(short, whole);
+    let named: Vec<_> =
+        list(&all).iter().filter(|site| whole.to_string().contains(site["id"].as_str().unwrap())).collect();
+    assert!(list(&few).iter().eq(named) && list(&few).len() < list(&all).len() / 4);
+    assert_eq!(few[0]["id"], short["findings"][0]["sites"][0]);
+    expect(&lab, "leakrank report rec --findings-only", 2, &["Add --format json"]);
+}
+
+#[test]
 fn hostile_names_stay_text() {
     let lab = lab!("chromium", "node");
     lab.run("mkdir rec");

@@ -17,7 +17,7 @@ pub fn recording(directory: &Path) {
     json::diff(&job, &diff::diff(&job, &job), job.complete, &[]);
     json::check(&job, &check(&job, &Rules { baseline: names::rates(&job), ..Rules::default() }, &[]), &[]);
     html::write(&mut std::io::sink(), &job, Names::default()).expect("a sink takes anything");
-    json::report(&mut std::io::sink(), &job, &[], None).expect("a sink takes anything");
+    json::report(&mut std::io::sink(), &job, &[], None, false).expect("a sink takes anything");
 }
 
 /// The file with the plain bytes of one block changed, and its checksums right. `choice` picks the block.

@@ -274,6 +274,9 @@ pub struct Report {
     /// Show what grew from the start of iteration A to the start of iteration B, and across each between
     #[arg(long, value_name = "A..B")]
     pub by_iteration: Option<Span>,
+    /// In JSON, list only the sites that the rest of the report names: those of the findings, above all
+    #[arg(long)]
+    pub findings_only: bool,
     /// Instead of the report, write suppressions for the leaks
     #[arg(long)]
     pub gen_suppressions: bool,

@@ -78,7 +78,13 @@ pub fn suppress(job: &mut Job, files: &[PathBuf]) -> Result<Vec<Use>> {
 }
 
 pub fn report(asked: &Report) -> Result<()> {
-    let (mut job, recording) = load(&asked.input.directory, &asked.input.judging, asked.rank.as_ref())?;
+    ensure!(
+        !asked.findings_only || matches!(asked.format, ReportFormat::Json),
+        "--findings-only shortens the JSON report. Add --format json"
+    );
+    let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.rank.as_ref())?;
+    // The process is about to end. Freeing a job of many sites would take a sixth of its time.
+    let mut job = std::mem::ManuallyDrop::new(job);
     let (uses, output) = (suppress(&mut job, &asked.suppressions)?, asked.listing.output.as_deref());
     if asked.gen_suppressions {
         let text = suppressions::generate(job.findings(Verdict::Leak).iter().flat_map(|finding| finding.sites.clone()));
@@ -95,7 +101,13 @@ pub fn report(asked: &Report) -> Result<()> {
             terminal::print(&asked.listing, |page| text::between(page, span, &growth, &wording::warnings(&job)))
         }
         (ReportFormat::Json, between) => deliver(output, |out| {
-            json::report(out, &job, &uses, between.map(|(span, growth)| json::between(span, &growth)))
+            json::report(
+                out,
+                &job,
+                &uses,
+                between.map(|(span, growth)| json::between(span, &growth)),
+                asked.findings_only,
+            )
         }),
         (ReportFormat::Html, None) => {
             deliver(output, |out| html::write(out, &job, Names { whole: asked.listing.full_names }))

@@ -1,5 +1,6 @@
 //! JSON for programs. `docs/report.schema.json` describes the report. Fields are only ever added.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -338,8 +339,25 @@ fn document(job: &Job, mut fields: Value) -> Value {
     fields
 }
 
-/// The report. Its sites can run to gigabytes, so they are written one at a time, each on a line.
-pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option<Value>) -> io::Result<()> {
+/// Every text in `value` that could be a site's id.
+fn ids_in(value: &Value) -> HashSet<u64> {
+    match value {
+        Value::String(text) => u64::from_str_radix(text, 16).into_iter().collect(),
+        Value::Array(items) => items.iter().flat_map(ids_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(ids_in).collect(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => HashSet::new(),
+    }
+}
+
+/// The report. Its sites can run to gigabytes, so they are written one at a time, each on a line. With
+/// `findings_only`, those are left out whose ids are nowhere else in it.
+pub fn report(
+    out: &mut dyn Write,
+    job: &Job,
+    uses: &[Use],
+    by_iteration: Option<Value>,
+    findings_only: bool,
+) -> io::Result<()> {
     let failure = |each: &crate::analysis::Failure| json!({"process": each.process, "size": each.size, "count": each.count, "stack": frames(&each.stack)});
     let peak = peak::of(job).map(|peak| {
         let holder = |(site, entry): &(&Site, &Entry)| json!({"site": id(site), "bytes": entry.at_heap_peak});
@@ -367,11 +385,13 @@ pub fn report(out: &mut dyn Write, job: &Job, uses: &[Use], by_iteration: Option
         "suggested_iteration_calls": suggested.iter().map(|body| body.calls).collect::<Vec<_>>(),
         "memory": job_memory(job), "suppressions": uses, "by_iteration": by_iteration,
     });
+    let named = findings_only.then(|| ids_in(&fields));
+    let is_wanted = |site: &&Site| named.as_ref().is_none_or(|ids| ids.contains(&site.stack.id));
     let mut head = Vec::new();
     write(&mut head, &document(job, fields))?;
     out.write_all(&head[..head.len() - 1])?;
     out.write_all(b",\"sites\":[")?;
-    for (index, each) in job.sites.iter().enumerate() {
+    for (index, each) in job.sites.iter().filter(is_wanted).enumerate() {
         out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
         write(out, &site(job, each))?;
     }

@@ -194,7 +194,7 @@ impl Scans {
     pub fn of_site(&self, site: u32) -> Vec<(&Scan, &SiteScan)> {
         static NOTHING: SiteScan = SiteScan::NOTHING;
         let from_site = &self.changes[self.changes.partition_point(|change| change.site < site)..];
-        let changes = &from_site[..from_site.partition_point(|change| change.site == site)];
+        let changes = &from_site[..from_site.iter().take_while(|change| change.site == site).count()];
         let found_by = |scan: usize| changes.iter().rfind(|change| change.scan <= scan);
         let scans = self.all.iter().enumerate().filter(|_| !changes.is_empty());
         scans.map(|(index, scan)| (scan, found_by(index).map_or(&NOTHING, |change| &change.found))).collect()

@@ -131,7 +131,7 @@ impl Origin {
         let library = || {
             frames
                 .iter()
-                .position(|frame| owners.of(frame) == Owner::Library && frame.function.is_some() && !is_wrapper(frame))
+                .position(|frame| frame.function.is_some() && owners.of(frame) == Owner::Library && !is_wrapper(frame))
         };
         let is_mpi_call = |frame: &Frame| {
             frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"))
