@@ -7,6 +7,7 @@ mod answers;
 mod attach;
 mod bad_input;
 mod clusters;
+mod cost;
 mod death;
 mod exactness;
 mod gate;

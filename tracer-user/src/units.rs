@@ -22,6 +22,15 @@ pub fn count(value: u64) -> String {
     if value < 1000 { value.to_string() } else { format!("{},{:03}", count(value / 1000), value % 1000) }
 }
 
+/// Beyond 30 times, too little of the job's own time is left to measure.
+pub fn times_as_slow(times: f64) -> String {
+    match times {
+        ..10.0 => format!("about {times:.1} times as slow"),
+        ..30.0 => format!("about {times:.0} times as slow"),
+        _ => "at least 30 times as slow".to_owned(),
+    }
+}
+
 /// `1 site`, `2 sites`, given the plural.
 pub fn counted(value: u64, plural: &str) -> String {
     let singular = plural

@@ -15,6 +15,7 @@ mod directory;
 mod files;
 mod format;
 mod fortran;
+pub(crate) mod libraries;
 mod model;
 mod names;
 mod process;

@@ -40,6 +40,8 @@ pub struct ProcessFile {
     pub children: Vec<u32>,
     /// The resident bytes of leakrank's own tables inside the process, which `memory` leaves out.
     pub tracer_memory: u64,
+    /// How long it took traced, in percent of untraced, when the tracer last measured that. Zero if it never did.
+    pub slowdown_percent: u32,
 }
 
 impl ProcessFile {
@@ -229,6 +231,8 @@ pub enum Update {
     Children(Vec<u32>),
     /// The resident bytes of leakrank's own tables inside the process.
     TracerMemory(u64),
+    /// The tracer has measured how much it slows the process.
+    Slowdown { percent: u32 },
     /// Something that the user should be told.
     Note(Note),
     /// The last news.
@@ -253,6 +257,7 @@ impl Update {
             | Self::SkippedScan(_)
             | Self::Children(_)
             | Self::TracerMemory(_)
+            | Self::Slowdown { .. }
             | Self::Note(_)
             | Self::End(_) => None,
         }

@@ -127,6 +127,7 @@ impl Builder {
             window,
             children: file.children,
             tracer_memory: file.tracer_memory,
+            slowdown_percent: file.slowdown_percent,
             header: file.header,
             unread: file.unread,
             notes: file.notes,

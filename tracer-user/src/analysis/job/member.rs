@@ -61,6 +61,8 @@ pub struct Member {
     pub(crate) children: Vec<u32>,
     /// The resident bytes of leakrank's own tables inside it, which its footprint leaves out.
     pub(crate) tracer_memory: u64,
+    /// Its time in percent of untraced, when the tracer last measured that. Zero if it never did.
+    pub(super) slowdown_percent: u32,
     pub(crate) header: Header,
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::scripts;
+use crate::recording::libraries::{MPI, is_among};
 use crate::recording::{Frame, ModuleCode, ModuleFacts, installed_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
@@ -32,8 +33,6 @@ impl Owner {
     }
 }
 
-const MPI: &str = "libmpi libmpich libmpifort libmpichfort libmpicxx libmpichcxx libmpi_ libopen_mpi libopen-pal libopen-rte libpmi libpmi2 libpmix \
-    libprrte libmca_ mca_ pmix_mca_ libompi libucp libucs libuct libuct_ libucm libucc libfabric libpsm2 libpsm_ libhwloc hwloc_ libsmpi";
 const RUNTIME: &str = "libc ld-linux ld-musl ld libm libdl librt libpthread libnss_ libresolv libgcc_s libstdc++ libc++ libc++abi \
     libgfortran libquadmath libgomp libomp libiomp5 libifcore libifcoremt libintlc libirc libflang libflangrti libflang_rt libFortranRuntime \
     libnvf libnvc libnvomp libpgf90 libcraymp libstd libpython3 python3 python libjemalloc libtcmalloc libtcmalloc_ libmimalloc";
@@ -43,16 +42,6 @@ const PACKAGED: [&str; 3] = ["/opt/spack/", "/easybuild/", "/conda"];
 
 /// Source directories are of one project if neither lies deeper than this below the directory that they share.
 const PROJECT_DEPTH: usize = 2;
-
-/// Whether `module` is one of `names`: with a version after it or, for a name that ends in `_`, with anything.
-fn is_among(module: &str, names: &str) -> bool {
-    let is = |name: &str| {
-        module
-            .strip_prefix(name)
-            .is_some_and(|rest| name.ends_with('_') || rest.is_empty() || rest.starts_with(['.', '-']))
-    };
-    names.split_whitespace().any(is)
-}
 
 /// What the user says is theirs, or is not.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use super::evidence::Evidence;
 use super::who::Who;
 use super::{Job, Member, Owner, Role};
 use crate::analysis::Verdict;
-use crate::recording::{Ending, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
+use crate::recording::{Ending, Engine, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
 
 /// Traps that take less than this share of the run are not worth another run.
 const TRAP_SHARE: f64 = 0.05;
@@ -87,8 +87,10 @@ pub enum Remark {
     LostNames,
     /// No module is at this place, which the user has called theirs or not theirs.
     UnusedOwnerRule(String),
-    /// eBPF's traps took this share of the run.
+    /// eBPF took at least this share of the run.
     CostlyTraps(f64),
+    /// The tracer measured that eBPF made a process this many times as slow.
+    Slowed(f64),
     /// The named function ran too seldom to judge by, so these were judged without it.
     SeldomIteration {
         function: Option<String>,
@@ -291,6 +293,15 @@ fn unnamed(job: &Job) -> Option<Remark> {
 }
 
 fn traps(job: &Job) -> Option<Remark> {
+    let measured = job
+        .processes
+        .iter()
+        .filter(|member| member.identity.engine == Engine::Ebpf)
+        .map(|member| member.slowdown_percent)
+        .max();
+    if let Some(percent @ 200..) = measured {
+        return Some(Remark::Slowed(f64::from(percent) / 100.0));
+    }
     let share =
         |member: &Member| member.trap_millis() / (member.progress.ticks.max(SHORTEST_TICKS) * MILLIS_PER_TICK) as f64;
     // It is an estimate, and with many threads it can come to more than all of the run.

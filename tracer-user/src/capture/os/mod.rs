@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod descriptors;
 pub mod exits;
 pub mod maps;
+pub mod perf;
 pub mod procfs;
 pub mod ptrace;
 pub mod smaps;

@@ -107,6 +107,19 @@ impl Proc {
         threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// The directory of one of those, whose times are its own.
+    pub fn thread(&self, id: u32) -> Self {
+        Self(self.path(&format!("task/{id}")))
+    }
+
+    /// How long a thread has run, and how long it has waited for a core. Zero if the kernel does not count that.
+    pub fn scheduled_times(&self) -> [Duration; 2] {
+        let text = self.text("schedstat");
+        [0, 1].map(|index| {
+            Duration::from_nanos(text.split(' ').nth(index).and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
+        })
+    }
+
     /// Whether it has run no program since it was forked.
     pub fn is_forked_copy(&self) -> bool {
         self.stat(Stat::Flags).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u64 != 0)

@@ -1,6 +1,7 @@
 //! What is traced in each of a process's modules, and what was looked for in vain.
 
 use std::fs::File;
+use std::ops::Range;
 
 use crate::capture::objects::{Added, LoadedModule, Modules};
 use crate::capture::plan::{Abi, Plan, Target, iteration};
@@ -48,6 +49,8 @@ pub struct Coverage {
     has_other_allocator: bool,
     /// That of its MPI library.
     pub abi: Option<Abi>,
+    /// The code of the functions that allocate and free.
+    pub heap_functions: Vec<Range<u64>>,
 }
 
 impl Coverage {
@@ -75,6 +78,13 @@ impl Coverage {
         if !(plan.marks.is_empty() || is_named && is_marked_elsewhere) {
             self.marked = Some(number);
             targets.extend_from_slice(&plan.marks);
+        }
+        let heap_functions = targets.iter().filter(|target| target.probe.effect().is_heap());
+        let code = heap_functions.map(|target| loaded.in_process(target.address..target.address + target.size));
+        for code in code {
+            if !self.heap_functions.contains(&code) {
+                self.heap_functions.push(code);
+            }
         }
         let is_a_libc = |other: &&LoadedModule| other.object.number == number || Some(other.object.number) == self.libc;
         NewModule {

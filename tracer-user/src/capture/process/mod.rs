@@ -13,6 +13,7 @@ mod sites;
 mod stacks;
 mod start_up;
 mod survey;
+mod time_spent;
 mod watched;
 
 use std::ops::Deref;
@@ -32,6 +33,7 @@ pub use self::schedule::Cost;
 use self::schedule::Schedule;
 use self::sites::SiteTable;
 use self::survey::Surveys;
+pub use self::time_spent::ThreadTimes;
 use self::watched::Watched;
 use super::objects::Objects;
 use super::options::Options;
@@ -83,6 +85,12 @@ pub struct TracedProcess {
     /// It was running before it was traced.
     is_attached: bool,
     pub schedule: Schedule,
+    /// Since this was last taken.
+    new_allocations: u64,
+    /// When it was last read.
+    system_millis: u64,
+    /// How long pointer scans have stopped it, or others that it may have waited for.
+    time_in_scans: Duration,
     /// What its file last said of a scan that was not made.
     skipped_scan: Option<Skipped>,
 }
@@ -126,6 +134,9 @@ impl TracedProcess {
             has_last_sample: false,
             is_attached,
             schedule,
+            new_allocations: 0,
+            system_millis: 0,
+            time_in_scans: Duration::ZERO,
             skipped_scan: None,
         };
         if let Some(reason) = options.why_no_scans().filter(|_| process.counters.is_some()) {
@@ -238,6 +249,7 @@ impl TracedProcess {
 
     pub fn stop_clock_for(&mut self, time: Duration) {
         self.clock.leave_out(time);
+        self.time_in_scans += time;
         self.idle.excuse_scan();
     }
 
@@ -278,8 +290,10 @@ impl TracedProcess {
     pub fn take_tally(&mut self, key: u64, tally: &Tally) {
         if self.surveys.may_have_changed(tally) {
             let peak = self.counters().map_or(0, |counters| counters.peak.get());
-            if tally.allocations.get() != self.sites.allocations(key) {
-                self.watched.count(key, tally.allocations.get());
+            let (before, allocations) = (self.sites.allocations(key), tally.allocations.get());
+            if allocations != before {
+                self.watched.count(key, allocations);
+                self.new_allocations = self.new_allocations.wrapping_add(allocations.saturating_sub(before));
             }
             self.sites.update_heap(key, tally, peak);
         }

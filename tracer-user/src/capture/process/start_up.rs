@@ -18,7 +18,7 @@ pub struct StartUp {
     /// The number of the executable.
     program: u32,
     /// The program's newest site is under one of those. It can wait there for long, and meet none.
-    is_starting_mpi: bool,
+    pub is_starting_mpi: bool,
     sites: usize,
     sites_at_last_look: usize,
 }

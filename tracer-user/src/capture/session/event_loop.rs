@@ -11,6 +11,7 @@ use tokio::io::unix::AsyncFd;
 use super::sampler::Sampler;
 use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
+use super::slowdown::SlowdownWatch;
 use super::table::ProcessTable;
 use crate::capture::engine::{Engine, Processes as _};
 use crate::capture::os::exits;
@@ -38,6 +39,7 @@ pub struct Session {
     pub processes: ProcessTable,
     pub sampler: Sampler,
     pub scanner: Scanner,
+    pub slowdown: SlowdownWatch,
     pub inbox: Inbox,
     pub until: Until,
 }
@@ -116,10 +118,12 @@ impl Session {
                 next_tick = now + self.processes.tick(now);
                 self.processes.sample_memory(&self.sampler, now);
             }
+            self.slowdown.look(&mut self.processes);
             if now >= next_flush {
                 self.processes.begin_survey();
                 self.engine.survey(&mut self.processes);
                 self.processes.flush();
+                self.slowdown.after_survey(&mut self.processes, now);
                 next_flush = Instant::now() + (now - started).min(FLUSH_EVERY);
             }
             let next_signal = match &mut self.until {

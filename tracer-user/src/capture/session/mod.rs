@@ -7,6 +7,7 @@ mod identity;
 mod sampler;
 mod scanner;
 mod signals;
+mod slowdown;
 mod start;
 mod table;
 

@@ -11,6 +11,7 @@ use super::identity::Identifier;
 use super::sampler::Sampler;
 use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
+use super::slowdown::{Cause, SlowdownWatch};
 use super::table::ProcessTable;
 use crate::capture::engine::ebpf::{self, Ebpf};
 use crate::capture::engine::preload::{self, Preload};
@@ -50,6 +51,11 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
     options.set_defaults(chosen.engine.default_tracks());
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
+    let cause = match chosen.kind {
+        recording::Engine::Ebpf => Cause::Probes { is_attached: false },
+        _ => Cause::Library,
+    };
+    let slowdown = SlowdownWatch::new((options.sample == 0).then_some(cause), &name);
     let scanner = Scanner::new(&options);
     let (processes, writer) = open_recording(options, &name, command, &caller, chosen.kind, chosen.probe_nanos)?;
     if name.rank.is_none() {
@@ -58,7 +64,7 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
     let sampler = Sampler::start(writer.outbox.clone())?;
     let until = Until::Exit { child: child.pid, relay };
     child.release(&chosen.variables).context("the command's process has gone")?;
-    let session = Session { engine: chosen.engine, processes, sampler, scanner, inbox, until };
+    let session = Session { engine: chosen.engine, processes, sampler, scanner, slowdown, inbox, until };
     conclude(session, writer, &caller, name.rank.map(|rank| rank.rank), chosen.described)
 }
 
@@ -147,7 +153,8 @@ pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) ->
     let count = crate::units::counted(processes.pids().len() as u64, "processes");
     crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
-    let session = Session { engine: Box::new(engine), processes, sampler, scanner, inbox, until };
+    let slowdown = SlowdownWatch::new(Some(Cause::Probes { is_attached: true }), &name);
+    let session = Session { engine: Box::new(engine), processes, sampler, scanner, slowdown, inbox, until };
     conclude(session, writer, &caller, None, "the ebpf engine".to_owned())
 }
 

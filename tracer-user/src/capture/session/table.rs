@@ -113,6 +113,11 @@ impl ProcessTable {
         self.processes.get_mut(&pid)
     }
 
+    /// The pid of the process for which `take` gives most, and that amount.
+    pub fn with_most(&mut self, take: impl Fn(&mut TracedProcess) -> u64) -> Option<(u32, u64)> {
+        self.processes.iter_mut().map(|(&pid, process)| (pid, take(process))).max_by_key(|&(_, amount)| amount)
+    }
+
     pub fn company(&self) -> Company {
         let scanned =
             || self.processes.values().map(|process| &process.schedule).filter(|schedule| !schedule.is_over());

@@ -116,8 +116,12 @@ fn remark(remark: &Remark) -> Vec<String> {
             )
         }
         Remark::CostlyTraps(share) => format!(
-            "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
+            "eBPF took at least {:.0}% of the run. `leakrank run --engine preload` costs far less",
             share * 100.0
+        ),
+        Remark::Slowed(times) => format!(
+            "eBPF made the job {}. `leakrank run --engine preload` costs far less",
+            units::times_as_slow(*times)
         ),
         Remark::SeldomIteration { function, iterations, who } => format!(
             "the iteration function `{}` is not the loop, or the run is too short for it: it began only {} on {who}. \

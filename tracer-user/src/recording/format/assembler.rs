@@ -95,6 +95,7 @@ impl Assembler {
             }
             Update::SkippedScan(reason) => self.file.scans.skipped = Some(reason),
             Update::Children(pids) => self.file.children.extend(pids),
+            Update::Slowdown { percent } => self.file.slowdown_percent = percent,
             Update::TracerMemory(bytes) => self.file.tracer_memory = bytes,
             Update::Note(note) => self.file.notes.push(note),
             Update::End(ending) => self.file.ending = Some(ending),
@@ -158,6 +159,7 @@ fn largest_count(update: &Update) -> u64 {
         Update::LargerRequest { .. }
         | Update::SkippedScan(_)
         | Update::Children(_)
+        | Update::Slowdown { .. }
         | Update::Note(_)
         | Update::End(_) => 0,
     }

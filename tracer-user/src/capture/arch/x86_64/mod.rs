@@ -6,6 +6,7 @@ pub mod imports;
 pub mod loops;
 pub mod placement;
 pub mod registers;
+pub mod samples;
 pub mod stub;
 pub mod thread_locals;
 

@@ -140,6 +140,7 @@ impl Reader {
                 Err(_) => self.assembler.file.unread.records += 1,
             },
             Body::Children(children) => self.apply(Update::Children(children.pids), bytes),
+            Body::Slowdown(wire::Slowdown { percent }) => self.apply(Update::Slowdown { percent }, bytes),
             Body::TracerMemory(memory) => self.apply(Update::TracerMemory(memory.bytes), bytes),
             Body::Note(note) => self.apply(Update::Note(note.into_model()), bytes),
             Body::End(end) => self.apply(Update::End(end.into_model()), bytes),

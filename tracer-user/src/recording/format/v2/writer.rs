@@ -208,6 +208,7 @@ impl Writer {
             }
             Update::Children(pids) => other(Body::Children(wire::Children { pids })),
             Update::TracerMemory(bytes) => other(Body::TracerMemory(wire::TracerMemory { bytes })),
+            Update::Slowdown { percent } => other(Body::Slowdown(wire::Slowdown { percent })),
             Update::Note(note) => other(Body::Note(wire::Note::of(note))),
             Update::End(ending) => other(Body::End(wire::End::of(ending))),
         }

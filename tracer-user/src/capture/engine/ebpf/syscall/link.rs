@@ -3,13 +3,14 @@
 use std::ffi::{CStr, CString};
 use std::io;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::Path;
 
-use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, PERF_FLAG_FD_CLOEXEC, bpf_attach_type, bpf_cmd, perf_event_attr};
+use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_cmd};
 
 use super::{attributes, number, open};
+use crate::capture::os::perf;
 
 pub struct Probes<'a> {
     pub path: &'a Path,
@@ -58,21 +59,9 @@ pub fn link_each(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<Vec
 }
 
 fn perf_event(source: u32, path: &CStr, offset: u64, probes: &Probes<'_>) -> io::Result<OwnedFd> {
-    const ANY_CPU: i32 = -1;
-    const NO_GROUP: i32 = -1;
-    // SAFETY: the structure is integers, for which zero is a value.
-    let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
-    event.type_ = source;
-    event.size = size_of::<perf_event_attr>() as u32;
+    let mut event = perf::attributes(source);
     event.config = probes.on_return.into();
     event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     event.__bindgen_anon_4.probe_offset = offset;
-    let (pid, flags) = (probes.pid.get(), libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC));
-    // SAFETY: the structure has the size that it states, the path is live, and the descriptor is new.
-    unsafe {
-        match libc::syscall(libc::SYS_perf_event_open, &raw mut event, pid, ANY_CPU, NO_GROUP, flags) {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
-        }
-    }
+    perf::open(event, probes.pid.get())
 }
