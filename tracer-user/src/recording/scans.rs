@@ -8,7 +8,7 @@ use super::fortran::is_fortran;
 use super::process::last_part;
 
 /// Some blocks, and the bytes that were asked for them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Amount {
     pub blocks: u64,
     pub bytes: u64,
@@ -76,7 +76,7 @@ impl Root {
 }
 
 /// How blocks are reached. `S` stands for a site.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Holder<S = u32> {
     pub root: Arc<Root>,
     /// The sites of the blocks on the way, from the root on, each once.
@@ -84,7 +84,7 @@ pub struct Holder<S = u32> {
 }
 
 /// What one scan found of one site's blocks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SiteScan {
     pub held: Amount,
     pub lost: Amount,

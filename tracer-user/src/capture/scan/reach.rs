@@ -1,8 +1,8 @@
 //! Follows the pointers: which blocks are held and by what, and which are lost and with what.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
@@ -31,7 +31,7 @@ pub struct Reached {
 }
 
 /// By site. Each of `waves` gets the blocks that those before it do not reach.
-pub fn search(graph: &Graph, waves: &[Vec<Start>]) -> HashMap<u32, Reached> {
+pub fn search(graph: &Graph, waves: &[Vec<Start>]) -> BTreeMap<u32, Reached> {
     let mut paths = Paths::default();
     let path_to = mark(graph, waves, &mut paths);
     let mut sites = paths.by_site();
@@ -95,7 +95,8 @@ impl Paths {
         }
     }
 
-    fn by_site(&self) -> HashMap<u32, Reached> {
+    fn by_site(mut self) -> BTreeMap<u32, Reached> {
+        self.onwards = HashMap::default();
         let mut paths: Vec<&Path> = self.all.iter().filter(|path| path.before != NONE).collect();
         paths.sort_by_key(|path| (path.site, path.root, Reverse(weight(path.held))));
         let sum = |paths: &[&Path]| {
@@ -161,7 +162,7 @@ fn look_ahead(graph: &Graph, queue: &VecDeque<(u32, u32)>, path_to: &[u32]) {
     }
 }
 
-fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut HashMap<u32, Reached>) {
+fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut BTreeMap<u32, Reached>) {
     let mut lost: Vec<u32> = (0..graph.blocks.len() as u32).filter(|&block| path_to[block as usize] == NONE).collect();
     // In a cycle no block is outermost. An object is made before its parts, so the site that came first is taken for it.
     lost.sort_by_key(|&block| graph.site(block));
@@ -218,7 +219,7 @@ mod tests {
     use crate::capture::scan::graph::Pointers;
 
     /// Each block has 10 bytes, a site, and the blocks that it points to. A start is a root and its block.
-    fn reached(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]]) -> HashMap<u32, Reached> {
+    fn reached(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]]) -> BTreeMap<u32, Reached> {
         let (mut slots, mut pointers) = (Vec::new(), Pointers::default());
         for (source, &(site, targets)) in (0..).zip(blocks) {
             slots.push(Slot::new(16 + 16 * source as u64, Block { size: 10, site }));

@@ -1,5 +1,7 @@
 //! Pointer scans as messages, and back.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -16,20 +18,18 @@ const TABLE_ROWS: usize = 4096;
 pub struct ScanWriter {
     /// Their numbers, from 1.
     roots: HashMap<Arc<Root>, u32>,
-    /// By the site's number.
-    written: HashMap<u32, SiteScan>,
+    /// A hash of what was last written of each site, by its number. The findings themselves take ten times the room.
+    written: BTreeMap<u32, u64>,
 }
 
 impl ScanWriter {
     /// `sites` has each site that has a live block.
     pub fn records(&mut self, scan: Scan, sites: Vec<(u32, SiteScan)>) -> Vec<Body> {
-        let mut before = std::mem::replace(&mut self.written, sites.into_iter().collect());
-        let mut changed: Vec<(u32, SiteScan)> = Vec::new();
-        for (&site, found) in &self.written {
-            if before.remove(&site).as_ref() != Some(found) {
-                changed.push((site, found.clone()));
-            }
-        }
+        let hash = |found: &SiteScan| BuildHasherDefault::<DefaultHasher>::new().hash_one(found);
+        let mut before =
+            std::mem::replace(&mut self.written, sites.iter().map(|(site, found)| (*site, hash(found))).collect());
+        let mut changed = sites;
+        changed.retain(|(site, _)| before.remove(site).as_ref() != self.written.get(site));
         changed.extend(before.into_keys().map(|site| (site, SiteScan::NOTHING)));
         changed.sort_unstable_by_key(|(site, _)| *site);
 
