@@ -46,16 +46,16 @@ pub fn run(bench: &mut Bench) {
             bench.at_most(
                 &format!("preload against heaptrack, added wall time, {threads} threads"),
                 added("preload").0 / added("heaptrack").0,
-                0.2,
+                0.1,
             );
             bench.at_most(
                 &format!("preload against heaptrack, added CPU time, {threads} threads"),
                 added("preload").1 / added("heaptrack").1,
-                0.2,
+                0.1,
             );
         }
         if (depth, threads) == (16, 1) {
-            bench.at_most("eBPF against empty probes", each["eBPF"].0 / each["empty probes"].0, 1.3);
+            bench.at_most("eBPF against empty probes", each["eBPF"].0 / each["empty probes"].0, 1.25);
             bench.at_most(
                 "eBPF against empty probes at the symbols",
                 each["eBPF"].0 / each["empty probes at the symbols"].0,

@@ -4,12 +4,14 @@ mod accuracy;
 mod apps;
 mod churn;
 mod footprint;
+mod jobs;
 mod measure;
 mod profile;
 mod programs;
 mod python;
 mod scale;
 mod scans;
+mod slowdown;
 mod tools;
 
 use std::cell::OnceCell;
@@ -52,9 +54,11 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 12] = [
     ("verdicts", accuracy::run),
     ("apps", apps::run),
+    ("jobs", jobs::run),
+    ("slowdown", slowdown::run),
     ("churn", churn::run),
     ("programs", programs::run),
     ("python", python::run),

@@ -85,6 +85,10 @@ impl Runs {
         (all[(all.len() - 1) / 2] + all[all.len() / 2]) / 2.0
     }
 
+    pub fn least(&self, figure: impl Fn(&Run) -> f64) -> f64 {
+        self.sorted(figure)[0]
+    }
+
     /// Half the distance between the least and the most.
     pub fn spread(&self, figure: impl Fn(&Run) -> f64) -> f64 {
         let all = self.sorted(figure);

@@ -23,8 +23,9 @@ const EBPF_PAIR: [Part; 7] = [
     ("the job, and the processor's way in and out of traps", "churn", ""),
 ];
 
-const PRELOAD_PAIR: [Part; 4] = [
-    ("the library: unwinding, and adding the block", "churn", "wrappers::record"),
+const PRELOAD_PAIR: [Part; 5] = [
+    ("the library: finding the site", "churn", "tracer_preload::site::"),
+    ("the library: adding the block, and counting it", "churn", "wrappers::count "),
     ("the library: removing the block", "churn", "Blocks::take"),
     ("the library: counting the free, and wrappers", "churn", "libleakrank"),
     ("the job", "churn", ""),

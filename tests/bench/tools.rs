@@ -1,5 +1,6 @@
 //! leakrank and its peers, as commands.
 
+pub const FIRST_RELEASE: &str = "eBPF, first release";
 const LSAN: &str = "env LD_PRELOAD=liblsan.so.0 LSAN_OPTIONS=exitcode=0:log_path=rec:malloc_context_size=256";
 
 /// Each tool's name, what to put before the program, and about how many microseconds a pair takes under it.
@@ -25,4 +26,24 @@ pub fn tools() -> Vec<(&'static str, String, f64)> {
             0.15,
         ),
     ]
+}
+
+/// leakrank's first release, which `cargo xtask bench` builds.
+pub fn first_release() -> Option<(&'static str, String, f64)> {
+    let binary = leakrank_tests::lab::repository("target/released/first-leakrank");
+    binary.exists().then(|| (FIRST_RELEASE, format!("'{}' run -q -o rec --engine ebpf --", binary.display()), 8.0))
+}
+
+pub fn prefix_of(tool: &str) -> String {
+    tools().into_iter().find(|known| known.0 == tool).expect("it is one of the tools").1
+}
+
+/// The command for `ranks` ranks of `program`, or for it alone if that is 0. leakrank goes before the launcher, and the
+/// others in each rank.
+pub fn on_ranks(prefix: &str, ranks: u32, program: &str) -> String {
+    match ranks {
+        0 => format!("{prefix} {program}"),
+        _ if prefix.contains("leakrank") => format!("{prefix} mpirun.openmpi -np {ranks} {program}"),
+        _ => format!("mpirun.openmpi -np {ranks} sh -c 'exec {prefix} {program}'"),
+    }
 }

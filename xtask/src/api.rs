@@ -15,18 +15,19 @@ pub fn check() -> Result<()> {
         eprintln!("SKIPPED cargo-semver-checks: it needs commit {LAST_RELEASE}. Run it in a clone with all history.");
         return Ok(());
     }
-    let released = description(&released_source()?)?;
+    let released = description(&source_of(LAST_RELEASE)?)?;
     let current = description(Path::new("."))?;
     let mut compare = std::process::Command::new(setup::semver_checks()?);
     compare.args(["semver-checks", "--release-type", "minor"]);
     run(compare.arg("--baseline-rustdoc").arg(released).arg("--current-rustdoc").arg(current))
 }
 
-fn released_source() -> Result<PathBuf> {
-    let directory = format!("target/released/{LAST_RELEASE}");
+/// Unpacks a commit, unless that has been done.
+pub fn source_of(commit: &str) -> Result<PathBuf> {
+    let directory = format!("target/released/{commit}");
     if !Path::new(&directory).join("Cargo.lock").exists() {
         let archive = fresh_directory(&directory)?.with_extension("tar");
-        run(command("git archive --output").arg(&archive).arg(LAST_RELEASE))?;
+        run(command("git archive --output").arg(&archive).arg(commit))?;
         run(command("tar -xf").arg(&archive).current_dir(&directory))?;
     }
     Ok(directory.into())

@@ -24,6 +24,8 @@ const INDUCED_WAITS: f64 = 0.15;
 /// the traps'. Both were fitted to Quantum ESPRESSO, icoFoam, CP2K and dolfinx.
 const COLD_SHARE_OF_OWN: f64 = 0.15;
 const COLD_SHARE_OF_TRAPS: f64 = 0.01;
+/// The library mostly waits for memory, and the processor gets on with the job meanwhile, for this share of its time.
+const OVERLAP_WITH_LIBRARY: f64 = 0.07;
 
 /// A thread's clocks at one moment.
 pub struct ThreadTimes {
@@ -49,8 +51,8 @@ impl Shares {
     pub fn slowdown(self, has_traps: bool) -> f64 {
         let induced = self.waiting.min(INDUCED_WAITS * self.tracing);
         let own = 1.0 - self.tracing - induced;
-        let cold = if has_traps { self.tracing * (COLD_SHARE_OF_OWN * own + COLD_SHARE_OF_TRAPS) } else { 0.0 };
-        1.0 / (own - cold).max(f64::EPSILON)
+        let misplaced = if has_traps { COLD_SHARE_OF_OWN * own + COLD_SHARE_OF_TRAPS } else { -OVERLAP_WITH_LIBRARY };
+        1.0 / (own - misplaced * self.tracing).max(f64::EPSILON)
     }
 }
 
@@ -135,7 +137,7 @@ mod tests {
         let slowdown = |tracing, waiting| (Shares { tracing, waiting }.slowdown(false) * 10.0).round() / 10.0;
         assert_eq!(
             [slowdown(0.0, 0.9), slowdown(0.5, 0.0), slowdown(0.8, 0.1), slowdown(0.2, 0.7)],
-            [1.0, 2.0, 10.0, 1.3]
+            [1.0, 1.9, 6.4, 1.3]
         );
     }
 }
