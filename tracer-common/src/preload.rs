@@ -20,6 +20,9 @@ pub const HOOKS: usize = 512;
 /// Bytes of code for one hook.
 pub const STUB_BYTES: usize = 160;
 
+/// More tables than the library ever maps, beside those of blocks.
+pub const OTHER_TABLES: usize = 16;
+
 /// How many tables a process's live blocks are spread over.
 pub const SHARDS: usize = 1 << 10;
 
@@ -214,6 +217,10 @@ pub struct Shared {
     pub tail: Word,
     /// Entries of `hooks` that the supervisor has written since the library last placed them.
     pub hook_count: Word,
+    /// Entries of `other_tables` in use.
+    pub other_table_count: Word,
+    /// Where each of the library's tables but those of blocks starts and ends. A scan must not take their numbers for pointers.
+    pub other_tables: [[Word; 2]; OTHER_TABLES],
     /// The process's objects.
     pub modules: [Module; MODULES],
     /// The hooks.

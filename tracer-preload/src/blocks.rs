@@ -54,7 +54,8 @@ impl Blocks {
             let is_full = table.0.used * 4 >= table.0.capacity * 3;
             let is_crowded =
                 table.0.puts == BUSY && table.0.used * SPARSE > table.0.capacity && mapped.get() < SPARSE_BELOW;
-            if (is_full || is_crowded) && table.grow(mapped).is_none() && is_full {
+            let has_grown = (is_full || is_crowded) && table.grow(mapped).is_some();
+            if is_full && !has_grown {
                 return None;
             }
             Some(table.put(Slot::new(address, block)).block())

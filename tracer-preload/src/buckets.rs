@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use tracer_common::arch::PAGE;
 use tracer_common::preload::{MOST_SITES, Site};
 
-use crate::sys;
+use crate::room::Room;
 
 /// There are two to this power at first, and four times as many whenever the sites outnumber them.
 const FIRST_BITS: u32 = 14;
@@ -70,17 +70,16 @@ impl Buckets {
         sites == self.all().len() as u64 + 1
     }
 
-    /// `sites` are all, in the order of their keys. So each still leads to a lower key, and every search ends. Returns the
-    /// bytes that it has mapped.
+    /// `sites` are all, in the order of their keys. So each still leads to a lower key, and every search ends.
     #[inline(always)]
-    pub fn grow<'a>(&self, sites: impl Iterator<Item = (u64, &'a Site)>) -> u64 {
+    pub fn grow<'a>(&self, room: &impl Room, sites: impl Iterator<Item = (u64, &'a Site)>) {
         let count = self.all().len() * 4;
         let bytes = (count * size_of::<AtomicU32>()) as u64;
-        let Some(memory) = sys::map_table(bytes) else { return 0 };
+        let Some(memory) = room.map(bytes) else { return };
+        room.count_resident(bytes);
         // SAFETY: the mapping is of this size, and all zeroes.
         let buckets = unsafe { core::slice::from_raw_parts(memory as *const AtomicU32, count) };
         sites.for_each(|(key, site)| link(buckets, key, site));
         self.grown.store(memory + u64::from(count.ilog2()), Ordering::Release);
-        bytes
     }
 }

@@ -1,5 +1,6 @@
 //! The ledger's tables: blocks in private memory, sites and events where the supervisor can read them.
 
+use tracer_common::arch::PAGE;
 use tracer_common::events::{Event, Payload};
 use tracer_common::ledger::{Block, Store};
 use tracer_common::preload::{RING, Shared, Site};
@@ -7,8 +8,9 @@ use tracer_common::tally::{Amount, Context, Loss, Process, Tally};
 
 use crate::local::local;
 use crate::newest_stack::NewestStack;
-use crate::sampling;
+use crate::room::Room;
 use crate::state::STATE;
+use crate::{sampling, sys};
 
 pub struct Ledger(pub &'static Shared);
 
@@ -81,7 +83,21 @@ impl Ledger {
     #[cold]
     #[inline(never)]
     fn add_buckets(&self, sites: u64) {
-        let bytes = STATE.buckets.grow((1..=sites).filter_map(|key| Some((key, self.site(key)?))));
+        STATE.buckets.grow(self, (1..=sites).filter_map(|key| Some((key, self.site(key)?))));
+    }
+}
+
+impl Room for Ledger {
+    #[inline(always)]
+    fn map(&self, bytes: u64) -> Option<u64> {
+        let [start, end] = self.shared().other_tables.get(self.shared().other_table_count.add(1) as usize - 1)?;
+        start.set(sys::map_table(bytes)?);
+        end.set(start.get() + bytes.next_multiple_of(PAGE));
+        Some(start.get())
+    }
+
+    #[inline(always)]
+    fn count_resident(&self, bytes: u64) {
         self.process().private_tables.add(bytes);
     }
 }

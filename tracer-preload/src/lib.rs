@@ -26,6 +26,7 @@ mod own_stack;
 mod pause;
 mod python;
 mod resources;
+mod room;
 mod sampling;
 mod sanitizers;
 mod session;

@@ -1,5 +1,7 @@
 //! Finds the site of a call, and tells the supervisor of a new one.
 
+use core::cell::Cell;
+
 use tracer_common::events::{Frames, NewSite};
 use tracer_common::hash::{MIX, mix};
 use tracer_common::ledger::Store as _;
@@ -42,7 +44,10 @@ pub fn of_call(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
             let found =
                 find::<false>(ledger, probe, caller).unwrap_or_else(|| find_on_own_stack(ledger, probe, caller));
             if found.answer != 0 && ledger.tally(found.key).is_some_and(|tally| tally.allocations.get() >= RECURS) {
-                learn(ledger, probe, caller, found.answer);
+                match learn(ledger, probe, caller, found.answer) {
+                    0 => {}
+                    address => read_rule_again(ledger, address),
+                }
             }
             found.key
         }
@@ -78,14 +83,20 @@ fn by_shortcut(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
     }
 }
 
+/// Makes a shortcut for the call. If that fails for a rule which has left the cache, it returns that rule's address, or else
+/// zero. The usual walk would not read it again, since it only compares the outer frames.
 #[inline(never)]
-fn learn(ledger: &Ledger, probe: Probe, caller: Caller, answer: u64) {
-    let Some(call) = as_call(ledger, probe, caller) else { return };
+fn learn(ledger: &Ledger, probe: Probe, caller: Caller, answer: u64) -> u64 {
+    let Some(call) = as_call(ledger, probe, caller) else { return 0 };
+    let without_rule = Cell::new(0);
     let walk = |note: &mut dyn FnMut(Input)| {
         let mut cursor = caller.cursor();
         note(Input::Word(caller.stack_pointer()));
         for _ in 0..MAX_DEPTH {
-            let Some(Place { rule, .. }) = place::<false>(ledger, cursor.address) else { return false };
+            let Some(Place { rule, .. }) = place::<false>(ledger, cursor.address) else {
+                without_rule.set(cursor.address);
+                return false;
+            };
             if cursor.needs_register(rule) {
                 note(Input::Register);
             }
@@ -99,7 +110,14 @@ fn learn(ledger: &Ledger, probe: Probe, caller: Caller, answer: u64) {
         }
         false
     };
-    STATE.shortcuts.learn((&call, local().last_site.get()), answer, &ledger.process().private_tables, walk);
+    STATE.shortcuts.learn((&call, local().last_site.get()), answer, ledger, walk);
+    without_rule.get()
+}
+
+#[cold]
+#[inline(never)]
+fn read_rule_again(ledger: &Ledger, address: u64) {
+    ledger.on_own_stack(&mut || _ = place::<true>(ledger, address));
 }
 
 #[cold]

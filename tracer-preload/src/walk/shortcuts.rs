@@ -7,11 +7,10 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 use tracer_common::arch::PAGE;
 use tracer_common::hash::{MIX, mix};
-use tracer_common::word::Word;
 
 use super::shortcut::{Call, Input, Shortcut};
 use crate::lock::Lock;
-use crate::sys;
+use crate::room::Room;
 
 /// A table's index has two to the power of its *bits* entries. A full table is left for a larger one. The last has room for
 /// some 100,000 shortcuts, in 22 MiB. CP2K's loop needs 40,000.
@@ -41,16 +40,16 @@ impl<'a> Table<'a> {
         [1 << bits, 2 << bits]
     }
 
-    /// Maps a table, and adds to `resident` what it takes at once. Returns its address plus its bits.
+    /// Maps a table. Returns its address plus its bits.
     #[inline(always)]
-    fn map(bits: u32, resident: &Word) -> Option<u64> {
+    fn map(bits: u32, room: &impl Room) -> Option<u64> {
         let [index, successors] = Self::lengths(bits);
         let entry_bytes = (index + successors) * size_of::<u32>();
         let shortcut_bytes = index * NUMBERS_PER_ENTRY * Shortcut::UNIT + size_of::<Shortcut>();
-        let memory = sys::map_table((entry_bytes + shortcut_bytes) as u64)?;
+        let memory = room.map((entry_bytes + shortcut_bytes) as u64)?;
         // SAFETY: that much has just been mapped.
         unsafe { core::ptr::write_bytes(memory as *mut u8, 0, entry_bytes) };
-        resident.add(entry_bytes as u64);
+        room.count_resident(entry_bytes as u64);
         Some(memory + u64::from(bits))
     }
 
@@ -142,17 +141,17 @@ impl Shortcuts {
     }
 
     /// Takes the `answer` of a walk, which is not zero. `walk` repeats that walk, tells of its inputs, and returns whether
-    /// it got to the end. Adds to `resident` the bytes that come into use.
+    /// it got to the end.
     #[inline(always)]
     pub fn learn(
         &self,
         (call, last_site): (&Call, u64),
         answer: u64,
-        resident: &Word,
+        room: &impl Room,
         walk: impl Fn(&mut dyn FnMut(Input)) -> bool,
     ) {
         self.maker.try_with(|maker| {
-            let table = self.table_with_room(maker, resident)?;
+            let table = self.table_with_room(maker, room)?;
             let by_answer = table.entry(mix(call.seed, answer));
             let known = table.shortcut(by_answer);
             if known.hash(call).and_then(|hash| known.answer_for(hash)) != Some(answer) {
@@ -163,7 +162,7 @@ impl Shortcuts {
                 };
                 [by_answer, table.entry(hash)].iter().for_each(|entry| entry.store(maker.next as u32, Release));
                 maker.next += shortcut.units();
-                resident.add((shortcut.units() * Shortcut::UNIT) as u64);
+                room.count_resident((shortcut.units() * Shortcut::UNIT) as u64);
             }
             table.guesses(call, last_site).iter().for_each(|guess| guess.store(by_answer.load(Relaxed), Release));
             Some(())
@@ -172,11 +171,11 @@ impl Shortcuts {
 
     /// Starts on a larger table if this one is full. Each size is tried once. The old one stays, for threads that read it.
     #[inline(always)]
-    fn table_with_room(&self, maker: &mut Maker, resident: &Word) -> Option<Table<'_>> {
+    fn table_with_room(&self, maker: &mut Maker, room: &impl Room) -> Option<Table<'_>> {
         let bits = FIRST_BITS + maker.sizes_tried * MORE_BITS;
         if bits <= LAST_BITS && self.table().is_none_or(|table| !table.has_number(maker.next)) {
             maker.sizes_tried += 1;
-            self.mapped.store(Table::map(bits, resident)?, Release);
+            self.mapped.store(Table::map(bits, room)?, Release);
             // An entry of zero leads to a shortcut that stays empty.
             maker.next = self.table()?.shortcut(&AtomicU32::new(0)).units();
         }
@@ -188,6 +187,16 @@ impl Shortcuts {
 mod tests {
     use super::*;
     use crate::walk::OwnStack;
+
+    struct Unaccounted;
+
+    impl Room for Unaccounted {
+        fn map(&self, bytes: u64) -> Option<u64> {
+            crate::sys::map_table(bytes)
+        }
+
+        fn count_resident(&self, _: u64) {}
+    }
 
     fn empty() -> Box<Shortcuts> {
         // SAFETY: all zeroes is no shortcuts, as it is in the library's own state.
@@ -206,7 +215,7 @@ mod tests {
         (indexes, uses_register): (&[usize], bool),
         answer: u64,
     ) {
-        shortcuts.learn((call, 0), answer, &Word::default(), |note| {
+        shortcuts.learn((call, 0), answer, &Unaccounted, |note| {
             indexes.iter().for_each(|&index| note(Input::Word(stack.as_ptr().wrapping_add(index) as u64)));
             uses_register.then(|| note(Input::Register));
             true

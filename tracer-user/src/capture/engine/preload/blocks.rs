@@ -28,6 +28,14 @@ pub fn read(
         tables: vec![ledger.in_process()],
         own_code: Some(ledger.shared().gate.get()),
     };
+    found.tables.extend(
+        ledger
+            .shared()
+            .other_tables
+            .iter()
+            .map(|[start, end]| start.get()..end.get())
+            .filter(|table| !table.is_empty()),
+    );
     let mut slots = vec![Slot::default(); CHUNK];
     for Shard { memory: start, capacity, used, .. } in shards.iter().map(|locked| locked.shard) {
         let (before, mut address) = (found.blocks.len(), start);
