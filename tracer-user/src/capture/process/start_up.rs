@@ -19,7 +19,7 @@ pub struct StartUp {
     program: u32,
     /// The program's newest site is under one of those. It can wait there for long, and meet none.
     pub is_starting_mpi: bool,
-    sites: usize,
+    pub sites: usize,
     sites_at_last_look: usize,
 }
 
@@ -46,7 +46,12 @@ impl StartUp {
 
     /// Takes a look.
     pub fn goes_on(&mut self) -> bool {
-        let new = self.sites - std::mem::replace(&mut self.sites_at_last_look, self.sites);
-        self.is_starting_mpi || new > FEW_SITES + self.sites / NEW_SITES_PART
+        let before = std::mem::replace(&mut self.sites_at_last_look, self.sites);
+        self.is_starting_mpi || self.has_many_sites_since(before)
+    }
+
+    /// Whether more are new than a loop would meet, since there were `before`.
+    pub fn has_many_sites_since(&self, before: usize) -> bool {
+        self.sites.saturating_sub(before) > FEW_SITES + self.sites / NEW_SITES_PART
     }
 }

@@ -25,7 +25,7 @@ const INDUCED_WAITS: f64 = 0.15;
 const COLD_SHARE_OF_OWN: f64 = 0.15;
 const COLD_SHARE_OF_TRAPS: f64 = 0.01;
 /// The library mostly waits for memory, and the processor gets on with the job meanwhile, for this share of its time.
-const OVERLAP_WITH_LIBRARY: f64 = 0.07;
+const OVERLAP_WITH_LIBRARY: f64 = 0.1;
 
 /// A thread's clocks at one moment.
 pub struct ThreadTimes {
@@ -36,6 +36,8 @@ pub struct ThreadTimes {
     tracers_cpu: Duration,
     /// How often the probes have stopped its process to wait for the tracer.
     holds: u64,
+    /// How many its process has.
+    sites: usize,
 }
 
 /// Shares of a thread's time. The rest is the job's own work, or sleep.
@@ -57,6 +59,10 @@ impl Shares {
 }
 
 impl TracedProcess {
+    pub fn has_many_sites_since(&self, times: &ThreadTimes) -> bool {
+        self.sites.start_up.has_many_sites_since(times.sites)
+    }
+
     pub fn is_starting_mpi(&self) -> bool {
         self.sites.start_up.is_starting_mpi
     }
@@ -80,7 +86,15 @@ impl TracedProcess {
         let ([running, in_queue], holds) =
             (thread.scheduled_times(), self.counters().map_or(0, |counters| counters.held.get()));
         let tracers_cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
-        ThreadTimes { now: Instant::now(), tracers_cpu, running, in_queue, in_scans: self.time_in_scans, holds }
+        ThreadTimes {
+            now: Instant::now(),
+            tracers_cpu,
+            running,
+            in_queue,
+            in_scans: self.time_in_scans,
+            sites: self.sites.start_up.sites,
+            holds,
+        }
     }
 
     /// Of the time in which `samples` were taken. Scans, and waits for a core that others have, are left out of it.
@@ -137,7 +151,7 @@ mod tests {
         let slowdown = |tracing, waiting| (Shares { tracing, waiting }.slowdown(false) * 10.0).round() / 10.0;
         assert_eq!(
             [slowdown(0.0, 0.9), slowdown(0.5, 0.0), slowdown(0.8, 0.1), slowdown(0.2, 0.7)],
-            [1.0, 1.9, 6.4, 1.3]
+            [1.0, 1.8, 5.6, 1.3]
         );
     }
 }

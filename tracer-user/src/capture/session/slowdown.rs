@@ -18,9 +18,9 @@ const WORTH_A_LINE: f64 = 2.0;
 const SETTLED: f64 = 1.3;
 /// A job that is slow through so many profiles is not waited for any longer.
 const MOST_PROFILES: usize = 4;
-/// A process is profiled when its allocations may take this share of the time. With probes, it must also spend nearly
-/// as much in the kernel.
-const SUSPECT_SHARE: f64 = 0.4;
+/// A process is profiled when its allocations may take this share of the time. With probes, it must also spend the
+/// second share in the kernel.
+const SUSPECT_SHARE: f64 = 0.47;
 const SUSPECT_SYSTEM_SHARE: f64 = 0.25;
 /// The kernel counts system time in hundredths of a second, so a share needs this long.
 const SYSTEM_TIME_EVERY: Duration = Duration::from_millis(200);
@@ -52,11 +52,13 @@ impl Cause {
     }
 }
 
-/// The slowdown, once profiles in a row have shown it.
-fn conclude(slowdowns: &[f64]) -> Option<f64> {
+/// The slowdown, once profiles in a row have shown it. A start-up can look settled, and is not taken for that.
+fn conclude(slowdowns: &[f64], is_starting_up: bool) -> Option<f64> {
     match *slowdowns {
         [.., last] if last <= WORTH_A_LINE => Some(last),
-        [.., before, last] if before.max(last) < SETTLED * before.min(last) => Some((before + last) / 2.0),
+        [.., before, last] if !is_starting_up && before.max(last) < SETTLED * before.min(last) => {
+            Some((before + last) / 2.0)
+        }
         [.., last] if slowdowns.len() >= MOST_PROFILES => Some(last),
         _ => None,
     }
@@ -157,6 +159,7 @@ impl SlowdownWatch {
 
     fn take_profile(&mut self, processes: &mut ProcessTable, ended: RunningProfile, cause: Cause) {
         let Some(process) = processes.get_mut(ended.pid) else { return };
+        let is_starting_up = process.has_many_sites_since(&ended.started);
         let shares = process.shares(
             &ended.profile.finish(),
             [ended.started, process.times_of(&ended.thread)],
@@ -165,7 +168,7 @@ impl SlowdownWatch {
         log::debug!("pid {} is {:.2} times as slow: {shares:.3?}", ended.pid, shares.slowdown(cause.has_traps()));
         // MPI's start says nothing of the job.
         self.slowdowns.extend((!process.is_starting_mpi()).then(|| shares.slowdown(cause.has_traps())));
-        let Some(times) = conclude(&self.slowdowns) else { return };
+        let Some(times) = conclude(&self.slowdowns, is_starting_up) else { return };
         self.slowdowns.clear();
         let (most, least) = cause.cost_of_block();
         self.cost_of_block = (shares.tracing / self.busiest.blocks_per_second).max(least).min(most);
@@ -220,7 +223,9 @@ mod tests {
 
     #[test]
     fn a_slowdown_is_told_once_it_has_settled_or_has_lasted() {
-        assert_eq!([&[][..], &[2.2], &[2.2, 20.0]].map(conclude), [None; 3]);
-        assert_eq!([&[1.5][..], &[2.2, 20.0, 22.0], &[3.0, 9.0, 3.0, 9.0]].map(conclude), [1.5, 21.0, 9.0].map(Some));
+        let in_loop = |slowdowns| conclude(slowdowns, false);
+        assert_eq!([&[5.0, 5.0][..], &[5.0; 4]].map(|slowdowns| conclude(slowdowns, true)), [None, Some(5.0)]);
+        assert_eq!([&[][..], &[2.2], &[2.2, 20.0]].map(in_loop), [None; 3]);
+        assert_eq!([&[1.5][..], &[2.2, 20.0, 22.0], &[3.0, 9.0, 3.0, 9.0]].map(in_loop), [1.5, 21.0, 9.0].map(Some));
     }
 }
