@@ -87,7 +87,7 @@ pub enum Remark {
     LostNames,
     /// No module is at this place, which the user has called theirs or not theirs.
     UnusedOwnerRule(String),
-    /// eBPF took at least this share of the run.
+    /// eBPF's traps alone took this share of the run.
     CostlyTraps(f64),
     /// The tracer measured that eBPF made a process this many times as slow.
     Slowed(f64),

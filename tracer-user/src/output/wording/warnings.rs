@@ -116,7 +116,7 @@ fn remark(remark: &Remark) -> Vec<String> {
             )
         }
         Remark::CostlyTraps(share) => format!(
-            "eBPF took at least {:.0}% of the run. `leakrank run --engine preload` costs far less",
+            "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
             share * 100.0
         ),
         Remark::Slowed(times) => format!(
