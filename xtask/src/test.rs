@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::shell::{cache, command, is_root, output, run as run_command};
+use crate::shell::{cache, command, is_root, run as run_command};
 use crate::{api, dist, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
@@ -74,11 +74,7 @@ pub fn bench(arguments: &[String]) -> Result<()> {
 /// The benchmark compares the cost of starting with that of this commit.
 fn build_first_release() -> Result<()> {
     const FIRST_RELEASE: &str = "b72a222";
-    if output(command("git cat-file -e").arg(FIRST_RELEASE)).is_none() {
-        eprintln!("SKIPPED the comparison with commit {FIRST_RELEASE}. Run it in a clone with all history.");
-        return Ok(());
-    }
-    let source = api::source_of(FIRST_RELEASE)?;
+    let Some(source) = api::source_of(FIRST_RELEASE, "the comparison with the first release")? else { return Ok(()) };
     run_command(command("cargo build --release --locked --package leakrank --target-dir target").current_dir(&source))?;
     std::fs::copy(source.join("target/release/leakrank"), "target/released/first-leakrank")?;
     Ok(())
