@@ -41,6 +41,7 @@ pub(crate) use model::{
     AddedNames, Address, CpuTime, Header, Loss, Module, ModuleCode, ModuleFacts, NewSite, OwnFrames, ProcessFile,
     Tracer, Track, Unread, Update,
 };
+pub(crate) use process::last_part;
 pub use process::{Frame, History, Process, Stack};
 pub(crate) use python::{ARENA, IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_part};
 pub(crate) use rhythm::{Beat, Call, Rhythm};

@@ -25,7 +25,7 @@ pub struct Frame {
     pub inlined: bool,
 }
 
-pub(super) fn last_part(path: &str) -> &str {
+pub(crate) fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::scripts;
 use crate::recording::libraries::{MPI, is_among};
-use crate::recording::{Frame, ModuleCode, ModuleFacts, installed_part};
+use crate::recording::{Frame, ModuleCode, ModuleFacts, installed_part, last_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -163,7 +163,7 @@ fn is_interpreter(module: &str) -> bool {
 }
 
 fn owner_of_binary(path: &str) -> Owner {
-    let module = path.rsplit('/').next().unwrap_or(path);
+    let module = last_part(path);
     let is_shared = module.contains(".so") || module.starts_with('[');
     let is_installed = SYSTEM.iter().any(|place| path.starts_with(place))
         || PACKAGED.iter().any(|place| path.contains(place))

@@ -12,8 +12,8 @@ use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::capture::os::perf::{PERIOD, Sample};
 use crate::capture::writer::News;
-use crate::recording::Update;
 use crate::recording::libraries::{MPI, is_among};
+use crate::recording::{Update, last_part};
 
 /// They spin while they wait.
 const OPENMP: &str = "libgomp libomp libiomp5";
@@ -106,7 +106,7 @@ impl TracedProcess {
         let mut waiting = Vec::new();
         for loaded in self.coverage.modules.iter() {
             let (object, code) = (&loaded.object, loaded.in_process(loaded.object.code_range()));
-            let name = object.path.rsplit('/').next().unwrap_or_default();
+            let name = last_part(&object.path);
             if object.number == self.sites.own_object {
                 tracing.push(code);
             } else if is_among(name, MPI) || is_among(name, OPENMP) {
