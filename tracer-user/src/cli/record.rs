@@ -41,7 +41,7 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
         python_objects: asked.python_objects,
         release_after: asked.release_after,
         empty_probes: asked.empty_probes.map(Into::into),
-        ..asked.recorder.options(ScanChoice::Auto, verbose)
+        ..asked.recorder.options(ScanChoice::Never, verbose)
     };
     let outcome = capture::run(options, &asked.command)?;
     if let Some(job) = conclude(&outcome, &asked.recorder, false) {

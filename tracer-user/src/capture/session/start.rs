@@ -113,7 +113,7 @@ fn choose_engine(
         }
         EngineChoice::Preload => preload(""),
         EngineChoice::Auto if options.sample != 0 => preload(", which --sample needs"),
-        EngineChoice::Auto => ebpf(", which can attach here").or_else(|error| preload(&format!(", because {error:#}"))),
+        EngineChoice::Auto => preload(", which wakes no thread of the job's"),
     }
 }
 
