@@ -34,3 +34,19 @@ fn every_command_has_examples_and_a_manual_page() {
         );
     }
 }
+
+/// Cargo chooses the package, and then finds no crates in the empty registry that it is given here. The build that would
+/// follow is the one that made the binary under test.
+#[test]
+fn the_readmes_install_command_finds_one_package() {
+    let lab = lab!("git");
+    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
+    let command = readme.lines().find(|line| line.starts_with("cargo install")).unwrap().split('#').next().unwrap();
+    lab.run(
+        "mkdir copy; tar -C $P/../.. --exclude=target --exclude=.git --exclude=node_modules -c . | tar -xC copy --no-same-owner
+         cd copy; git init -q; git add -A; git -c user.name=test -c user.email=test@localhost commit -qm all",
+    );
+    let no_crates = "--config \"source.crates-io.replace-with='none'\" --config \"source.none.directory='$LAB/none'\"";
+    let install = format!("mkdir none; cd copy; CARGO_HOME=$LAB/cargo {command} {no_crates}");
+    expect(&lab, &install, 101, &["Installing leakrank v", "no matching package"]);
+}

@@ -24,6 +24,16 @@ const CAMPAIGNS: [Campaign; 4] = [
 /// Longer inputs take more time and reach no more code. A recording that is cut off here still opens.
 const LONGEST_INPUT: u32 = 8 << 10;
 
+/// With a target named, the flags below do not reach build scripts.
+const BUILD: &str =
+    "--release --manifest-path fuzz/Cargo.toml --target x86_64-unknown-linux-gnu --target-dir target/fuzz";
+/// libFuzzer steers by these counters. What is fuzzed has no unsafe code, so a sanitizer would only need the nightly compiler.
+const FLAGS: &str = "--cfg fuzzing -Cdebug-assertions -Ccodegen-units=1 -Cpasses=sancov-module \
+    -Cllvm-args=-sanitizer-coverage-level=4 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
+    -Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares";
+/// Where an input that fails is left.
+const FINDINGS: &str = "fuzz/artifacts/";
+
 fn copy_seeds(path: &Path, corpus: &Path) -> Result<()> {
     if !path.is_dir() {
         std::fs::copy(path, corpus.join(path.file_name().unwrap_or_default()))?;
@@ -40,15 +50,19 @@ fn copy_seeds(path: &Path, corpus: &Path) -> Result<()> {
 
 /// Runs the campaigns that are named, or all, and stops at the first finding.
 pub fn run(names: &[String], seconds: u32) -> Result<()> {
-    let cargo_fuzz = setup::cargo_fuzz()?;
+    setup::packages("g++")?;
+    std::fs::create_dir_all(FINDINGS)?;
     let is_chosen = |campaign: &&Campaign| names.is_empty() || names.iter().any(|name| name == campaign.name);
     for Campaign { name, target, seeds } in CAMPAIGNS.iter().filter(is_chosen) {
         let corpus = Path::new("target/fuzz/corpus").join(name);
         std::fs::create_dir_all(&corpus)?;
         copy_seeds(seeds.as_ref(), &corpus)?;
-        // What is fuzzed has no unsafe code, so a sanitizer would only need the nightly compiler.
-        let mut fuzz = command(&format!("cargo fuzz run --sanitizer none --target-dir target/fuzz {target}"));
-        fuzz.env("PATH", setup::path_with(&cargo_fuzz)).arg(corpus).args(["--", "-timeout=10"]);
+        let mut fuzz = command(&format!("cargo run {BUILD} --example {target}"));
+        fuzz.env("RUSTFLAGS", FLAGS)
+            .arg("--")
+            .arg(corpus)
+            .arg("-timeout=10")
+            .arg(format!("-artifact_prefix={FINDINGS}"));
         run_command(fuzz.arg(format!("-max_total_time={seconds}")).arg(format!("-max_len={LONGEST_INPUT}")))?;
     }
     Ok(())

@@ -145,16 +145,6 @@ pub fn semver_checks() -> Result<PathBuf> {
     Ok(program)
 }
 
-/// The directory that holds `cargo-fuzz`.
-pub fn cargo_fuzz() -> Result<PathBuf> {
-    let tools = cache("tools")?;
-    packages("g++")?;
-    if output(command("cargo fuzz --version").env("PATH", path_with(&tools.join("bin")))).is_none() {
-        run(command("cargo install cargo-fuzz --locked --version 0.13.2 --root").arg(&tools))?;
-    }
-    Ok(tools.join("bin"))
-}
-
 pub fn path_with(directory: &Path) -> String {
     format!("{}:{}", directory.display(), std::env::var("PATH").unwrap_or_default())
 }

@@ -10,7 +10,7 @@ const LINTS: [&str; 10] = [
     "cargo fmt --all --check",
     "cargo fmt --check --manifest-path tracer-ebpf/Cargo.toml",
     "cargo fmt --check --manifest-path fuzz/Cargo.toml",
-    "cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz \
+    "cargo clippy --locked --manifest-path fuzz/Cargo.toml --examples --target-dir target/fuzz \
      --config build.rustflags=['--cfg=fuzzing'] -- -D warnings",
     "rustfmt --check --edition 2024 tests/programs/forgets.rs",
     "cargo clippy --locked --workspace --all-targets -- -D warnings",
