@@ -62,8 +62,8 @@ fn a_requeued_job_runs_and_is_kept_apart_from_its_first_try() {
     lab.build("shapes");
     lab.run("mkdir job");
     (0..2).for_each(|run| two_ranks(&lab, &format!("{SLURM} SLURM_STEP_ID=0 SLURM_RESTART_COUNT=$RUN"), run, "-o rec"));
-    ["job/rec", "job/rec/run-*"].into_iter().for_each(|directory| assert_is_one_run(&lab, directory));
-    expect(&lab, "leakrank report job/rec", 0, &["A later one", "job/rec/run-"]);
+    ["job/rec --first-run", "job/rec/run-*"].into_iter().for_each(|directory| assert_is_one_run(&lab, directory));
+    expect(&lab, "leakrank report job/rec --first-run", 0, &["A later one", "job/rec/run-"]);
 
     let script = "SLURM_PROCID=0 SLURM_JOB_ID=7 SLURM_STEP_ID=-5 SLURM_NTASKS=32 leakrank run -o whole -- ./shapes 20";
     expect(
@@ -75,6 +75,22 @@ fn a_requeued_job_runs_and_is_kept_apart_from_its_first_try() {
     let report = Report::of(&lab, "whole/run-*");
     report.assert_complete();
     assert_eq!(report.main()[0]["rank"], Value::Null);
+}
+
+#[test]
+fn after_a_requeue_the_latest_run_is_judged_even_in_a_copy() {
+    let lab = Lab::default();
+    lab.build("losses");
+    for (run, (mode, status)) in [("none", 0), ("tiny", 1), ("none", 0), ("tiny", 1)].into_iter().enumerate() {
+        let batch = format!("SLURM_JOB_ID=7 SLURM_RESTART_COUNT={run}");
+        lab.run(&format!("{batch} leakrank run -q -o rec --engine preload --iteration step -- ./losses {mode} 200"));
+        // The newest files now seem the oldest.
+        lab.run(
+            "rm -rf copy; cp -r rec copy; for file in $(cd rec; ls -t */*.lrk); do touch copy/$file; sleep 0.02; done",
+        );
+        expect(&lab, "leakrank check copy", status, if run == 0 { &[] } else { &["--first-run", "copy/run-"] });
+    }
+    expect(&lab, "leakrank check rec --first-run", 0, &["PASS"]);
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn change_bodies(blocks: &mut [Block], mut change: impl FnMut(&mut Body)) {
 }
 
 fn unknown_record(required: bool) -> Vec<u8> {
-    let mut record = wire::Record { required, body: None }.encode_to_vec();
+    let mut record = wire::Record { required, ..Default::default() }.encode_to_vec();
     string::encode(UNKNOWN_FIELD, &"a loop was found".to_owned(), &mut record);
     record
 }
@@ -103,7 +103,7 @@ fn reading_stops_at_an_unknown_record_that_is_required() {
 #[test]
 fn a_known_record_that_is_required_is_read_like_any_other() {
     let lab = Lab::default();
-    let required = wire::Record { required: true, body: None }.encode_to_vec();
+    let required = wire::Record { required: true, ..Default::default() }.encode_to_vec();
     let report = report_with(&lab, |blocks| {
         blocks.iter_mut().flat_map(|block| &mut block.records).for_each(|record| record.extend(&required));
     });

@@ -212,3 +212,39 @@ fn nonsense_tables_crash_no_command() {
         wire::Readings { site_step: column(rng), tick, iteration, bytes, blocks, floor }
     }
 }
+
+#[test]
+fn a_file_that_lacks_a_whole_block_or_has_one_twice_or_out_of_order_is_incomplete() {
+    let lab = lab!();
+    lab.build("shapes");
+    lab.run("leakrank run -q -o rec --iteration step -- env ./shapes 200 4000");
+    let whole = std::fs::read(&files_in(&lab.path("rec"))[0]).unwrap();
+    let (header, mut rest) = whole.split_at(16);
+    let mut blocks = Vec::new();
+    while !rest.is_empty() {
+        let packed = u32::from_le_bytes(rest[12..16].try_into().unwrap());
+        blocks.push(rest.split_off(..20 + packed as usize).unwrap());
+    }
+    let is_complete = |blocks: &[&[u8]]| open(&lab, &[header, &blocks.concat()].concat()).unwrap().complete;
+    assert!(blocks.len() > 5 && is_complete(&blocks));
+    for index in 0..blocks.len() {
+        let (before, block, after) = (&blocks[..index], &blocks[index..=index], &blocks[index + 1..]);
+        assert!(!is_complete(&[before, after].concat()), "without block {index}");
+        assert!(!is_complete(&[before, block, block, after].concat()), "with block {index} twice");
+        assert!(after.is_empty() || !is_complete(&[before, after, block].concat()), "with block {index} last");
+    }
+}
+
+#[test]
+fn no_command_writes_over_a_recording() {
+    let lab = lab!();
+    lab.build("shapes");
+    lab.run("leakrank run -q -o rec -- ./shapes 20; cp -r rec copy; ln -s rec/*.lrk soft; ln rec/*.lrk hard");
+    for command in ["report rec -o", "flamegraph rec -o", "export rec --format csv -o", "check rec --gen-suppressions"]
+    {
+        for output in ["rec/*.lrk", "soft", "hard", "rec/new.lrk", "rec/symbols.lrn"] {
+            expect(&lab, &format!("leakrank {command} {output}"), 2, &["a file of a recording"]);
+        }
+    }
+    lab.run("diff -r rec copy && leakrank report rec -o rec/report.txt");
+}

@@ -16,7 +16,9 @@ impl Job {
         });
         let mut job = builder.finish();
         let later_runs = recording.later_runs.iter().cloned().map(Remark::LaterRun);
-        let remarks = later_runs.chain(recording.has_lost_names.then_some(Remark::LostNames));
+        let latest_run = |first| Remark::LatestRun { first, latest: recording.directory.clone() };
+        let other_runs = later_runs.chain(recording.first_run.clone().map(latest_run));
+        let remarks = other_runs.chain(recording.has_lost_names.then_some(Remark::LostNames));
         job.typed_warnings.extend(remarks.map(Warning::Remark));
         job.with_worded_warnings()
     }

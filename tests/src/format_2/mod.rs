@@ -31,7 +31,7 @@ pub struct Block {
 impl Block {
     /// Adds a record that a reader may skip.
     pub fn push(&mut self, body: wire::record::Body) {
-        self.records.push(wire::Record { required: false, body: Some(body) }.encode_to_vec());
+        self.records.push(wire::Record { body: Some(body), ..Default::default() }.encode_to_vec());
     }
 
     fn write(&self, file: &mut Vec<u8>) {

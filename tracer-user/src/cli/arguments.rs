@@ -208,11 +208,20 @@ pub struct Judging {
     pub not_own: Vec<String>,
 }
 
-#[derive(Args)]
-pub struct Input {
+#[derive(Args, Clone)]
+pub struct Source {
     /// The recording
     #[arg(value_name = "DIR")]
     pub directory: PathBuf,
+    /// Of a job that was requeued, take the first run and not the latest
+    #[arg(long)]
+    pub first_run: bool,
+}
+
+#[derive(Args)]
+pub struct Input {
+    #[command(flatten)]
+    pub source: Source,
     #[command(flatten)]
     pub judging: Judging,
 }
@@ -407,9 +416,8 @@ pub struct Top {
 
 #[derive(Args)]
 pub struct Symbolize {
-    /// The recording
-    #[arg(value_name = "DIR")]
-    pub directory: PathBuf,
+    #[command(flatten)]
+    pub source: Source,
     /// Look for debug files and unstripped copies anywhere under PATH, before the system's and DEBUGINFOD_URLS
     #[arg(long, value_name = "PATH")]
     pub debug_dir: Vec<PathBuf>,

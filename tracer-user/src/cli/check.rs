@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::arguments::{Check, CheckFormat, Diff, PlainFormat};
+use super::arguments::{Check, CheckFormat, Diff, PlainFormat, Source};
 use super::show::{load, read, suppress};
 use super::terminal::{self, deliver};
 use crate::analysis::check::names::{self, Status, rates};
@@ -13,7 +13,7 @@ use crate::output::wording::{self};
 use crate::output::{json, junit, text};
 
 pub fn check(asked: &Check) -> Result<u8> {
-    let (mut job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    let (mut job, _) = load(&asked.input.source, &asked.input.judging, None)?;
     let uses = suppress(&mut job, &asked.suppressions)?;
     let baseline = match (&asked.baseline, &asked.write_baseline) {
         (Some(path), _) => baseline::parse(&path.to_string_lossy(), &read(path)?)?,
@@ -47,8 +47,10 @@ pub fn check(asked: &Check) -> Result<u8> {
 }
 
 pub fn diff(asked: &Diff) -> Result<()> {
-    let ((before, _), (after, _)) =
-        (load(&asked.before, &asked.judging, None)?, load(&asked.after, &asked.judging, None)?);
+    let ((before, _), (after, _)) = (
+        load(&Source::latest(&asked.before), &asked.judging, None)?,
+        load(&Source::latest(&asked.after), &asked.judging, None)?,
+    );
     let diff = diff::diff(&before, &after);
     let mut warnings = Vec::new();
     for (job, directory) in [(&before, &asked.before), (&after, &asked.after)] {

@@ -5,7 +5,7 @@ use std::io::Write as _;
 
 use anyhow::Result;
 
-use super::arguments::{Attach, Listing, Recorder, Run};
+use super::arguments::{Attach, Listing, Recorder, Run, Source};
 use super::{show, terminal};
 use crate::analysis::Job;
 use crate::capture::{self, Options, Outcome, ScanChoice};
@@ -86,9 +86,9 @@ fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job>
     if asked.quiet {
         return None;
     }
-    let (job, _) = show::load(&outcome.directory, &asked.judging, None)
-        .inspect_err(|error| say(format_args!("{error:#}")))
-        .ok()?;
+    let this_run = Source { directory: outcome.directory.clone(), first_run: true };
+    let (job, _) =
+        show::load(&this_run, &asked.judging, None).inspect_err(|error| say(format_args!("{error:#}"))).ok()?;
     let mut page = if on_stdout {
         terminal::page(std::io::stdout(), &Listing::default())
     } else {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 
-use super::arguments::{Export, ExportFormat, Figures, Flamegraph, Judging, PlainFormat, Ranks, Report, ReportFormat};
+use super::arguments::{
+    Export, ExportFormat, Figures, Flamegraph, Judging, PlainFormat, Ranks, Report, ReportFormat, Source,
+};
 use super::terminal::{self, deliver};
 use crate::analysis::check::suppressions::{self, Use};
 use crate::analysis::job::owners::OwnerRule;
@@ -18,7 +20,7 @@ use crate::output::flamegraph::{self, Side};
 use crate::output::wording::processes::ranks_present;
 use crate::output::wording::{self};
 use crate::output::{Names, html, json, text};
-use crate::recording::{Kind, Recording};
+use crate::recording::{self, Kind, Recording};
 
 impl Judging {
     pub fn settings(&self) -> Settings {
@@ -29,15 +31,25 @@ impl Judging {
     }
 }
 
+impl Source {
+    pub fn latest(directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), first_run: false }
+    }
+
+    pub fn open(&self) -> Result<Recording, recording::Error> {
+        if self.first_run { Recording::open(&self.directory) } else { Recording::open_latest(&self.directory) }
+    }
+}
+
 /// Reads and judges a recording, and keeps the ranks in `only`.
-pub fn load(directory: &Path, judging: &Judging, only: Option<&RankList>) -> Result<(Job, Recording)> {
+pub fn load(source: &Source, judging: &Judging, only: Option<&RankList>) -> Result<(Job, Recording)> {
     if let (Some(warmup), Some(until)) = (judging.warmup, judging.until) {
         ensure!(
             warmup < until,
             "--warmup {warmup} and --until {until} leave nothing to judge. Make --until the larger"
         );
     }
-    let recording = Recording::open(directory)?;
+    let recording = source.open()?;
     let mut job = Job::of(&recording, &judging.settings(), terminal::progress(recording.file_count()));
     if let Some(master) = judging.master.filter(|_| !job.processes.iter().any(|member| member.role == Role::Master)) {
         bail!("the recording has no rank {master} to be the master. {}", ranks_present(&job));
@@ -82,7 +94,7 @@ pub fn report(asked: &Report) -> Result<()> {
         !asked.findings_only || matches!(asked.format, ReportFormat::Json),
         "--findings-only shortens the JSON report. Add --format json"
     );
-    let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.rank.as_ref())?;
+    let (job, recording) = load(&asked.input.source, &asked.input.judging, asked.rank.as_ref())?;
     // The process is about to end. Freeing a job of many sites would take a sixth of its time.
     let mut job = std::mem::ManuallyDrop::new(job);
     let (uses, output) = (suppress(&mut job, &asked.suppressions)?, asked.listing.output.as_deref());
@@ -117,7 +129,7 @@ pub fn report(asked: &Report) -> Result<()> {
 }
 
 pub fn ranks(asked: &Ranks) -> Result<()> {
-    let (job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    let (job, _) = load(&asked.input.source, &asked.input.judging, None)?;
     match asked.format {
         PlainFormat::Text => terminal::print(&asked.listing, |page| text::ranks(page, &job)),
         PlainFormat::Json => terminal::print_json(&asked.listing, &json::ranks(&job)),
@@ -141,11 +153,11 @@ fn warn_of_gaps(job: &Job) {
 }
 
 pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
-    let (job, _) = load(&asked.input.directory, &asked.input.judging, None)?;
+    let (job, _) = load(&asked.input.source, &asked.input.judging, None)?;
     let before = asked
         .before
         .as_ref()
-        .map(|directory| load(directory, &asked.input.judging, None))
+        .map(|directory| load(&Source::latest(directory), &asked.input.judging, None))
         .transpose()?
         .map(|(job, _)| job);
     let (view, names, ranks) =
@@ -159,14 +171,14 @@ pub fn flamegraph(asked: &Flamegraph) -> Result<()> {
             .unwrap_or_else(|| "all processes".to_owned());
         Ok(Side { chosen: choose(job, list)?, job, name })
     };
-    let first = side(&job, ranks, &asked.input.directory)?;
+    let first = side(&job, ranks, &asked.input.source.directory)?;
     let svg = if asked.against.is_none() && before.is_none() {
         flamegraph::by_verdict(&first, view, names)?
     } else {
         let second = side(
             before.as_ref().unwrap_or(&job),
             asked.against.as_ref().or(ranks),
-            asked.before.as_ref().unwrap_or(&asked.input.directory),
+            asked.before.as_ref().unwrap_or(&asked.input.source.directory),
         )?;
         flamegraph::difference(&first, &second, view, names)?
     };
@@ -178,7 +190,7 @@ pub fn export(asked: &Export) -> Result<()> {
     let is_binary_on_terminal =
         asked.format == ExportFormat::Pprof && asked.output.is_none() && std::io::stdout().is_terminal();
     ensure!(!is_binary_on_terminal, "pprof's format is binary. Name a file with -o");
-    let (job, recording) = load(&asked.input.directory, &asked.input.judging, asked.figures.rank.as_ref())?;
+    let (job, recording) = load(&asked.input.source, &asked.input.judging, asked.figures.rank.as_ref())?;
     warn_of_gaps(&job);
     let view = asked.figures.view(Metric::Live);
     deliver(asked.output.as_deref(), |out| match asked.format {

@@ -8,7 +8,7 @@ use crate::capture::{self, Attempt};
 use crate::units::{counted, hex};
 
 pub fn run(asked: &Symbolize) -> Result<()> {
-    let attempts = capture::symbolize(&asked.directory, &asked.debug_dir)?;
+    let attempts = capture::symbolize(&asked.source.open()?, &asked.debug_dir)?;
     terminal::print(&Listing { all: true, ..Listing::default() }, |page| {
         for attempt in &attempts {
             page.say(0, &attempt.module.path);

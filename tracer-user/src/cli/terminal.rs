@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 
 use super::arguments::Listing;
 use crate::output::text::{Page, Style};
+use crate::recording::is_part_of_a_recording;
 
 /// The width of text that goes to no terminal.
 const WIDTH: usize = 110;
@@ -37,6 +38,12 @@ pub fn page(stream: impl AsFd, listing: &Listing) -> Page {
 /// Writes to `path`, or else to stdout. A reader that has had enough, such as `head`, is no error.
 pub fn deliver(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let path = path.filter(|path| *path != Path::new("-"));
+    if let Some(path) = path.filter(|path| is_part_of_a_recording(path)) {
+        bail!(
+            "{} is a file of a recording, or would be taken for one. Name another file for the output",
+            path.display()
+        );
+    }
     let attempt = || {
         let sink: Box<dyn Write> =
             if let Some(path) = path { Box::new(std::fs::File::create(path)?) } else { Box::new(io::stdout().lock()) };

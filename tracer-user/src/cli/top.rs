@@ -12,15 +12,13 @@ use super::arguments::Top;
 use super::{show, terminal};
 use crate::analysis::Job;
 use crate::output::top::{Place, View};
-use crate::recording::Recording;
 
 const KEY_WAIT: Duration = Duration::from_millis(100);
 
 pub fn run(asked: &Top) -> Result<()> {
-    let (mut job, _) = show::load(&asked.input.directory, &asked.input.judging, None)?;
+    let (mut job, _) = show::load(&asked.input.source, &asked.input.judging, None)?;
     ensure!(std::io::stdout().is_terminal(), "top needs a terminal. `leakrank report` reads a live recording too");
-    let (directory, settings, interval) =
-        (asked.input.directory.clone(), asked.input.judging.settings(), asked.interval);
+    let (source, settings, interval) = (asked.input.source.clone(), asked.input.judging.settings(), asked.interval);
     let (sender, updates) = mpsc::sync_channel(0);
     std::thread::spawn(move || {
         let mut cost = Duration::ZERO;
@@ -28,9 +26,7 @@ pub fn run(asked: &Top) -> Result<()> {
             // A login node is shared, so a large recording is read for at most a quarter of the time.
             std::thread::sleep(interval.max(cost * 3).max(KEY_WAIT));
             let started = Instant::now();
-            if Recording::open(&directory)
-                .is_ok_and(|recording| sender.send(Job::of(&recording, &settings, |_| {})).is_err())
-            {
+            if source.open().is_ok_and(|recording| sender.send(Job::of(&recording, &settings, |_| {})).is_err()) {
                 return;
             }
             cost = started.elapsed();

@@ -11,7 +11,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::RawDir;
 
-use super::directory::{EXTENSION, Error, LATER_RUN, is_process_file, list};
+use super::directory::Error;
+use super::files::{EXTENSION, is_process_file, list};
+use super::runs::LATER_RUN;
 
 /// A rank looks at the names that fit in so many bytes: some 500, which is one request to a network file system.
 const GLANCE_BYTES: usize = 32 << 10;

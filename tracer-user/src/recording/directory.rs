@@ -1,20 +1,17 @@
 //! Finding a recording's files, and reading them a few at a time.
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use anyhow::Context as _;
 
-use super::files::{Copies, Start, copies, read};
+use super::files::{Copies, EXTENSION, Start, copies, list, read};
 use super::format::{self, SharedStacks, blocks};
 use super::names::{self, WantedNames};
+use super::runs::{later_runs, latest_run};
 use super::{AddedNames, Note, Process, ProcessFile, Topic};
 
-pub(super) const EXTENSION: &str = ".lrk";
-/// How the name of a directory starts that holds a later run, inside the recording that it was kept apart from.
-pub(super) const LATER_RUN: &str = "run-";
 /// More readers than this gain nothing, since analysis takes their results one at a time.
 const READERS: usize = 4;
 /// A file this large can have 150,000 sites, which take 25 MB once read. Such files are not read ahead.
@@ -52,22 +49,9 @@ fn advice(error: &io::Error, otherwise: &'static str) -> &'static str {
     }
 }
 
-pub(super) fn is_process_file(name: &str) -> bool {
-    name.ends_with(EXTENSION) && !name.starts_with('.')
-}
-
-fn all_names(directory: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-}
-
-/// The names of the processes' files.
-pub(super) fn list(directory: &Path) -> io::Result<Vec<String>> {
-    Ok(all_names(directory)?.into_iter().filter(|name| is_process_file(name)).collect())
-}
-
 /// A recording that has been found, and not yet read.
 pub struct Recording {
-    directory: PathBuf,
+    pub(crate) directory: PathBuf,
     names: Vec<String>,
     /// The files that are left out as copies, by the name of their original.
     copies: Copies,
@@ -77,16 +61,15 @@ pub struct Recording {
     pub(crate) has_lost_names: bool,
     /// The runs that found the directory taken.
     pub(crate) later_runs: Vec<PathBuf>,
+    /// The directory that was asked for, if this is a later run inside it.
+    pub(crate) first_run: Option<PathBuf>,
 }
 
 impl Recording {
     /// Lists the files, and checks that this release can read them.
     pub fn open(directory: &Path) -> Result<Self, Error> {
-        let mut names = all_names(directory).map_err(|error| Error::Unreadable(directory.to_owned(), error))?;
+        let mut names = list(directory).map_err(|error| Error::Unreadable(directory.to_owned(), error))?;
         names.sort();
-        let later_runs = names.iter().filter(|name| name.starts_with(LATER_RUN)).map(|name| directory.join(name));
-        let later_runs = later_runs.filter(|run| list(run).is_ok_and(|names| !names.is_empty())).collect();
-        names.retain(|name| is_process_file(name));
         if names.is_empty() {
             return Err(Error::Empty(directory.to_owned()));
         }
@@ -123,8 +106,15 @@ impl Recording {
             has_large_file,
             added_names,
             has_lost_names,
-            later_runs,
+            later_runs: later_runs(directory),
+            first_run: None,
         })
+    }
+
+    /// Opens the latest of the runs in `directory`.
+    pub(crate) fn open_latest(directory: &Path) -> Result<Self, Error> {
+        let latest = latest_run(directory);
+        Ok(Self { first_run: (latest != directory).then(|| directory.to_owned()), ..Self::open(&latest)? })
     }
 
     /// How many processes it has.

@@ -2,19 +2,44 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read as _};
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::Path;
 
+use super::format::blocks::version_in;
+
+pub const EXTENSION: &str = ".lrk";
+/// It has the names that `symbolize` has added.
+pub const NAMES_FILE: &str = "symbols.lrn";
 /// So many bytes take in the records that say whose a file is, unless it has only just been begun.
 const START_BYTES: u64 = 128;
 
 /// The names of copies, by the name of their original.
 pub type Copies = BTreeMap<String, Vec<String>>;
 
+pub fn is_process_file(name: &str) -> bool {
+    name.ends_with(EXTENSION) && !name.starts_with('.')
+}
+
+/// The names of the processes' files.
+pub fn list(directory: &Path) -> io::Result<Vec<String>> {
+    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.filter(|name| name.as_ref().map_or(true, |name: &String| is_process_file(name))).collect()
+}
+
+/// Whether writing to `path` would spoil a recording: it leads to one of its files, or would be taken for one.
+pub fn is_part_of_a_recording(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let has_such_a_name = is_process_file(&name) || name == NAMES_FILE;
+    // Opening a FIFO, even for a moment, would be noticed at its other end.
+    let has_such_contents = path.is_file() && Start::of(path).is_ok_and(|start| version_in(&start.bytes).is_some());
+    has_such_contents || (has_such_a_name && list(directory).is_ok_and(|names| !names.is_empty()))
+}
+
 /// Refuses a FIFO or a device, which would keep a reader waiting for ever.
-fn open(path: &Path) -> io::Result<File> {
+pub fn open(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }

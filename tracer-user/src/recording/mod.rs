@@ -21,6 +21,7 @@ mod names;
 mod process;
 mod python;
 mod rhythm;
+mod runs;
 mod scans;
 mod sites;
 
@@ -28,6 +29,7 @@ pub(crate) use claim::{Claim, Claimant, Fallback};
 pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
 pub(crate) use demangle::{demangle, without_templates};
 pub use directory::{Error, Recording};
+pub(crate) use files::is_part_of_a_recording;
 #[cfg(fuzzing)]
 pub(crate) use format::blocks;
 pub use format::v1::Encoder;

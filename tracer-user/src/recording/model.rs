@@ -101,6 +101,8 @@ pub struct Header {
     pub max_depth: u32,
     pub tracer: Tracer,
     pub parent_pid: Option<u32>,
+    /// When the tracer started, in milliseconds since 1970.
+    pub unix_millis: Option<u64>,
 }
 
 impl Header {
@@ -115,6 +117,7 @@ impl Header {
             max_depth: 256,
             tracer: Tracer(xxhash_rust::xxh3::xxh3_64(tracer.as_bytes())),
             parent_pid: None,
+            unix_millis: None,
         }
     }
 }

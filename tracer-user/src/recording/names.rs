@@ -10,11 +10,9 @@ use super::format::v2;
 use super::model::AddedNames;
 use super::{Module, files};
 
-const FILE: &str = "symbols.lrn";
-
 /// What is sound of the names in `directory`, and whether that is all of them.
 pub(super) fn read(directory: &Path) -> (AddedNames, bool) {
-    match files::read(&directory.join(FILE)) {
+    match files::read(&directory.join(files::NAMES_FILE)) {
         Ok(bytes) => v2::read_names(&bytes),
         Err(error) => (AddedNames::new(), error.kind() == io::ErrorKind::NotFound),
     }
@@ -26,7 +24,7 @@ pub(super) fn write(directory: &Path, names: &AddedNames, model: &Path) -> io::R
     file.write_all(&v2::write_names(names))?;
     file.as_file().set_permissions(fs::metadata(model)?.permissions())?;
     file.as_file().sync_all()?;
-    file.persist(directory.join(FILE))?;
+    file.persist(directory.join(files::NAMES_FILE))?;
     Ok(())
 }
 

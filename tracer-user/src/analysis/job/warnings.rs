@@ -62,6 +62,11 @@ pub enum Remark {
     SeparateRuns(usize),
     /// Another run was to go in this directory, and went into that one.
     LaterRun(std::path::PathBuf),
+    /// The directory `first` was asked for, and this is the latest of the runs inside it.
+    LatestRun {
+        first: std::path::PathBuf,
+        latest: std::path::PathBuf,
+    },
     Noted {
         text: String,
         who: Who,

@@ -13,6 +13,7 @@ use crate::recording::{Clock, Engine, Header, Identity, Tracer};
 pub struct Identifier {
     common: Identity,
     tracer: Tracer,
+    unix_millis: Option<u64>,
     caller: Caller,
     trace_launchers: bool,
 }
@@ -40,7 +41,8 @@ impl Identifier {
             host_memory: procfs::field(&memory, "MemTotal:").map_or(0, procfs::kilobytes),
             ..Identity::default()
         };
-        Self { common, tracer: Tracer(crate::random()), caller, trace_launchers: options.trace_launchers }
+        let unix_millis = std::time::UNIX_EPOCH.elapsed().ok().map(|time| time.as_millis() as u64);
+        Self { common, tracer: Tracer(crate::random()), unix_millis, caller, trace_launchers: options.trace_launchers }
     }
 
     pub fn identify(&self, pid: u32, proc: &Proc, attached: bool) -> Newcomer {
@@ -61,6 +63,7 @@ impl Identifier {
             clock: Clock { tick_micros: TICK_MILLIS as u32 * 1000, exact_steps: EXACT_STEPS as u32 },
             max_depth: MAX_DEPTH as u32,
             tracer: self.tracer,
+            unix_millis: self.unix_millis,
             // The `/proc` of another namespace would give a pid that matches none in the recording.
             parent_pid: if procfs::is_ours() { proc.parent().map(|(pid, _)| pid) } else { None },
         };

@@ -4,7 +4,7 @@ mod debug_files;
 mod debuginfod;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -32,9 +32,8 @@ pub struct Gain {
     symbols: BTreeMap<u32, Vec<Symbol<'static>>>,
 }
 
-/// Adds to the recording in `directory` what files of the very same builds can tell.
-pub fn symbolize(directory: &Path, debug_directories: &[PathBuf]) -> Result<Vec<Attempt>> {
-    let recording = Recording::open(directory)?;
+/// Adds to a recording what files of the very same builds can tell.
+pub fn symbolize(recording: &Recording, debug_directories: &[PathBuf]) -> Result<Vec<Attempt>> {
     let mut files = DebugFiles::new(debug_directories)?;
     let (mut attempts, mut added) = (Vec::new(), AddedNames::new());
     for (module, frames) in recording.wanted_names() {

@@ -86,6 +86,12 @@ fn remark(remark: &Remark) -> Vec<String> {
             "this is the first run that was recorded here. A later one, such as after a requeue, is in {}",
             directory.display()
         ),
+        Remark::LatestRun { first, latest } => format!(
+            "the first run in {} is left out, and --first-run shows it. A later one, such as after a requeue, is shown here: \
+             the latest, in {}",
+            first.display(),
+            latest.display()
+        ),
         Remark::Noted { text, who } => format!("{text} (on {who})"),
         Remark::Attached => {
             "tracing began after the job had started: blocks older than the attach are out of scope".to_owned()

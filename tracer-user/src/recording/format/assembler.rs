@@ -12,6 +12,8 @@ pub(super) struct Assembler {
     pub file: ProcessFile,
     /// How many bytes of the file had to be skipped.
     pub damaged: usize,
+    /// A whole block was missing, or came twice or out of turn.
+    pub is_out_of_order: bool,
     sites: SitesBuilder,
     /// By the file's number for a site, its index in `sites`.
     indexes: Numbered<u32>,
@@ -22,6 +24,7 @@ impl Assembler {
         Self {
             file: ProcessFile::named(name),
             damaged: 0,
+            is_out_of_order: false,
             sites: SitesBuilder::default(),
             indexes: Numbered::default(),
         }
@@ -118,12 +121,17 @@ impl Assembler {
         self.file.notes.push(Note { topic, text });
     }
 
+    pub fn is_sound(&self) -> bool {
+        self.damaged == 0 && !self.is_out_of_order
+    }
+
     pub fn finish(mut self) -> ProcessFile {
-        if self.damaged != 0 {
-            let (name, bytes) = (&self.file.name, self.damaged);
-            let text =
-                format!("{name} is damaged or cut short: {bytes} of its bytes were skipped. Copy it again if you can");
-            self.note(Topic::Gap, text);
+        if !self.is_sound() {
+            let problem = match self.damaged {
+                0 => "lacks a block, or has one twice or out of order".to_owned(),
+                bytes => format!("is damaged or cut short: {bytes} of its bytes were skipped"),
+            };
+            self.note(Topic::Gap, format!("{} {problem}. Copy it again if you can", self.file.name));
             // Each scan builds on those before it.
             self.file.scans = Scans::default();
         }

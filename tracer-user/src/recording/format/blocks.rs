@@ -135,6 +135,8 @@ impl<'a> Block<'a> {
 pub struct Blocks<'a> {
     pub version: Version,
     blocks: Vec<Block<'a>>,
+    /// How many sound blocks of other programs come before these.
+    pub earlier: usize,
     /// Bytes that belong to no sound block.
     damaged: usize,
 }
@@ -159,10 +161,11 @@ pub fn find(file: &[u8]) -> Blocks<'_> {
 
 impl<'a> Blocks<'a> {
     fn scan(mut rest: &'a [u8], version: Version) -> Self {
-        let mut found = Self { version, blocks: Vec::new(), damaged: 0 };
+        let mut found = Self { version, blocks: Vec::new(), earlier: 0, damaged: 0 };
         while !rest.is_empty() {
             if let Some(block) = Block::parse(rest, version) {
                 if found.blocks.last().is_some_and(|last| last.program != block.program) {
+                    found.earlier += found.blocks.len();
                     found.blocks.clear();
                 }
                 rest = &rest[block.bytes_in_file()..];

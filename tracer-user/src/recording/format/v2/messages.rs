@@ -80,6 +80,7 @@ impl wire::Header {
             max_depth: header.max_depth,
             tracer: header.tracer.0,
             parent_pid: header.parent_pid.unwrap_or(0),
+            unix_millis: header.unix_millis.unwrap_or(0),
         }
     }
 
@@ -95,6 +96,7 @@ impl wire::Header {
             max_depth: self.max_depth,
             tracer: Tracer(self.tracer),
             parent_pid: (self.parent_pid != 0).then_some(self.parent_pid),
+            unix_millis: (self.unix_millis != 0).then_some(self.unix_millis),
         })
     }
 }

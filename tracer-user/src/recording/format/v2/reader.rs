@@ -39,6 +39,9 @@ struct Reader {
     foreign_sites: HashSet<u32>,
     /// Events that were lost to causes that this release does not know.
     otherwise_lost: u64,
+    /// The number of the block before this one, and the highest of all that have been read.
+    last_block: u64,
+    highest_block: u64,
 }
 
 pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFile {
@@ -51,6 +54,8 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
         allocators: Vec::new(),
         foreign_sites: HashSet::default(),
         otherwise_lost: 0,
+        last_block: blocks.earlier as u64,
+        highest_block: 0,
     };
     let damaged = blocks.unpack(|block| reader.block(block));
     reader.assembler.damaged += damaged;
@@ -77,13 +82,25 @@ impl Reader {
                 return;
             };
             match wire::Record::decode(record) {
+                Ok(wire::Record { block, .. }) if !self.takes_block(block) => return,
                 Ok(wire::Record { body: Some(body), .. }) => self.record(body, record.len()),
-                Ok(wire::Record { body: None, required: true }) => self.assembler.file.unread.stopped = true,
-                Ok(wire::Record { body: None, required: false }) => self.assembler.file.unread.records += 1,
+                Ok(wire::Record { body: None, required: true, .. }) => self.assembler.file.unread.stopped = true,
+                Ok(wire::Record { body: None, required: false, .. }) => self.assembler.file.unread.records += 1,
                 Err(_) => self.assembler.damaged += record.len(),
             }
             rest = after;
         }
+    }
+
+    /// Returns false for a block that comes too late, since what it says would count twice or undo later news.
+    fn takes_block(&mut self, number: u64) -> bool {
+        if number == 0 {
+            return true;
+        }
+        self.assembler.is_out_of_order |= number - 1 != self.last_block;
+        let is_new = self.highest_block < number;
+        (self.last_block, self.highest_block) = (number, self.highest_block.max(number));
+        is_new
     }
 
     fn record(&mut self, body: Body, bytes: usize) {
@@ -182,7 +199,7 @@ impl Reader {
         for site in sites.iter_mut().filter(|site| site.id == 0) {
             site.id = self.id_of(site, tree.frames(site.node).take(depth), &mut scratch);
         }
-        let is_sound = self.assembler.damaged == 0;
+        let is_sound = self.assembler.is_sound();
         let mut known = stacks.lock();
         for site in sites {
             self.assembler.site(site.number).stack = known.stack(site.id, is_sound, |known| {

@@ -31,7 +31,15 @@ impl CodeSource for Code {
 fn header() -> Header {
     let clock = Clock { tick_micros: 10_000, exact_steps: 64 };
     let (writer, architecture) = (Some("9.1.0".to_owned()), "aarch64".to_owned());
-    Header { writer, architecture, clock, max_depth: 40, tracer: Tracer(u64::MAX), parent_pid: Some(6) }
+    Header {
+        writer,
+        architecture,
+        clock,
+        max_depth: 40,
+        tracer: Tracer(u64::MAX),
+        parent_pid: Some(6),
+        unix_millis: Some(7),
+    }
 }
 
 fn writer() -> Writer {

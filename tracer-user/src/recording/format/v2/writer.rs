@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
+use super::reader::split_record;
 use super::scans::ScanWriter;
 use super::site_id::SiteId;
 use super::tables::{Rows, SiteRow, TotalsRow};
@@ -26,6 +27,8 @@ pub trait CodeSource {
 /// Turns the news of one process into the bytes of its file.
 pub struct Writer {
     framer: Framer,
+    /// How many blocks have been closed.
+    blocks: u64,
     program: Program,
     /// The open block has these three parts: modules and frames, the tables, and then all other records.
     code: Vec<u8>,
@@ -69,14 +72,30 @@ struct StackNode {
 }
 
 pub(super) fn append(block: &mut Vec<u8>, body: Body) {
-    let record = wire::Record { required: false, body: Some(body) };
+    let record = wire::Record { body: Some(body), ..wire::Record::default() };
     record.encode_length_delimited(block).expect("a vector has room for any record");
+}
+
+/// The block with its number in its first record. Two messages in a row are read as one that has the fields of both.
+fn with_number(block: &[u8], number: u64) -> Option<Vec<u8>> {
+    let (first, others) = split_record(block)?;
+    let field = wire::Record { block: number, ..wire::Record::default() }.encode_to_vec();
+    let mut length = Vec::new();
+    prost::encode_length_delimiter(field.len() + first.len(), &mut length).ok()?;
+    Some([&length, &field, first, others].concat())
 }
 
 impl Default for Writer {
     fn default() -> Self {
         let framer = Framer::new(Version::Two);
-        Self { framer, program: Program::default(), code: Vec::new(), rows: Rows::default(), others: Vec::new() }
+        Self {
+            framer,
+            blocks: 0,
+            program: Program::default(),
+            code: Vec::new(),
+            rows: Rows::default(),
+            others: Vec::new(),
+        }
     }
 }
 
@@ -245,6 +264,9 @@ impl Writer {
             append(&mut block, table);
         }
         block.append(&mut self.others);
-        self.framer.push(&block);
+        if let Some(block) = with_number(&block, self.blocks + 1) {
+            self.blocks += 1;
+            self.framer.push(&block);
+        }
     }
 }
