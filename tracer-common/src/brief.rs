@@ -64,7 +64,7 @@ impl BriefBlocks {
         self.0.iter().filter(move |slot| slot.key.get() != 0 && slot.key.get() & !Slot::MOST == tag << ADDRESS_BITS)
     }
 
-    /// The blocks of a process that is stopped, with their addresses.
+    /// The blocks of one ledger, with their addresses.
     pub fn of_ledger(&self, tag: u64) -> impl Iterator<Item = (u64, Block)> {
         self.slots_of(tag).map(|slot| (slot.key.get() & Slot::MOST, slot.block()))
     }

@@ -30,8 +30,14 @@ pub enum Op {
     MpiFinalize,
     /// `MPI_Session_finalize`
     SessionFinalize,
+    /// `exit`
+    BeginExit,
+    /// `pthread_exit`
+    QuitThread,
     /// `_exit`, in which `exit` ends too.
     Exit,
+    /// `sigaction`, in which `signal` ends too.
+    SignalAction,
     /// What the loader calls to tell a debugger of new libraries.
     LoaderNotice,
     /// `f(hint, size)`
@@ -48,6 +54,8 @@ pub enum Op {
     Syscall,
     /// `f(&thread, attributes)`
     ThreadCreate,
+    /// `f(thread)`, by which `pthread_create` prepares the new thread's variables before that can run.
+    ThreadPrepare,
     /// `f(thread)`
     ThreadJoin,
     /// `f(thread)`
@@ -106,8 +114,14 @@ pub enum Effect {
     CloseWindow,
     /// Does the same, if it ends MPI's last session.
     EndSession,
+    /// Runs the process's destructors, and then ends it.
+    BeginExit,
+    /// Ends the calling thread, which may be the main one.
+    QuitThread,
     /// Ends the process.
     EndProcess,
+    /// May give a signal a handler, or take it away. Only the preload engine needs to know.
+    ChangeSignals,
     /// Tells that the list of libraries has changed.
     ChangeLibraries,
     /// Takes or gives back something that is not a heap block.
@@ -181,6 +195,7 @@ pub enum MappingOp {
 #[allow(missing_docs, reason = "the names say it all")]
 pub enum ThreadOp {
     Create,
+    Prepare,
     Join,
     Detach,
     Exit,
@@ -244,7 +259,10 @@ impl Op {
             Self::MpiInit => tells(Effect::StartMpi, Unwatched),
             Self::MpiFinalize => tells(Effect::CloseWindow, Unwatched),
             Self::SessionFinalize => tells(Effect::EndSession, Unwatched),
+            Self::BeginExit => tells(Effect::BeginExit, Unwatched),
+            Self::QuitThread => tells(Effect::QuitThread, Unwatched),
             Self::Exit => tells(Effect::EndProcess, Unwatched),
+            Self::SignalAction => tells(Effect::ChangeSignals, Unwatched),
             Self::LoaderNotice => tells(Effect::ChangeLibraries, Unwatched),
 
             Self::Mmap => takes(Track(Mapping(MappingOp::Mmap)), ReturnProbe),
@@ -256,6 +274,7 @@ impl Op {
 
             // What is tracked by default has no return probe: a join can be cancelled, and an error handler can throw.
             Self::ThreadCreate => takes(Track(Thread(ThreadOp::Create)), RetInstructions),
+            Self::ThreadPrepare => tells(Track(Thread(ThreadOp::Prepare)), Unwatched),
             Self::ThreadJoin => tells(Track(Thread(ThreadOp::Join)), RetInstructions),
             Self::ThreadDetach => tells(Track(Thread(ThreadOp::Detach)), Unwatched),
             Self::ThreadExit => tells(Track(Thread(ThreadOp::Exit)), Unwatched),

@@ -246,9 +246,9 @@ payloads! {
 
     /// Something that the eBPF engine must act on at once.
     Notice(Notice) {
-        /// The loader has changed the process's libraries.
+        /// The loader has changed the libraries of a process whose threads do not wait for the tracer.
         LibrariesChanged {}
-        /// The table of blocks is half full.
+        /// The table of blocks is getting full.
         BlocksCrowded {}
         /// The observed window has closed, so the probes have nothing more to do.
         WindowClosed {}

@@ -4,16 +4,17 @@ use core::cell::UnsafeCell;
 
 use zerocopy::FromBytes;
 
-use crate::arch::Rule;
+use crate::arch::{Rule, SeenRegisters};
 use crate::hash::MIX;
 use crate::probe::Probe;
+use crate::waiting::Tickets;
 use crate::word::Word;
 
 /// How many processes one tracer can follow at a time.
 pub const SLOTS: usize = 4096;
 
 /// How many maps may be added behind the first, for blocks and for sites each.
-pub const TIERS: usize = 6;
+pub const TIERS: usize = 10;
 
 /// The capacity of the first map of blocks. An empty map costs 16 bytes for each entry that it could hold.
 pub const FIRST_BLOCKS: usize = 1 << 17;
@@ -30,8 +31,43 @@ pub const PAGE_ROWS: usize = 500;
 /// The most pages of unwind rows.
 pub const PAGES: usize = 1 << 16;
 
-/// The signal that stops a thread for the tracer: `SIGURG`, which does nothing if the tracer has died.
-pub const HOLD_SIGNAL: u32 = 23;
+/// The size of a thread's entry in its map, which starts with a [`ThreadHead`].
+pub const THREAD_BYTES: usize = 2256;
+
+/// The probes call a helper of this number, which no kernel has, to run code in a task before it returns to user space. The
+/// tracer puts the kernel's own function in its place.
+pub const SCHEDULE_TASK_WORK: i32 = 0x6c72_7477;
+
+/// A map keeps a block's [stamp](crate::tally::Process::scan_stamp) in the bits of its size from this one up.
+pub const STAMP_SHIFT: u32 = 56;
+
+/// What the tracer reads of a thread's entry.
+#[repr(C)]
+#[derive(FromBytes)]
+pub struct ThreadHead {
+    /// The tag of its ledger.
+    pub tag: Word,
+    /// Its id, as the tracer's pid namespace counts it.
+    pub id: Word,
+    /// What the probes last saw of its registers.
+    pub registers: SeenRegisters,
+}
+
+/// Where the kernel keeps a task's ids. All are zero if it does not describe its types.
+#[repr(C)]
+#[derive(FromBytes)]
+pub struct PidLayout {
+    /// The offset of the pointer to a task's `struct pid`.
+    pub in_task: Word,
+    /// In that, the offset of the depth of its namespace.
+    pub level: Word,
+    /// The offset of its number in the outermost namespace, and the distance to that in the next.
+    pub numbers: Word,
+    /// See `numbers`.
+    pub stride: Word,
+    /// The depth of the tracer's own namespace, which the probes find out from its trial.
+    pub own_level: Word,
+}
 
 /// A ledger's tag and a block's address, in halves: twelve bytes hash as fast as eight.
 #[repr(C)]
@@ -108,12 +144,14 @@ pub struct Control {
     pub crowd_limit: Word,
     /// The value beyond which threads wait for it to make room.
     pub crowd_stop: Word,
-    /// Where the kernel keeps a thread's blocked signals, in its `task_struct`. Zero if that is unknown.
-    pub mask_offset: Word,
     /// How full the ring may get before the tracer is woken. It also looks on a timer.
     pub wake_at: Word,
     /// Live blocks, divided by about [`CROWD_SAMPLE`].
     pub crowd: Word,
+    /// How to find a thread's id.
+    pub pids: PidLayout,
+    /// The threads that wait for the tracer.
+    pub tickets: Tickets,
     /// Which sites the probes have used since the tracer last looked.
     pub touched: Marks,
 }

@@ -55,12 +55,17 @@ impl Slot {
 
 /// An engine's tables.
 pub trait Store: Context + Sized {
+    /// What the engine keeps for a site.
+    type Site;
     /// Removes and returns the block at `address`, or a block of site zero.
     fn take(&self, address: u64) -> Block;
-    /// Stores a block and returns the one that it displaces, if any. `None` if there is no room. `tally` is its site's.
-    fn put(&self, address: u64, block: Block, tally: Option<&Tally>) -> Option<Block>;
-    /// The counters of a site.
-    fn tally(&self, site: u64) -> Option<&Tally>;
+    /// Stores a block of `site`, with the process's [stamp](crate::tally::Process::scan_stamp). Returns the one that it
+    /// displaces, if any. `None` if there is no room.
+    fn put(&self, address: u64, block: Block, site: Option<&Self::Site>) -> Option<Block>;
+    /// The site that has this key.
+    fn site(&self, key: u64) -> Option<&Self::Site>;
+    /// Lets `change` work on a site's counters.
+    fn count(&self, site: &Self::Site, change: impl FnOnce(&Tally));
     /// What the block at `address` stands for.
     #[inline(always)]
     fn weigh(&self, _address: u64, size: u64) -> Amount {
@@ -78,9 +83,14 @@ pub trait Store: Context + Sized {
 #[inline(always)]
 pub fn retire(store: &impl Store, address: u64, block: Block, replaced_by: u64) {
     if block.site != 0
-        && let Some(tally) = store.tally(block.site)
+        && let Some(site) = store.site(block.site)
     {
-        tally.remove(store, block.site, store.weigh(address, block.size), replaced_by);
+        let amount = store.weigh(address, block.size);
+        store.count(
+            site,
+            #[inline(always)]
+            |tally| tally.remove(store, block.site, amount, replaced_by),
+        );
     }
 }
 
@@ -169,12 +179,17 @@ impl Request {
         if address == 0 || block.site == 0 {
             return;
         }
-        let tally = store.tally(block.site);
-        let Some(displaced) = store.put(address, block, tally) else { return store.process().lose(Loss::Blocks) };
+        let counters = store.site(block.site);
+        let Some(displaced) = store.put(address, block, counters) else { return store.process().lose(Loss::Blocks) };
         // The allocator has handed this address out again, so what was there has been freed unseen.
         store.retire(address, displaced, 0);
-        if !failed && let Some(tally) = tally {
-            tally.add(store, site, self.size, store.weigh(address, self.size));
+        if !failed && let Some(counters) = counters {
+            let amount = store.weigh(address, self.size);
+            store.count(
+                counters,
+                #[inline(always)]
+                |tally| tally.add(store, site, self.size, amount),
+            );
         }
     }
 }

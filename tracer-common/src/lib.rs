@@ -23,12 +23,16 @@ pub mod ledger;
 #[cfg(not(target_arch = "bpf"))]
 pub mod lobby;
 pub mod pause;
+#[cfg(not(target_arch = "bpf"))]
 pub mod preload;
 pub mod probe;
 pub mod python;
 pub mod resources;
+#[cfg(not(target_arch = "bpf"))]
+pub mod site;
 pub mod stack;
 pub mod tally;
 pub mod unwind;
+pub mod waiting;
 pub mod watch;
 pub mod word;

@@ -109,6 +109,8 @@ pub struct Lobby {
     pub is_deserted: Word,
     /// Calls of `fork` whose child has yet to take a place.
     pub forks: Word,
+    /// Calls that may start a program, in processes whose `execve` could not be hooked. Those take no place.
+    pub blind_starts: Word,
     /// Newcomers that found no free place.
     pub turned_away: Word,
     /// The preloaded library's, as `LD_PRELOAD` has it.

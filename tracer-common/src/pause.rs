@@ -1,25 +1,39 @@
 //! The points at which a thread waits for the tracer to scan its process for pointers.
+//!
+//! A thread waits only where it has come by itself, and is in no system call. No other thread is stopped.
 
 use crate::word::Word;
 
-/// Where a thread can pause.
+/// Where a thread can pause. Under preload one thread of a process waits at a time, and a later point here outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Point {
+    /// On its way out of the allocator.
+    Allocation = 1,
     /// On entry to the iteration function.
-    Boundary = 1,
+    Boundary,
+    /// On entry to `exit`, before any destructor has run.
+    Exit,
     /// On entry to `MPI_Finalize` or `_exit`.
     End,
+}
+
+impl Point {
+    /// In order.
+    pub const ALL: [Self; 4] = [Self::Allocation, Self::Boundary, Self::Exit, Self::End];
+
+    /// The point that has this number.
+    pub fn from_number(number: u64) -> Option<Self> {
+        Self::ALL.into_iter().find(|&point| point as u64 == number)
+    }
 }
 
 /// The tracer asks for a pause by writing a count, from 1. A thread that reaches it puts back zero, which means never.
 #[repr(C)]
 #[derive(Default, zerocopy::FromBytes)]
 pub struct Pauses {
-    /// The call of the iteration function at which to pause.
-    pub at_call: Word,
-    /// One, to pause at the end.
-    pub at_end: Word,
-    /// The [`Point`] at which a thread waits, or zero.
+    /// For each point, the call at which to pause. Only a boundary's is ever more than one.
+    due: [Word; Point::ALL.len()],
+    /// The [`Point`] at which a thread waits under preload, or zero.
     pub reached: Word,
 }
 
@@ -27,27 +41,18 @@ impl Pauses {
     /// The word that asks for a pause at `point`.
     #[inline(always)]
     pub fn due(&self, point: Point) -> &Word {
-        match point {
-            Point::Boundary => &self.at_call,
-            Point::End => &self.at_end,
-        }
+        &self.due[point as usize - 1]
     }
 
-    /// Whether the call that is number `count` at `point` has to pause.
+    /// Whether the call that is number `count` at `point` has to pause. Of several threads, only one is told so.
     #[inline(always)]
-    pub fn is_due(&self, point: Point, count: u64) -> bool {
-        count > self.due(point).get().wrapping_sub(1)
+    pub fn take(&self, point: Point, count: u64) -> bool {
+        let due = self.due(point).get();
+        count > due.wrapping_sub(1) && self.due(point).replace_if(due, 0)
     }
 
-    /// Tells that a thread is about to wait at `point`.
-    #[inline(always)]
-    pub fn arrive(&self, point: Point) {
-        self.due(point).set(0);
-        self.reached.set(point as u64);
-    }
-
-    /// Where a thread waits.
-    pub fn waiting(&self) -> Option<Point> {
-        [Point::Boundary, Point::End].into_iter().find(|&point| self.reached.get() == point as u64)
+    /// All its words.
+    pub fn words(&self) -> impl Iterator<Item = &Word> {
+        self.due.iter().chain([&self.reached])
     }
 }

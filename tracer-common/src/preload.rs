@@ -9,7 +9,8 @@ use crate::arch::PATCH_BYTES;
 use crate::calls::Op;
 use crate::events::Event;
 use crate::probe::Probe;
-use crate::tally::{Process, Tally};
+use crate::site::CHUNKS;
+use crate::tally::Process;
 use crate::unwind::{MODULES, Module};
 use crate::word::Word;
 
@@ -20,19 +21,21 @@ pub const HOOKS: usize = 512;
 /// Bytes of code for one hook.
 pub const STUB_BYTES: usize = 160;
 
-/// More tables than the library ever maps, beside those of blocks.
-pub const OTHER_TABLES: usize = 16;
+/// A table keeps a block's [stamp](Process::scan_stamp) in the bits of its site from this one up.
+pub const STAMP_SHIFT: u32 = crate::site::MOST_SITES.ilog2() + 1;
 
 /// How many tables a process's live blocks are spread over.
 pub const SHARDS: usize = 1 << 10;
 
-/// One of those tables, in the process's private memory.
+/// One of those tables.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
 pub struct Shard {
     /// The address of a mapping of `capacity` [slots](crate::ledger::Slot), which is this table's alone. Both are zero
     /// until it first grows.
     pub memory: u64,
+    /// Where those are in the ledger's file.
+    pub offset: u64,
     /// Zero, or a power of two.
     pub capacity: usize,
     /// How many slots hold a block.
@@ -48,7 +51,7 @@ pub struct LockedShard {
     lock: u64,
     /// The table.
     pub shard: Shard,
-    padding: [u64; 3],
+    padding: [u64; 2],
 }
 
 /// The functions that the library stands in for. They come first in the tracer's list of known functions.
@@ -176,7 +179,8 @@ impl Hook {
     }
 }
 
-/// One process's ledger. It is made of words alone. In its file, entries of [`Site`] follow.
+/// One process's ledger. It is made of words alone. In its file, the library's tables follow in the order in which they were
+/// made. So the supervisor can read them without the process, and take them away from it when memory is short.
 #[repr(C, align(4096))]
 pub struct Shared {
     /// The process's counters.
@@ -185,8 +189,10 @@ pub struct Shared {
     pub sample: Word,
     /// Sites in use.
     pub sites: Word,
-    /// How many the file has room for.
+    /// How many there may be.
     pub site_capacity: Word,
+    /// The size of the file.
+    pub file_bytes: Word,
     /// Where the process has mapped this structure. A forked child maps its own at the same address.
     pub address: Word,
     /// The address of the code that a stub for an allocator's function jumps to.
@@ -199,8 +205,10 @@ pub struct Shared {
     pub pause: Word,
     /// The same for the code that a stub calls at the start of each Python function.
     pub python_entry: Word,
-    /// Where a thread that has paused has its [`SavedRegisters`](crate::arch::SavedRegisters).
-    pub saved_registers: Word,
+    /// From a thread's pointer to its [`SeenRegisters`](crate::arch::SeenRegisters).
+    pub registers_offset: Word,
+    /// Zero until `sigaction` is hooked, and then one more than its calls.
+    pub signal_changes: Word,
     /// A futex: the process waits for the supervisor to look at its libraries.
     pub wants_libraries: Word,
     /// A futex: the process waits for room in the ring.
@@ -217,10 +225,10 @@ pub struct Shared {
     pub tail: Word,
     /// Entries of `hooks` that the supervisor has written since the library last placed them.
     pub hook_count: Word,
-    /// Entries of `other_tables` in use.
-    pub other_table_count: Word,
-    /// Where each of the library's tables but those of blocks starts and ends. A scan must not take their numbers for pointers.
-    pub other_tables: [[Word; 2]; OTHER_TABLES],
+    /// Where each chunk of [`Site`](crate::site::Site)s is in the file, or zero.
+    pub site_chunks: [Word; CHUNKS],
+    /// The same for the [`WideTally`](crate::site::WideTally)s.
+    pub tally_chunks: [Word; CHUNKS],
     /// The process's objects.
     pub modules: [Module; MODULES],
     /// The hooks.
@@ -234,30 +242,4 @@ impl Shared {
     pub fn modules_in_use(&self) -> &[Module] {
         &self.modules[..(self.process.modules.get() as usize).min(MODULES)]
     }
-}
-
-/// A site. Its key is its index plus one.
-#[repr(C, align(64))]
-pub struct Site {
-    /// Its counters.
-    pub tally: Tally,
-    /// The hash of its stack.
-    pub hash: Word,
-    /// The key of the next site in the same bucket.
-    pub next: Word,
-}
-
-/// Address space counts against `ulimit -v`, so a process maps its sites this many at a time.
-pub const CHUNK_SITES: usize = 4096;
-/// The most sites that one process can have.
-pub const MOST_SITES: usize = 1 << 25;
-
-/// The size of the file of a ledger for `sites` sites. Only the pages that are used take memory.
-pub const fn bytes(sites: u64) -> usize {
-    size_of::<Shared>() + sites as usize * size_of::<Site>()
-}
-
-/// How many sites a ledger of `bytes` has room for.
-pub const fn site_capacity(bytes: u64) -> u64 {
-    bytes.saturating_sub(size_of::<Shared>() as u64) / size_of::<Site>() as u64
 }

@@ -29,7 +29,8 @@ pub trait Memory: Context + Sized {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Given {
-    /// The argument through which the result comes back, or that names what the call is about.
+    /// The argument through which the result comes back, or that names what the call is about. Before the end of a
+    /// `pthread_create`, the engine puts here the thread that it has seen [prepared](ThreadOp::Prepare).
     pub subject: u64,
     /// The first three, unless [`Given::take`] says otherwise.
     pub arguments: [u64; 3],
@@ -49,7 +50,7 @@ pub fn notice(engine: &impl Memory, probe: Probe, arguments: [u64; 3], in_thread
             engine.send(HandleFreed { now, handle, probe: probe.to_bits(), unused: 0 });
         }
         Resource::MappingByNumber
-        | Resource::Thread(ThreadOp::Create | ThreadOp::Join)
+        | Resource::Thread(ThreadOp::Create | ThreadOp::Prepare | ThreadOp::Join)
         | Resource::Handle(
             HandleOp::Make | HandleOp::MakeWithRequest | HandleOp::MakeMany | HandleOp::Release | HandleOp::ReleaseMany,
         ) => {}
@@ -65,7 +66,11 @@ impl Given {
         self.arguments = [argument(0), argument(1), argument(2)];
         match resource {
             Resource::MappingByNumber => self.arguments = [argument(1), argument(2), argument(3)],
-            Resource::Thread(ThreadOp::Create) => _ = engine.send(ThreadStarting { now: engine.process().now() }),
+            // Whether it starts detached. Once the thread runs, it may free all that the arguments point to.
+            Resource::Thread(ThreadOp::Create) => {
+                self.arguments[1] = engine.half_word(argument(1).wrapping_add(THREAD_ATTRIBUTE_FLAGS)) & 1;
+                engine.send(ThreadStarting { now: engine.process().now() });
+            }
             // Where the request goes.
             Resource::Handle(HandleOp::MakeWithRequest) => self.arguments[0] = argument(probe.argument() + 1),
             // The array's length. After the datatype come the lengths of all arrays, and then the arrays, this one last.
@@ -73,7 +78,7 @@ impl Given {
             // The handle as it was.
             Resource::Handle(HandleOp::Release) => self.arguments[0] = engine.handle(probe, self.subject),
             Resource::Mapping(_)
-            | Resource::Thread(ThreadOp::Join | ThreadOp::Detach | ThreadOp::Exit)
+            | Resource::Thread(ThreadOp::Prepare | ThreadOp::Join | ThreadOp::Detach | ThreadOp::Exit)
             | Resource::Handle(HandleOp::Make | HandleOp::Free | HandleOp::ReleaseMany) => {}
         }
     }
@@ -106,9 +111,7 @@ impl Given {
                 }
             }
             Resource::Thread(ThreadOp::Create) => {
-                let [_, attributes, _] = arguments;
-                let thread = if succeeded { engine.word(subject) } else { 0 };
-                let is_detached = engine.half_word(attributes + THREAD_ATTRIBUTE_FLAGS) & 1;
+                let (thread, is_detached) = (if succeeded { subject } else { 0 }, arguments[1]);
                 engine.send(ThreadStarted { now, site, thread, is_detached });
             }
             Resource::Thread(ThreadOp::Join) if succeeded => _ = engine.send(ThreadJoined { now, thread: subject }),
@@ -122,7 +125,7 @@ impl Given {
                     engine.send(HandleFreed { now, handle: arguments[0], probe: probe.to_bits(), unused: 0 });
                 }
             }
-            Resource::Thread(ThreadOp::Join | ThreadOp::Detach | ThreadOp::Exit)
+            Resource::Thread(ThreadOp::Prepare | ThreadOp::Join | ThreadOp::Detach | ThreadOp::Exit)
             | Resource::Handle(
                 HandleOp::Make
                 | HandleOp::MakeWithRequest

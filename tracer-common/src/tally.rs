@@ -47,28 +47,29 @@ pub struct Process {
     /// Blocks that are out of the table while `realloc` works on them, and threads that are away from their own stack.
     /// A scan would miss what they point to.
     pub resizing: Word,
-    /// Hold signals sent.
-    pub held: Word,
     /// Counts by [`Loss`].
     lost: [Word; 4],
     /// The sites that send their beats.
     pub watched: Seats,
-    /// Changes of its libraries at which the thread could not be held.
-    pub unheld_loads: Word,
+    /// From 1 to [`Process::STAMPS`] while the process is being scanned, and else zero. Each new block is stamped with it, so that
+    /// the scan can tell it from an older block that had the same address.
+    pub scan_stamp: Word,
+    /// Under eBPF, not zero if its next thread to leave a probe must wait for the tracer to make room.
+    pub is_ahead: Word,
+    /// Under eBPF, not zero once its main thread has called `pthread_exit`.
+    pub is_headless: Word,
     /// Calls of `MPI_Init` and `MPI_Session_init`.
     pub inits: Word,
     /// Calls of `MPI_Session_finalize`.
     session_ends: Word,
     /// What `inits` was when one of those closed the window, or zero.
     pub inits_at_close: Word,
-    /// Calls of `_exit`.
+    /// Calls of `exit` and `_exit`.
     pub exits: Word,
-    /// The resident bytes of the engine's tables in the process: those that are private to it...
-    pub private_tables: Word,
-    /// ...those that the tracer has mapped too...
+    /// The resident bytes of the engine's tables in the process: those that the tracer has mapped too...
     pub shared_tables: Word,
-    /// ...and its sites, which the tracer maps only to read them.
-    pub site_tables: Word,
+    /// ...and those that it only reads.
+    pub own_tables: Word,
     /// Where it waits for a scan.
     pub pauses: Pauses,
     /// Its Python interpreter.
@@ -76,6 +77,9 @@ pub struct Process {
 }
 
 impl Process {
+    /// How many stamps there are. They fit in six bits.
+    pub const STAMPS: u64 = 63;
+
     /// The clock's value.
     #[inline(always)]
     pub fn now(&self) -> u64 {
@@ -99,36 +103,23 @@ impl Process {
             heap,
             peak,
             resizing,
-            held,
             lost,
             watched,
-            unheld_loads,
+            scan_stamp,
+            is_ahead,
+            is_headless,
             inits,
             session_ends,
             inits_at_close,
             exits,
-            private_tables,
             shared_tables,
-            site_tables,
-            pauses: Pauses { at_call, at_end, reached },
+            own_tables,
+            pauses,
             python,
         } = self;
-        let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, held, inits, exits];
-        words
-            .into_iter()
-            .chain([
-                session_ends,
-                inits_at_close,
-                unheld_loads,
-                private_tables,
-                shared_tables,
-                site_tables,
-                at_call,
-                at_end,
-                reached,
-            ])
-            .chain(lost)
-            .for_each(|word| word.set(0));
+        let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, scan_stamp, is_ahead];
+        let more = [is_headless, inits, session_ends, inits_at_close, exits, shared_tables, own_tables];
+        words.into_iter().chain(more).chain(lost).chain(pauses.words()).for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
         python.clear();
     }
@@ -212,6 +203,16 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// How many counters it has.
+    pub const WORDS: usize = size_of::<Self>() / size_of::<Word>();
+
+    /// The counters in the order of their fields.
+    #[inline(always)]
+    pub fn words(&self) -> &[Word; Self::WORDS] {
+        // SAFETY: the structure is that many words, in order and with no padding.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+
     /// Bytes live now.
     #[inline(always)]
     pub fn live_bytes(&self) -> u64 {

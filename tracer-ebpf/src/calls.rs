@@ -1,22 +1,20 @@
 //! Both ends of a call whose result matters.
 
-use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use tracer_common::calls::{Effect, Exit};
+use tracer_common::calls::{Effect, Exit, Op};
 use tracer_common::interpreter::{arena_of, maps_an_arena};
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
-use tracer_common::tally::{Loss, Process};
+use tracer_common::tally::Process;
 
 use crate::arch::Registers;
 use crate::memory::read;
 use crate::store::Tables;
 use crate::thread::{Caller, Thread};
-use crate::{maps, resources, site};
+use crate::{resources, site};
 
+/// Returns true if the thread has just been handed a block by its outermost call.
 #[inline(always)]
-pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
-    let Some(thread) = current_thread(process) else { return };
+pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread) -> bool {
     // All ways lead to one `leave`, since the verifier follows each call of it apart, which takes long.
     let ended = match probe.phase() {
         _ if probe.exit() == Exit::NextInstruction => around_arena(process, registers, probe, thread),
@@ -24,27 +22,8 @@ pub fn enter_or_leave(process: &Process, registers: &Registers, probe: Probe) {
         Phase::Returned => thread.pop(process, probe, registers.sp_before_return()),
         Phase::Enter | Phase::AtRet => thread.pop(process, probe, registers.sp()),
     };
-    if let Some(index) = ended {
-        leave(process, registers, probe, thread, index);
-    }
-}
-
-#[inline(always)]
-pub fn current_thread(process: &Process) -> Option<&'static mut Thread> {
-    let id = bpf_get_current_pid_tgid() as u32;
-    let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
-        // SAFETY: all zeroes is a thread with no calls, and the zeroes are never written.
-        _ = maps::THREADS.insert(id, unsafe { &*maps::zeroed::<Thread>()? }, BPF_NOEXIST.into());
-        maps::THREADS.get_ptr_mut(id)
-    });
-    let Some(found) = found else {
-        process.lose(Loss::Calls);
-        return None;
-    };
-    // SAFETY: only this thread uses its entry, and its probes do not nest.
-    let thread = unsafe { &mut *found };
-    thread.join_ledger(process.tag.get());
-    Some(thread)
+    let Some(index) = ended else { return false };
+    leave(process, registers, probe, thread, index)
 }
 
 /// Returns true if the call is sure to throw, and so must be counted now.
@@ -66,13 +45,16 @@ fn enter(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
 
 /// `index` is that of the call that has ended.
 #[inline(always)]
-fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread, index: u64) {
+fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Thread, index: u64) -> bool {
     let call = thread.call(index);
     if call.ignored != 0 {
-        return;
+        return false;
     }
     let caller = Caller { probe: call.probe, sp: call.sp, return_address: call.return_address, bp: registers.bp() };
     let site = if caller.probe.op.meaning().has_site { site::site(process, thread, &caller) } else { 0 };
+    if caller.probe.op == Op::ThreadCreate {
+        thread.name_new_thread(index);
+    }
     let call = thread.call(index);
     let block = match call.probe.effect() {
         Effect::Allocate(_) if probe.phase() == Phase::Enter => 0,
@@ -80,9 +62,14 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
         Effect::Allocate(_) if registers.result() as u32 == 0 => read(call.given.subject),
         Effect::Allocate(_) => 0,
         Effect::Python(_) => arena_of(registers.result()),
-        _ => return resources::leave(process, call, registers.result(), site),
+        _ => {
+            resources::leave(process, call, registers.result(), site);
+            return false;
+        }
     };
     finish(process, &call.request, block, site);
+    registers.remember(block, &thread.head.registers);
+    true
 }
 
 /// Before an instruction of Python's that calls `mmap`, and after it. Returns the index of the call, once that has ended.

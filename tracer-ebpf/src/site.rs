@@ -63,7 +63,7 @@ pub fn site(process: &Process, thread: &mut Thread, caller: &Caller) -> u64 {
     if thread.python.walk.hash != 0 {
         site = mix(thread.hash_beside_python, thread.python.walk.hash) | 1;
     }
-    if Tables::of(process).tally(site).is_some() {
+    if Tables::of(process).site(site).is_some() {
         return site;
     }
     if thread.python.walk.hash != 0 {

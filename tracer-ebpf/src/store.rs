@@ -4,11 +4,9 @@
 //! user space adds larger ones behind it as it fills. Most blocks need no [hash map](tracer_common::brief) at all.
 
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{
-    bpf_get_current_task, bpf_probe_read_kernel, bpf_ringbuf_query, bpf_send_signal_thread,
-};
+use aya_ebpf::helpers::generated::bpf_ringbuf_query;
 use tracer_common::events::{BlocksCrowded, Event, Payload};
-use tracer_common::kernel::{BlockKey, HOLD_SIGNAL, Marks, TIERS, is_in_crowd};
+use tracer_common::kernel::{BlockKey, Marks, STAMP_SHIFT, TIERS, is_in_crowd};
 use tracer_common::ledger::{self, Block, Store};
 use tracer_common::tally::{Context, Loss, Process, Tally};
 
@@ -38,17 +36,6 @@ macro_rules! in_tiers {
     };
 }
 
-/// A signal that is blocked would not stop the thread, and would wait for the job to come upon it.
-#[inline(always)]
-fn blocks_hold_signal() -> bool {
-    let (offset, mut mask) = (maps::CONTROL.get(0).map_or(0, |control| control.mask_offset.get()), 0u64);
-    if offset != 0 {
-        // SAFETY: the helper checks the address, and writes no more than the word.
-        unsafe { bpf_probe_read_kernel((&raw mut mask).cast(), 8, (bpf_get_current_task() + offset) as *const _) };
-    }
-    mask >> (HOLD_SIGNAL - 1) & 1 != 0
-}
-
 impl Tables {
     #[inline(always)]
     pub fn of(process: &Process) -> &Self {
@@ -65,19 +52,6 @@ impl Tables {
     #[inline(always)]
     pub fn wake(&self, notice: impl Payload) {
         _ = maps::EVENTS.output(Event::new(self.0.tag.get(), notice), BPF_RB_FORCE_WAKEUP.into());
-    }
-
-    /// Stops the thread, once it is back in user space, until the tracer has read the ring. Only a tracer that is the
-    /// thread's ptracer can do that. Returns whether the thread will stop.
-    #[inline(always)]
-    pub fn hold(&self) -> bool {
-        let can_be_held = self.0.holds.get() != 0 && !blocks_hold_signal();
-        if can_be_held {
-            self.0.held.add(1);
-            // SAFETY: the helper takes any signal number.
-            unsafe { bpf_send_signal_thread(HOLD_SIGNAL) };
-        }
-        can_be_held
     }
 
     /// Makes the counters of a new site. Returns false if there is no room.
@@ -98,7 +72,7 @@ impl Tables {
         if crowd == control.crowd_limit.get() {
             self.wake(BlocksCrowded {});
         } else if crowd as i64 > control.crowd_stop.get() as i64 {
-            self.hold();
+            self.0.is_ahead.set(1);
         }
     }
 
@@ -122,9 +96,9 @@ impl Context for Tables {
             unsafe { bpf_ringbuf_query((&raw const maps::EVENTS).cast_mut().cast(), BPF_RB_AVAIL_DATA.into()) };
         let wake_at = maps::CONTROL.get(0).map_or(0, |control| control.wake_at.get());
         let flags = if waiting.wrapping_sub(wake_at) < 4096 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-        // Three quarters full: a thread that can be stopped waits for the tracer to catch up.
+        // Three quarters full: the thread waits for the tracer to catch up, once its probe is done.
         if waiting > wake_at * 6 {
-            self.hold();
+            self.0.is_ahead.set(1);
         }
         let sent = maps::EVENTS.output(event, flags.into()).is_ok();
         if !sent {
@@ -135,10 +109,13 @@ impl Context for Tables {
 }
 
 impl Store for Tables {
+    type Site = Tally;
+
     #[inline(always)]
     fn take(&self, address: u64) -> Block {
+        let unstamped = |block: Block| Block { size: block.size % (1 << STAMP_SHIFT), ..block };
         if let Some(block) = maps::BRIEF_BLOCKS.get(0).and_then(|brief| brief.take(self.0.tag.get(), address)) {
-            return block;
+            return unstamped(block);
         }
         let key = &self.key(address);
         let take = |map: &Blocks| {
@@ -151,12 +128,13 @@ impl Store for Tables {
         if is_in_crowd(address) {
             self.count_crowd(u64::MAX);
         }
-        block
+        unstamped(block)
     }
 
     #[inline(always)]
     fn put(&self, address: u64, block: Block, tally: Option<&Tally>) -> Option<Block> {
         let displaced = self.take(address);
+        let block = Block { size: block.size | self.0.scan_stamp.get() << STAMP_SHIFT, ..block };
         // Blocks that stay would soon have all the slots.
         let is_brief = tally.is_some_and(|tally| tally.frees.get() > tally.live_blocks());
         if !(is_brief && maps::BRIEF_BLOCKS.get(0)?.put(self.0.tag.get(), address, block)) {
@@ -170,10 +148,15 @@ impl Store for Tables {
     }
 
     #[inline(always)]
-    fn tally(&self, site: u64) -> Option<&Tally> {
+    fn site(&self, site: u64) -> Option<&Tally> {
         maps::CONTROL.get(0)?.touched.replace(Marks::group(site), true);
         // SAFETY: a site's entry is removed only after its process has ended.
         in_tiers!(maps::SITES, maps::MORE_SITES, |map: &Sites| map.get_ptr(site)).map(|tally| unsafe { &*tally })
+    }
+
+    #[inline(always)]
+    fn count(&self, tally: &Tally, change: impl FnOnce(&Tally)) {
+        change(tally);
     }
 
     #[inline(always)]

@@ -1,7 +1,11 @@
 //! The traced calls that a thread is inside, which pair each return with its entry.
 
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::bpf_get_current_task;
 use tracer_common::calls::{Effect, Exit, Resource};
 use tracer_common::interpreter::Offsets;
+use tracer_common::kernel::{THREAD_BYTES, ThreadHead};
 use tracer_common::ledger::Request;
 use tracer_common::probe::{Phase, Probe};
 use tracer_common::python::{Entry, Walk};
@@ -11,6 +15,7 @@ use tracer_common::tally::{Loss, Process};
 use crate::arch::is_trampoline;
 use crate::memory::read;
 use crate::stack_copy::StackCopy;
+use crate::{maps, tasks};
 
 /// The deepest nest in practice is an MPI call, within it another, and under that `realloc`, `malloc` and `mmap`.
 const NEST: u64 = 7;
@@ -58,7 +63,7 @@ pub struct PythonScratch {
 
 #[repr(C)]
 pub struct Thread {
-    tag: u64,
+    pub head: ThreadHead,
     depth: u64,
     calls: [Call; NEST as usize],
     pub stack: StackCopy,
@@ -67,6 +72,33 @@ pub struct Thread {
     pub hash_beside_python: u64,
     /// The size of the arena that Python is mapping, or zero.
     pub arena_bytes: u64,
+    /// The thread that its running call of `pthread_create` has prepared, or zero.
+    pub prepared: u64,
+}
+
+// If the two differ, the compiler says what the size is.
+const _: [(); THREAD_BYTES] = [(); size_of::<Thread>()];
+
+/// Runs `work` on the calling thread's entry, which no other thread uses. Returns what that does, or zero if there is no room.
+///
+/// # Safety
+/// No other call of this may be running in the same probe. A thread's probes do not nest.
+#[inline(always)]
+pub unsafe fn with_current(process: &Process, work: impl FnOnce(&mut Thread) -> u64) -> u64 {
+    let id = bpf_get_current_pid_tgid() as u32;
+    let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
+        // SAFETY: all zeroes is a thread with no calls, and the zeroes are never written.
+        _ = maps::THREADS.insert(id, unsafe { &*maps::zeroed::<Thread>()? }, BPF_NOEXIST.into());
+        maps::THREADS.get_ptr_mut(id)
+    });
+    let Some(found) = found else {
+        process.lose(Loss::Calls);
+        return 0;
+    };
+    // SAFETY: the entry stays for as long as the program runs, and the caller has no other reference to it.
+    let thread = unsafe { &mut *found };
+    thread.join_ledger(process.tag.get());
+    work(thread)
 }
 
 impl Call {
@@ -103,9 +135,11 @@ impl Call {
 impl Thread {
     /// Forgets the calls of an earlier program, or of an earlier thread that had this one's id.
     #[inline(always)]
-    pub fn join_ledger(&mut self, tag: u64) {
-        if self.tag != tag {
-            self.tag = tag;
+    fn join_ledger(&mut self, tag: u64) {
+        if self.head.tag.get() != tag {
+            self.head.tag.set(tag);
+            // SAFETY: it has no preconditions.
+            self.head.id.set(tasks::id_of(unsafe { bpf_get_current_task() }));
             self.depth = 0;
             self.arena_bytes = 0;
         }
@@ -115,6 +149,13 @@ impl Thread {
     #[inline(always)]
     pub fn call(&self, index: u64) -> &Call {
         &self.calls[bounded(index)]
+    }
+
+    /// Makes the new thread the subject of the `pthread_create` at `index`. Only another C library prepares none.
+    #[inline(never)]
+    pub fn name_new_thread(&mut self, index: u64) {
+        let (prepared, given) = (core::mem::take(&mut self.prepared), &mut self.calls[bounded(index)].given);
+        given.subject = if prepared == 0 { read(given.subject) } else { prepared };
     }
 
     #[inline(always)]

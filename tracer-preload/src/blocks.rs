@@ -6,10 +6,9 @@
 use tracer_common::hash::MIX;
 use tracer_common::ledger::{Block, Slot};
 use tracer_common::preload::{LockedShard, SHARDS, Shard};
-use tracer_common::word::Word;
 
 use crate::lock::Lock;
-use crate::sys;
+use crate::room::{self, Room};
 
 const SHARD_BITS: u32 = SHARDS.ilog2();
 /// Blocks within one megabyte share a table. Threads allocate from different regions, and so take different locks.
@@ -43,9 +42,8 @@ impl Blocks {
         self.shard(address).with(|table| table.take(address))
     }
 
-    /// Adds to `mapped` the bytes by which the tables grow.
     #[inline(always)]
-    pub fn put(&self, address: u64, block: Block, mapped: &Word) -> Option<Block> {
+    pub fn put(&self, address: u64, block: Block, room: &impl Room) -> Option<Block> {
         if (address | block.size) > Slot::MOST {
             return None;
         }
@@ -53,8 +51,8 @@ impl Blocks {
             table.0.puts += 1;
             let is_full = table.0.used * 4 >= table.0.capacity * 3;
             let is_crowded =
-                table.0.puts == BUSY && table.0.used * SPARSE > table.0.capacity && mapped.get() < SPARSE_BELOW;
-            let has_grown = (is_full || is_crowded) && table.grow(mapped).is_some();
+                table.0.puts == BUSY && table.0.used * SPARSE > table.0.capacity && room.resident() < SPARSE_BELOW;
+            let has_grown = (is_full || is_crowded) && table.grow(room).is_some();
             if is_full && !has_grown {
                 return None;
             }
@@ -124,22 +122,22 @@ impl Table {
 
     #[cold]
     #[inline(never)]
-    fn grow(&mut self, mapped: &Word) -> Option<()> {
+    fn grow(&mut self, room: &impl Room) -> Option<()> {
         let bytes = |capacity: usize| (capacity * size_of::<Slot>()) as u64;
         let capacity = (self.0.capacity * 2).max(FIRST_CAPACITY);
-        let memory = sys::map_table(bytes(capacity))?;
+        let new = room.map(bytes(capacity)).filter(|&new| room::populate(new, bytes(capacity)))?;
         // SAFETY: the mapping is of this size, and all zeroes.
-        let slots = unsafe { core::slice::from_raw_parts_mut(memory as *mut Slot, capacity) };
-        // A scan may stop this thread at any point, so the new table is filled before it takes the old one's place.
+        let slots = unsafe { core::slice::from_raw_parts_mut(new.address as *mut Slot, capacity) };
+        // A scan may read the table at any time, so the new one is filled before it takes the old one's place.
         for &slot in self.slots().iter().filter(|slot| !slot.is_empty()) {
             slots[Self::find(slots, slot.address())] = slot;
         }
         let (old_memory, old_bytes) = (self.0.memory, bytes(self.0.capacity));
-        self.0 = Shard { memory, capacity, puts: 0, ..self.0 };
-        mapped.add(bytes(capacity) - old_bytes);
+        self.0 = Shard { memory: new.address, offset: new.offset, capacity, puts: 0, ..self.0 };
+        room.count_resident(bytes(capacity) - old_bytes);
         if old_bytes != 0 {
             // SAFETY: nothing refers to the old mapping any more.
-            unsafe { sys::call(libc::SYS_munmap, [old_memory, old_bytes]) };
+            unsafe { room::unmap(old_memory, old_bytes) };
         }
         Some(())
     }
@@ -150,6 +148,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+    use crate::room::Unaccounted;
 
     fn empty() -> Box<Blocks> {
         // SAFETY: all zeroes is an empty table, as it is in the library's own state.
@@ -159,10 +158,10 @@ mod tests {
     #[test]
     fn the_largest_address_size_and_site_fit_and_no_larger() {
         let (blocks, block) = (empty(), Block { size: Slot::MOST, site: u32::MAX.into() });
-        assert_eq!(blocks.put(Slot::MOST, block, &Word::default()), Some(Block::default()));
+        assert_eq!(blocks.put(Slot::MOST, block, &Unaccounted), Some(Block::default()));
         assert_eq!([blocks.take(Slot::MOST), blocks.take(Slot::MOST)], [block, Block::default()]);
-        assert_eq!(blocks.put(Slot::MOST + 1, block, &Word::default()), None);
-        assert_eq!(blocks.put(16, Block { size: Slot::MOST + 1, site: 1 }, &Word::default()), None);
+        assert_eq!(blocks.put(Slot::MOST + 1, block, &Unaccounted), None);
+        assert_eq!(blocks.put(16, Block { size: Slot::MOST + 1, site: 1 }, &Unaccounted), None);
     }
 
     /// The addresses lie in one region, so one table grows, collides, wraps round and closes its holes.
@@ -174,7 +173,7 @@ mod tests {
             if rng.u8(..5) < 3 {
                 let block = Block { size: rng.u64(..1 << 40), site: rng.u64(1..1 << 32) };
                 assert_eq!(
-                    blocks.put(address, block, &Word::default()),
+                    blocks.put(address, block, &Unaccounted),
                     Some(model.insert(address, block).unwrap_or_default())
                 );
             } else {
@@ -193,7 +192,7 @@ mod tests {
                 scope.spawn(move || {
                     let addresses = || (0..10_000).map(move |index| 64 * index + 8 * site);
                     addresses()
-                        .for_each(|address| _ = blocks.put(address, Block { size: address, site }, &Word::default()));
+                        .for_each(|address| _ = blocks.put(address, Block { size: address, site }, &Unaccounted));
                     assert!(addresses().all(|address| blocks.take(address) == Block { size: address, site }));
                 });
             }

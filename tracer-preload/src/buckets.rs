@@ -5,9 +5,9 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use tracer_common::arch::PAGE;
-use tracer_common::preload::{MOST_SITES, Site};
+use tracer_common::site::{MOST_SITES, Site};
 
-use crate::room::Room;
+use crate::room::{Room, Table};
 
 /// There are two to this power at first, and four times as many whenever the sites outnumber them.
 const FIRST_BITS: u32 = 14;
@@ -37,7 +37,7 @@ fn of(buckets: &[AtomicU32], hash: u64) -> &AtomicU32 {
 fn link(buckets: &[AtomicU32], key: u64, site: &Site) {
     let bucket = of(buckets, site.hash.get());
     let before = bucket.load(Ordering::Relaxed);
-    site.next.set((before & KEY_MASK).into());
+    site.next.store(before & KEY_MASK, Ordering::Release);
     bucket.store(before & !KEY_MASK | mark(site.hash.get()) | key as u32, Ordering::Release);
 }
 
@@ -75,7 +75,7 @@ impl Buckets {
     pub fn grow<'a>(&self, room: &impl Room, sites: impl Iterator<Item = (u64, &'a Site)>) {
         let count = self.all().len() * 4;
         let bytes = (count * size_of::<AtomicU32>()) as u64;
-        let Some(memory) = room.map(bytes) else { return };
+        let Some(Table { address: memory, .. }) = room.map(bytes) else { return };
         room.count_resident(bytes);
         // SAFETY: the mapping is of this size, and all zeroes.
         let buckets = unsafe { core::slice::from_raw_parts(memory as *const AtomicU32, count) };

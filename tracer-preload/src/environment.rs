@@ -4,38 +4,18 @@ use tracer_common::arch::PAGE;
 use tracer_common::lobby::{Lobby, SOCKET_VARIABLE};
 
 use crate::local::local;
+use crate::program_memory::ProgramMemory;
 use crate::sys;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
-fn is_readable_from(start: u64) -> impl Fn(&u64) -> bool {
-    move |&address| (address != start && !address.is_multiple_of(PAGE)) || sys::is_readable(address & !7)
-}
-
-/// The bytes of a string of the program's, up to its NUL or to memory that cannot be read.
-pub fn text_at(start: u64) -> impl Iterator<Item = u8> {
-    // SAFETY: the kernel has just read a word of the same page.
-    let bytes = (start..u64::MAX).take_while(is_readable_from(start)).map(|address| unsafe { *(address as *const u8) });
-    bytes.take_while(|&byte| byte != 0)
-}
-
-/// The same for an aligned array of pointers.
-fn entries_at(start: u64) -> impl Iterator<Item = u64> {
-    let addresses = (start..u64::MAX).step_by(8).take_while(is_readable_from(start));
-    // SAFETY: the kernel has just read a word of the same page.
-    addresses.map(|address| unsafe { *(address as *const u64) }).take_while(|&entry| entry != 0)
-}
-
-fn starts_with(entry: u64, name: &[u8]) -> bool {
-    text_at(entry).take(name.len()).eq(name.iter().copied())
-}
-
 /// A copy of `environment` that has the library too. `None` if it has it, or asks for no library or no supervisor.
-pub fn with_library(environment: u64, lobby: &Lobby) -> Option<u64> {
-    let entries = || entries_at(if environment.is_multiple_of(8) { environment } else { 0 });
+pub fn with_library(memory: ProgramMemory, environment: u64, lobby: &Lobby) -> Option<u64> {
+    let entries = || memory.pointers_at(environment);
+    let starts_with = |entry: u64, name: &[u8]| memory.text_at(entry).take(name.len()).eq(name.iter().copied());
     // The loader takes the last.
     let theirs = entries().filter(|&entry| starts_with(entry, PRELOAD)).last()?;
-    let (list, library) = (|| text_at(theirs + PRELOAD.len() as u64), || lobby.library.bytes());
+    let (list, library) = (|| memory.text_at(theirs + PRELOAD.len() as u64), || lobby.library.bytes());
     // SAFETY: so many bytes have just been read there.
     let listed = unsafe { core::slice::from_raw_parts((theirs + PRELOAD.len() as u64) as *const u8, list().count()) };
     let has_ours = listed.split(|byte| b": ".contains(byte)).any(|path| path.iter().copied().eq(library()));
@@ -67,7 +47,7 @@ fn room(bytes: usize) -> Option<u64> {
     }
     let size = (bytes as u64).next_power_of_two().max(PAGE);
     // SAFETY: the mapping is new.
-    let start = unsafe { sys::map(0, size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1) }?;
+    let start = unsafe { sys::map(0, size, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) }?;
     local().exec_room.set((start, size));
     Some(start)
 }

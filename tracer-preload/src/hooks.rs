@@ -56,7 +56,7 @@ fn place(patch: &Patch, mapped_page: &mut u64) -> Option<()> {
         if page == *mapped_page {
             protect(stub, patch.stub.len(), CODE | libc::PROT_WRITE)?;
         } else {
-            *mapped_page = sys::map(page, PAGE, flags, -1).filter(|&address| address == page)?;
+            *mapped_page = sys::map(page, PAGE, flags, -1, 0).filter(|&address| address == page)?;
         }
         core::ptr::copy_nonoverlapping(patch.stub.as_ptr(), stub as *mut u8, patch.stub.len());
         protect(stub, patch.stub.len(), CODE)?;

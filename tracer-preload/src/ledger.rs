@@ -1,14 +1,16 @@
-//! The ledger's tables: blocks in private memory, sites and events where the supervisor can read them.
+//! The ledger's tables of blocks, sites and events.
 
-use tracer_common::arch::PAGE;
+use core::sync::atomic::Ordering;
+
 use tracer_common::events::{Event, Payload};
 use tracer_common::ledger::{Block, Store};
-use tracer_common::preload::{RING, Shared, Site};
+use tracer_common::preload::{RING, STAMP_SHIFT, Shared};
+use tracer_common::site::Site;
 use tracer_common::tally::{Amount, Context, Loss, Process, Tally};
 
 use crate::local::local;
 use crate::newest_stack::NewestStack;
-use crate::room::Room;
+use crate::room::{Room, Table};
 use crate::state::STATE;
 use crate::{sampling, sys};
 
@@ -26,17 +28,50 @@ impl Ledger {
         self.shared().sample.get()
     }
 
-    /// `None` for the key zero, and for one that was never given out.
+    /// The counters of a site that has outgrown its own room for them.
     #[inline(always)]
-    fn site(&self, key: u64) -> Option<&Site> {
-        STATE.chunks.site((key as usize).wrapping_sub(1))
+    pub fn wide_tally(&self, site: &Site) -> Option<&Tally> {
+        Some(&STATE.tallies.get(site.wide()?)?.0)
     }
 
-    /// Runs `work` on a stack of the library's. No scan is made meanwhile.
+    /// Locks a site's packed counters, and returns this thread's copy of them. If they have become wide, it returns those.
+    #[inline(never)]
+    fn unpack(&self, site: &Site) -> &Tally {
+        while !site.try_lock() {
+            match self.wide_tally(site) {
+                Some(tally) => return tally,
+                None => sys::nap(),
+            }
+        }
+        site.unpack(&local().tally);
+        &local().tally
+    }
+
+    /// Stores this thread's copy, and unlocks the site.
+    #[inline(never)]
+    fn pack(&self, site: &Site) {
+        site.unlock(if site.pack(&local().tally) { None } else { self.widen() });
+    }
+
+    /// Moves this thread's copy to a new wide tally, and returns the index of that.
+    #[cold]
+    #[inline(never)]
+    fn widen(&self) -> Option<usize> {
+        STATE.tally_count.with(|count| {
+            let Some(wide) = STATE.tallies.reach(*count, self, &self.shared().tally_chunks) else {
+                self.process().lose(Loss::Sites);
+                return None;
+            };
+            wide.0.words().iter().zip(local().tally.words()).for_each(|(to, from)| to.set(from.get()));
+            Some(core::mem::replace(count, *count + 1))
+        })
+    }
+
+    /// Runs `work` on a stack of the library's, which a scan would not find the thread on.
     #[inline(always)]
     pub fn on_own_stack(&self, work: &mut dyn FnMut()) {
         self.process().resizing.add(1);
-        STATE.stacks.run(work);
+        STATE.stacks.run(self.shared().signal_changes.get(), work);
         self.process().resizing.add(u64::MAX);
     }
 
@@ -49,7 +84,7 @@ impl Ledger {
             if site.hash.get() == hash {
                 return Some(key);
             }
-            key = site.next.get();
+            key = site.next.load(Ordering::Acquire).into();
         }
     }
 
@@ -61,7 +96,8 @@ impl Ledger {
                 return key;
             }
             let key = self.shared().sites.get() + 1;
-            let Some(site) = STATE.chunks.reach(self.shared(), key as usize - 1) else {
+            let reach = || STATE.sites.reach(key as usize - 1, self, &self.shared().site_chunks);
+            let Some(site) = (key <= self.shared().site_capacity.get()).then(reach).flatten() else {
                 self.process().lose(Loss::Sites);
                 return 0;
             };
@@ -71,7 +107,6 @@ impl Ledger {
             }
             site.hash.set(hash);
             self.shared().sites.set(key);
-            self.process().site_tables.add(size_of::<Site>() as u64);
             STATE.buckets.link(key, site);
             if STATE.buckets.are_outnumbered_by(key) {
                 self.add_buckets(key);
@@ -89,17 +124,25 @@ impl Ledger {
 
 impl Room for Ledger {
     #[inline(always)]
-    fn map(&self, bytes: u64) -> Option<u64> {
-        let [start, end] = self.shared().other_tables.get(self.shared().other_table_count.add(1) as usize - 1)?;
-        start.set(sys::map_table(bytes)?);
-        end.set(start.get() + bytes.next_multiple_of(PAGE));
-        Some(start.get())
+    fn map(&self, bytes: u64) -> Option<Table> {
+        STATE.frontier.with(|frontier| frontier.take(bytes, self.shared().file_bytes.get()))
     }
 
     #[inline(always)]
     fn count_resident(&self, bytes: u64) {
-        self.process().private_tables.add(bytes);
+        self.process().own_tables.add(bytes);
     }
+
+    #[inline(always)]
+    fn resident(&self) -> u64 {
+        self.process().own_tables.get()
+    }
+}
+
+/// A block as it was before it was stamped.
+#[inline(always)]
+fn unstamped(block: Block) -> Block {
+    Block { site: block.site % (1 << STAMP_SHIFT), ..block }
 }
 
 impl Context for Ledger {
@@ -135,27 +178,39 @@ impl Context for Ledger {
 }
 
 impl Store for Ledger {
+    type Site = Site;
+
     #[inline(always)]
     fn take(&self, address: u64) -> Block {
         let block = STATE.blocks.take(address);
         if block.site != 0 {
             STATE.filter.change(address, -1);
         }
-        block
+        unstamped(block)
     }
 
     #[inline(always)]
-    fn put(&self, address: u64, block: Block, _: Option<&Tally>) -> Option<Block> {
-        let displaced = STATE.blocks.put(address, block, &self.process().private_tables)?;
+    fn put(&self, address: u64, block: Block, _: Option<&Site>) -> Option<Block> {
+        let stamped = Block { site: block.site | self.process().scan_stamp.get() << STAMP_SHIFT, ..block };
+        let displaced = STATE.blocks.put(address, stamped, self)?;
         if displaced.site == 0 {
             STATE.filter.change(address, 1);
         }
-        Some(displaced)
+        Some(unstamped(displaced))
     }
 
     #[inline(always)]
-    fn tally(&self, site: u64) -> Option<&Tally> {
-        Some(&self.site(site)?.tally)
+    fn site(&self, key: u64) -> Option<&Site> {
+        STATE.sites.get((key as usize).wrapping_sub(1))
+    }
+
+    #[inline(always)]
+    fn count(&self, site: &Site, change: impl FnOnce(&Tally)) {
+        let tally = self.wide_tally(site).unwrap_or_else(|| self.unpack(site));
+        change(tally);
+        if core::ptr::eq(tally, &local().tally) {
+            self.pack(site);
+        }
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@
 
 mod arch;
 mod bell;
+mod blind_starts;
 mod blocks;
 mod buckets;
 mod chunks;
@@ -24,12 +25,14 @@ mod next;
 mod own_code;
 mod own_stack;
 mod pause;
+mod program_memory;
 mod python;
 mod resources;
 mod room;
 mod sampling;
 mod sanitizers;
 mod session;
+mod signals;
 mod site;
 mod state;
 mod supervisor;

@@ -2,7 +2,9 @@
 
 use core::cell::Cell;
 
+use tracer_common::arch::SeenRegisters;
 use tracer_common::events::Event;
+use tracer_common::tally::Tally;
 
 use crate::arch;
 
@@ -12,6 +14,8 @@ pub const IN_ALLOCATOR: u64 = u64::MAX;
 /// What the library keeps for each thread.
 #[repr(C)]
 pub struct Local {
+    /// The entry points write these, so they come first.
+    pub registers: SeenRegisters,
     /// Bytes to go until the next sample. Zero when every block is counted, or before the first draw.
     pub countdown: Cell<u64>,
     /// The last block that this thread's allocator returned, by which an outer call knows that an inner one has
@@ -27,6 +31,10 @@ pub struct Local {
     pub random: Cell<u64>,
     /// The event that it is sending, which would take too much of the caller's stack.
     pub event: Cell<Event>,
+    /// The counters of the site that it has unpacked.
+    pub tally: Tally,
+    /// The thread that its running call of `pthread_create` has prepared, or zero.
+    pub prepared: Cell<u64>,
     /// The signals that it had blocked before it went to a stack of the library's.
     pub signal_mask: Cell<u64>,
     /// What is known of the thread's own stack.
@@ -54,7 +62,7 @@ pub struct KnownStack {
 // Rust's own thread-locals go through `__tls_get_addr`, which can call `malloc`. This one is at a fixed offset.
 arch::thread_local_block!(fn address_of_local() -> *const Local);
 
-/// The calling thread's [`Local`]. Its cells keep it from being sent to another thread.
+/// The calling thread's [`Local`]. Its cells keep it from being sent to another thread, and so from outliving this one.
 #[inline(always)]
 pub fn local() -> &'static Local {
     // SAFETY: the block is this thread's for as long as it runs, and it starts as zeroes, which are a `Local`.

@@ -6,6 +6,7 @@ use tracer_common::arch::PAGE;
 use tracer_common::lobby::{Hello, Lobby};
 use tracer_common::preload::Shared;
 
+use crate::room::Table;
 use crate::state::{STATE, Status};
 use crate::supervisor::{self, Descriptor};
 use crate::{bell, newcomers, sys};
@@ -26,7 +27,8 @@ pub fn open_once(prepare: impl Fn(&Shared) -> bool) {
     if unsafe { STATE.advance(Status::New, Status::Starting) } {
         let mut is_ready = false;
         if STATE.wipe_on_fork() {
-            STATE.stacks.run(&mut || is_ready = open().is_some_and(&prepare));
+            STATE.pid.store(sys::pid(), Relaxed);
+            STATE.stacks.run_undisturbed(&mut || is_ready = open().is_some_and(&prepare));
         }
         // SAFETY: it is ready only if `open` has mapped the ledger.
         unsafe { STATE.advance(Status::Starting, if is_ready { Status::On } else { Status::Off }) };
@@ -39,16 +41,29 @@ pub fn open_once(prepare: impl Fn(&Shared) -> bool) {
 /// A forked child's ledger replaces its parent's.
 fn open() -> Option<&'static Shared> {
     let inherited = ADDRESS.load(Relaxed);
-    let mapped = ask_for_ledger(inherited != 0).and_then(|file| map(&file, inherited, size_of::<Shared>()));
+    let mapped = ask_for_ledger(inherited != 0).and_then(|file| {
+        start_tables(&file)?;
+        map(&file, inherited, size_of::<Shared>())
+    });
     if let Some(address) = mapped {
         ADDRESS.store(address, Relaxed);
     } else if inherited != 0 {
         // The hooks go on counting, and must not do so in the parent's ledger.
         // SAFETY: the only mapping replaced is the first page of the parent's ledger, which stays writable.
-        unsafe { sys::map(inherited, PAGE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED, -1) };
+        unsafe { sys::map(inherited, PAGE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED, -1, 0) };
     }
     // SAFETY: the mapping is of this size, any bytes are valid for words, and it is never unmapped.
     mapped.map(|address| unsafe { &*(address as *const Shared) })
+}
+
+fn start_tables(file: &Descriptor) -> Option<()> {
+    let offset = size_of::<Shared>() as u64;
+    // SAFETY: the kernel picks the address, and nothing else gets to know it.
+    unsafe {
+        let address = sys::map(0, PAGE, libc::MAP_SHARED, file.number() as i64, offset)?;
+        STATE.frontier.with(|frontier| frontier.start_at(Table { address, offset }));
+    }
+    Some(())
 }
 
 /// A new program also joins the lobby, whether it is to be traced or not.
@@ -70,7 +85,7 @@ fn map(file: &Descriptor, inherited: u64, bytes: usize) -> Option<u64> {
     let flags = if inherited == 0 { libc::MAP_SHARED } else { libc::MAP_SHARED | libc::MAP_FIXED };
     // SAFETY: the only mapping replaced is the parent's ledger, which is as large.
     unsafe {
-        let address = sys::map(inherited, bytes as u64, flags, file.number() as i64)?;
+        let address = sys::map(inherited, bytes as u64, flags, file.number() as i64, 0)?;
         sys::call(libc::SYS_madvise, [address, bytes as u64, libc::MADV_DONTDUMP as u64]);
         Some(address)
     }

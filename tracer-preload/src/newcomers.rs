@@ -1,10 +1,12 @@
 //! Takes a place in the lobby for each new process and program, so that the supervisor misses one that it never meets.
 
 use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracer_common::lobby::{Lobby, Stage, Ticket};
 
 use crate::local::local;
+use crate::program_memory::ProgramMemory;
 use crate::{arch, bell, environment, hooks, next, sys};
 
 /// Keeps the supervisor from leaving before the child has run. Its parent may be about to end, as a daemon's does.
@@ -32,8 +34,20 @@ pub fn is_admitted(lobby: &Lobby) -> bool {
     })
 }
 
+/// `execve` has been hooked, so the system lets code be changed. Like the hook, this outlives a fork.
+static CAN_HOOK: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn can_hook() -> bool {
+    CAN_HOOK.load(Relaxed)
+}
+
 /// Makes the C library's `execve`, in which all its ways to run a program end, jump to ours.
-pub fn watch_execs() -> Option<()> {
+pub fn watch_execs() {
+    CAN_HOOK.store(hook_execve().is_some(), Relaxed);
+}
+
+fn hook_execve() -> Option<()> {
     let start = next::EXECVE.resolved()? as usize;
     // SAFETY: a function is readable, and the C library has more code after this one.
     let target = start + arch::start_of_system_call(unsafe { &*(start as *const _) }, libc::SYS_execve)?;
@@ -46,12 +60,14 @@ unsafe extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_in
     let entering = Ticket { pid: sys::pid(), stage: Stage::Entering };
     let executing = Ticket { stage: Stage::Executing, ..entering };
     let place = bell::lobby().and_then(|lobby| lobby.enter(entering));
+    // SAFETY: the kernel is about to read the same memory for this thread, so no other may unmap it.
+    let memory = unsafe { ProgramMemory::of_call() };
     if let Some(place) = place {
-        place.path.set(environment::text_at(path));
+        place.path.set(memory.text_at(path));
         place.ticket.set(executing.to_bits());
     }
     let environment =
-        bell::lobby().and_then(|lobby| environment::with_library(environment, lobby)).unwrap_or(environment);
+        bell::lobby().and_then(|lobby| environment::with_library(memory, environment, lobby)).unwrap_or(environment);
     // SAFETY: the arguments are the program's own or a copy, and `errno` is this thread's.
     unsafe { *libc::__errno_location() = -sys::call(libc::SYS_execve, [path, arguments, environment]) as c_int };
     place.inspect(|place| place.leave(executing));

@@ -28,6 +28,43 @@ pub static VALLOC: Next = Next::new(c"valloc", refuse);
 pub static PVALLOC: Next = Next::new(c"pvalloc", refuse);
 pub static DLMOPEN: Next = Next::new(c"dlmopen", refuse);
 pub static EXECVE: Next = Next::new(c"execve", refuse);
+pub static EXECV: Next = Next::new(c"execv", refuse);
+pub static EXECVP: Next = Next::new(c"execvp", refuse);
+pub static EXECVPE: Next = Next::new(c"execvpe", refuse);
+pub static EXECL: Next = Next::new(c"execl", refuse);
+pub static EXECLP: Next = Next::new(c"execlp", refuse);
+pub static EXECLE: Next = Next::new(c"execle", refuse);
+pub static FEXECVE: Next = Next::new(c"fexecve", refuse);
+pub static POSIX_SPAWN: Next = Next::new(c"posix_spawn", refuse);
+pub static POSIX_SPAWNP: Next = Next::new(c"posix_spawnp", refuse);
+pub static SYSTEM: Next = Next::new(c"system", refuse);
+pub static POPEN: Next = Next::new(c"popen", refuse);
+
+/// `free` comes first, since looking up the others may need it.
+static ALL: [&Next; 22] = [
+    &FREE,
+    &MALLOC,
+    &CALLOC,
+    &REALLOC,
+    &MEMALIGN,
+    &ALIGNED_ALLOC,
+    &POSIX_MEMALIGN,
+    &VALLOC,
+    &PVALLOC,
+    &DLMOPEN,
+    &EXECVE,
+    &EXECV,
+    &EXECVP,
+    &EXECVPE,
+    &EXECL,
+    &EXECLP,
+    &EXECLE,
+    &FEXECVE,
+    &POSIX_SPAWN,
+    &POSIX_SPAWNP,
+    &SYSTEM,
+    &POPEN,
+];
 
 impl Next {
     const fn new(name: &'static CStr, early: Function) -> Self {
@@ -52,9 +89,7 @@ impl Next {
         if local().resolving.replace(true) {
             return self.early;
         }
-        let allocator =
-            [&FREE, &MALLOC, &CALLOC, &REALLOC, &MEMALIGN, &ALIGNED_ALLOC, &POSIX_MEMALIGN, &VALLOC, &PVALLOC];
-        for next in allocator.into_iter().chain([&DLMOPEN, &EXECVE]) {
+        for next in ALL {
             // SAFETY: the name ends in a NUL.
             let found = unsafe { libc::dlsym(libc::RTLD_NEXT, next.name.as_ptr()) } as u64;
             next.address.store(if found == 0 { next.early as usize as u64 } else { found }, Relaxed);

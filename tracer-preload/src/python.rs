@@ -3,11 +3,12 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tracer_common::arch::SavedRegisters;
+use tracer_common::events::{Event, Payload};
 use tracer_common::interpreter::Offsets;
 use tracer_common::pause::Point;
 use tracer_common::python::{Chunk, CodeCache, Entry, Host, Walk, innermost_frame};
 use tracer_common::stack::{End, MAX_DEPTH};
-use tracer_common::tally::Context as _;
+use tracer_common::tally::{Context, Process};
 
 use crate::arch::define_pause;
 use crate::ledger::Ledger;
@@ -19,10 +20,40 @@ use crate::{loader, mapping, pause, sys};
 /// A reader that has not finished after so many naps is not going to: it is under the signal's handler that waits for it.
 const PATIENCE: u32 = 1 << 14;
 
-impl Host for Ledger {
+/// The ledger, with the right to follow the calling thread's frames. Only the walks in `tracer_common` are given one.
+struct Interpreter<'a>(&'a Ledger);
+
+impl<'a> Interpreter<'a> {
+    /// # Safety
+    /// The interpreter must be loaded and have started, and must keep this thread's frames for as long as this is used. Only
+    /// its variables, those frames, and what they lead to may be read through it.
+    #[inline(always)]
+    unsafe fn new(ledger: &'a Ledger) -> Self {
+        Self(ledger)
+    }
+}
+
+impl Context for Interpreter<'_> {
+    #[inline(always)]
+    fn process(&self) -> &Process {
+        self.0.process()
+    }
+
+    #[inline(always)]
+    fn send_event(&self, event: &Event) -> bool {
+        self.0.send_event(event)
+    }
+
+    #[inline(always)]
+    fn send(&self, payload: impl Payload) -> bool {
+        self.0.send(payload)
+    }
+}
+
+impl Host for Interpreter<'_> {
     #[inline(always)]
     fn word(&self, address: u64) -> u64 {
-        // SAFETY: a walk follows only what the calling thread's frames point to, which the interpreter keeps alive.
+        // SAFETY: whoever made this value has promised that the address is in one of the interpreter's live objects.
         unsafe { (address as *const u64).read_unaligned() }
     }
 
@@ -51,13 +82,10 @@ unsafe fn ask(function: u64) -> u64 {
 }
 
 /// The calling thread's innermost frame, or zero.
-///
-/// # Safety
-/// As for [`ask`].
 #[inline(always)]
-unsafe fn own_frame(ledger: &Ledger, offsets: &Offsets) -> u64 {
-    let python = &ledger.process().python;
-    // SAFETY: passed on to the caller.
+fn own_frame(interpreter: &Interpreter<'_>, offsets: &Offsets) -> u64 {
+    let python = &interpreter.process().python;
+    // SAFETY: there is such a value only once the interpreter has started.
     unsafe {
         if ask(python.is_finalizing.get()) as u32 != 0 {
             return 0;
@@ -65,40 +93,45 @@ unsafe fn own_frame(ledger: &Ledger, offsets: &Offsets) -> u64 {
         local().asking_python.set(true);
         let state = ask(python.this_thread.get());
         local().asking_python.set(false);
-        if state == 0 { 0 } else { innermost_frame(ledger, offsets, state) }
+        if state == 0 { 0 } else { innermost_frame(interpreter, offsets, state) }
     }
 }
 
 /// A thread's frames, which stay in place for as long as this lives.
 pub struct Reading<'a> {
-    ledger: &'a Ledger,
+    /// `None` if there is none, or none that may be asked.
+    interpreter: Option<Interpreter<'a>>,
     offsets: Offsets,
     /// Zero if it has none.
     innermost: u64,
-    is_counted: bool,
 }
 
 impl<'a> Reading<'a> {
-    /// `may_ask` is what [`may_ask`] has said of the thread's native stack, now or when it last had the same.
+    /// # Safety
+    /// `may_ask` must be what [`may_ask`] has said of the thread's native stack, now or when it last had the same.
     #[inline(always)]
-    pub fn of_this_thread(ledger: &'a Ledger, may_ask: bool) -> Self {
+    pub unsafe fn of_this_thread(ledger: &'a Ledger, may_ask: bool) -> Self {
         let python = &ledger.process().python;
-        let main = python.main.get();
-        let is_counted = may_ask && main != 0 && ledger.word(main) != 0;
-        let mut reading = Self { ledger, offsets: python.offsets(), innermost: 0, is_counted };
-        if reading.is_counted {
-            STATE.python_readers.fetch_add(1, SeqCst);
-            // SAFETY: the interpreter is there, and has started.
-            reading.innermost = unsafe { own_frame(ledger, &reading.offsets) };
-        }
-        reading
+        let (main, offsets) = (python.main.get(), python.offsets());
+        // SAFETY: the interpreter is mapped, and this variable of its is set once it has started. While a reader is counted,
+        // `let_readers_finish` keeps it from freeing any thread's frames.
+        let interpreter = unsafe {
+            (may_ask && main != 0 && (main as *const u64).read() != 0).then(|| {
+                STATE.python_readers.fetch_add(1, SeqCst);
+                Interpreter::new(ledger)
+            })
+        };
+        let innermost = interpreter.as_ref().map_or(0, |interpreter| own_frame(interpreter, &offsets));
+        Self { interpreter, offsets, innermost }
     }
 
     #[inline(always)]
     fn walk(&self, site: u64) -> Walk {
         let mut walk = Walk::default();
-        walk.start(self.ledger, self.innermost, site);
-        while walk.step(self.ledger, &self.offsets) {}
+        if let Some(interpreter) = &self.interpreter {
+            walk.start(interpreter, self.innermost, site);
+            while walk.step(interpreter, &self.offsets) {}
+        }
         walk
     }
 
@@ -116,7 +149,7 @@ impl<'a> Reading<'a> {
 impl Drop for Reading<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_counted {
+        if self.interpreter.is_some() {
             STATE.python_readers.fetch_sub(1, SeqCst);
         }
     }
@@ -128,7 +161,11 @@ impl Drop for Reading<'_> {
 pub fn may_ask(ledger: &Ledger, stack: &Walked<'_>) -> bool {
     let python = &ledger.process().python;
     let function = python.this_thread.get();
-    let is_intact = || sys::is_readable(function) && ledger.word(function) == python.this_thread_code.get();
+    // SAFETY: the kernel has just read the word. Only a job that unloads an interpreter while it runs could take it away.
+    let is_intact = || {
+        sys::is_readable(function)
+            && unsafe { (function as *const u64).read_unaligned() } == python.this_thread_code.get()
+    };
     let is_mapped = stack.frames().any(|frame| python.has(frame)) || (stack.end != End::Complete && is_intact());
     // An interpreter that keeps the answer in a thread-local variable asks the loader for it, which is not re-entrant.
     let would_reenter = python.asks_loader.get() != 0 && loader::is_loader(stack.innermost_address());
@@ -167,13 +204,12 @@ extern "C" fn enter(saved: &SavedRegisters, frame: u64) {
     let process = ledger.process();
     let (offsets, mut entry) = (process.python.offsets(), Entry::default());
     // SAFETY: the caller is the interpreter's evaluator. It has the GIL, so no other thread can free its frames.
-    let frame = if frame == 0 { unsafe { own_frame(&ledger, &offsets) } } else { frame };
-    entry.start(&ledger, &offsets, frame);
-    _ = (0..MAX_DEPTH).find(|_| entry.counts == 0 || !entry.step(&ledger, &offsets));
+    let interpreter = unsafe { Interpreter::new(&ledger) };
+    let frame = if frame == 0 { own_frame(&interpreter, &offsets) } else { frame };
+    entry.start(&interpreter, &offsets, frame);
+    _ = (0..MAX_DEPTH).find(|_| entry.counts == 0 || !entry.step(&interpreter, &offsets));
     if entry.counts != 0 {
         process.python.entries.add(1);
-        if process.pauses.is_due(Point::Boundary, process.calls.add(1)) {
-            pause::wait(core::ptr::from_ref(saved) as u64, process.pauses.due(Point::Boundary));
-        }
+        pause::in_hook(&process.pauses, Point::Boundary, process.calls.add(1), saved);
     }
 }

@@ -3,16 +3,17 @@
 //! Their functions are hooked, and not stood in for by name. MPI libraries look `munmap` up by name to overwrite it, and if
 //! they found ours, they would miss what the C library unmaps and go on sending from stale pages.
 
-use tracer_common::arch::{PAGE, mapping_call};
+use tracer_common::arch::{SavedRegisters, mapping_call};
 use tracer_common::calls::{Effect, Exit, Op, Resource};
-use tracer_common::events::HandlesPassed;
+use tracer_common::events::{Event, HandlesPassed, Payload};
 use tracer_common::pause::Point;
 use tracer_common::resources::{self, Memory};
-use tracer_common::tally::Context as _;
+use tracer_common::tally::{Context, Process};
 
 use crate::arch::{Tracked, define_pause, define_tracking_gate};
 use crate::ledger::Ledger;
 use crate::local::{IN_ALLOCATOR, local};
+use crate::program_memory::ProgramMemory;
 use crate::{mapping, pause, session, site, sys};
 
 define_tracking_gate!(fn gate, before: before, after: after);
@@ -28,23 +29,51 @@ pub fn end_of_session_address() -> u64 {
     end_of_session as *const () as u64
 }
 
-extern "C" fn end_session(saved_registers: u64, _: u64) {
+extern "C" fn end_session(saved: &SavedRegisters, _: u64) {
     let Some(process) = mapping::current().map(|shared| &shared.process) else { return };
-    if process.end_session() && process.pauses.is_due(Point::End, 1) {
-        pause::wait(saved_registers, process.pauses.due(Point::End));
+    if process.end_session() {
+        pause::in_hook(&process.pauses, Point::End, 1, saved);
     }
 }
 
-/// The called function reads or writes the same memory, unless the pointer is null.
-impl Memory for Ledger {
+/// The ledger, with the memory that a tracked call has been given.
+struct InCall<'a> {
+    ledger: &'a Ledger,
+    memory: ProgramMemory,
+}
+
+impl<'a> InCall<'a> {
+    /// # Safety
+    /// The thread must be on its way into a tracked call or out of it, and may use this for that call alone.
+    #[inline(always)]
+    unsafe fn new(ledger: &'a Ledger) -> Self {
+        // SAFETY: the only memory that is read after a call is where an MPI function leaves its results for its caller.
+        Self { ledger, memory: unsafe { ProgramMemory::of_call() } }
+    }
+}
+
+impl Context for InCall<'_> {
+    fn process(&self) -> &Process {
+        self.ledger.process()
+    }
+
+    fn send_event(&self, event: &Event) -> bool {
+        self.ledger.send_event(event)
+    }
+
+    #[inline(always)]
+    fn send(&self, payload: impl Payload) -> bool {
+        self.ledger.send(payload)
+    }
+}
+
+impl Memory for InCall<'_> {
     fn word(&self, address: u64) -> u64 {
-        // SAFETY: see above.
-        if address < PAGE { 0 } else { unsafe { (address as *const u64).read_unaligned() } }
+        self.memory.read(address).unwrap_or(0)
     }
 
     fn half_word(&self, address: u64) -> u64 {
-        // SAFETY: see above.
-        if address < PAGE { 0 } else { unsafe { (address as *const u32).read_unaligned() }.into() }
+        self.memory.read::<u32>(address).map_or(0, u64::from)
     }
 }
 
@@ -71,21 +100,25 @@ fn is_nested(call: &Tracked) -> bool {
 /// Returns whether the end of the call matters.
 extern "C" fn before(call: &mut Tracked) -> bool {
     // Any other system call is left alone: it may be a `clone`, and return twice.
-    if call.probe.op == Op::Syscall && mapping_call(call.argument(0)).is_none() {
+    if call.probe.op == Op::Syscall && mapping_call(call.first_arguments()[0]).is_none() {
         return false;
     }
     let mut is_watched = false;
-    if call.probe.exit() == Exit::Unwatched {
-        let arguments = [0, 1, 2].map(|index| call.argument(index));
-        // SAFETY: it has no preconditions.
-        session::if_open(|ledger| resources::notice(ledger, call.probe, arguments, unsafe { libc::pthread_self() }));
+    if call.probe.op == Op::ThreadPrepare {
+        local().prepared.set(call.first_arguments()[0]);
+    } else if call.probe.exit() == Exit::Unwatched {
+        // SAFETY: the call is about to be made, and `pthread_self` has no preconditions.
+        session::if_open(|ledger| unsafe {
+            resources::notice(&InCall::new(ledger), call.probe, call.first_arguments(), libc::pthread_self());
+        });
     } else if !is_nested(call) {
-        session::if_open(|ledger| {
-            let mut given = resources::Given::default();
-            given.take(ledger, call.probe, |index| call.argument(index));
+        // SAFETY: the call is about to be made, and the probe says which arguments the function has.
+        session::if_open(|ledger| unsafe {
+            let (in_call, mut given) = (InCall::new(ledger), resources::Given::default());
+            given.take(&in_call, call.probe, |index| call.argument(index));
             call.given = given;
             call.pass_on_stack_arguments();
-            send_handles(ledger, call, false, 0);
+            send_handles(&in_call, call, false, 0);
             is_watched = true;
         });
     }
@@ -96,10 +129,15 @@ extern "C" fn after(call: &mut Tracked, result: u64) {
     if call.probe.effect().makes_handles() {
         local().maker.take();
     }
+    if call.probe.op == Op::ThreadCreate {
+        call.given.subject = local().prepared.take();
+    }
     session::if_open(|ledger| {
         let site = if call.probe.op.meaning().has_site { site_of(ledger, call) } else { 0 };
-        call.given.finish(ledger, call.probe, result, site);
-        send_handles(ledger, call, true, site);
+        // SAFETY: the call has just returned.
+        let in_call = unsafe { InCall::new(ledger) };
+        call.given.finish(&in_call, call.probe, result, site);
+        send_handles(&in_call, call, true, site);
     });
 }
 
@@ -110,7 +148,7 @@ fn site_of(ledger: &Ledger, call: &Tracked) -> u64 {
 
 /// Sends the array of handles that `call` was given, as it is now.
 #[inline(never)]
-fn send_handles(ledger: &Ledger, call: &Tracked, has_returned: bool, site: u64) {
+fn send_handles(ledger: &InCall<'_>, call: &Tracked, has_returned: bool, site: u64) {
     let (probe, array) = (call.probe, call.given.subject);
     let total = call.given.handles_to_send(ledger, probe);
     for first in (0..total).step_by(HandlesPassed::CAPACITY).filter(|_| array != 0) {

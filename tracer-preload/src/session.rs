@@ -8,7 +8,7 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{loader, mapping, next, walk};
+use crate::{arch, loader, mapping, next, walk};
 
 /// Opens the process's ledger, unless that has been done or tried. `publish_entries` writes where hooks lead.
 #[inline(always)]
@@ -61,6 +61,10 @@ fn prepare(shared: &Shared, publish_entries: fn(&Shared)) -> bool {
     shared.address.set(shared as *const Shared as u64);
     publish_entries(shared);
     shared.shards.set(&raw const STATE.blocks as u64);
+    // SAFETY: it has no preconditions. The result is the thread pointer.
+    let thread_pointer = unsafe { libc::pthread_self() };
+    shared.registers_offset.set((&raw const local().registers as u64).wrapping_sub(thread_pointer));
+    arch::IS_SCANNED.store(shared.process.holds.get() != 0, Ordering::Relaxed);
     STATE.filter.open.store(shared.sample.get() == 0, Ordering::Relaxed);
     if !loader::take_in_libraries(shared) {
         return false;

@@ -19,7 +19,7 @@ use crate::state::{MEMOS, STATE};
 use crate::walk::{self, Call, Input, Memo, OwnStack, Readable, Walked};
 
 /// A site gets a shortcut once it has allocated so often. Most run only a few times, while the program starts.
-const RECURS: u64 = 6;
+const RECURS: u64 = 16;
 
 /// Marks the answer of a shortcut that is the hash of native frames, to which Python's must be added. Any other is a key.
 const NEEDS_PYTHON: u64 = 1 << 63;
@@ -43,7 +43,7 @@ pub fn of_call(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
         0 => {
             let found =
                 find::<false>(ledger, probe, caller).unwrap_or_else(|| find_on_own_stack(ledger, probe, caller));
-            if found.answer != 0 && ledger.tally(found.key).is_some_and(|tally| tally.allocations.get() >= RECURS) {
+            if found.answer != 0 && recurs(ledger, found.key) {
                 match learn(ledger, probe, caller, found.answer) {
                     0 => {}
                     address => read_rule_again(ledger, address),
@@ -55,6 +55,11 @@ pub fn of_call(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
     };
     local().last_site.set(key);
     key
+}
+
+#[inline(always)]
+fn recurs(ledger: &Ledger, key: u64) -> bool {
+    ledger.site(key).and_then(|site| ledger.wide_tally(site)).is_some_and(|tally| tally.allocations.get() >= RECURS)
 }
 
 /// `None` on a stack that the thread was not born with.
@@ -71,7 +76,8 @@ fn as_call(ledger: &Ledger, probe: Probe, caller: Caller) -> Option<Call> {
 fn by_shortcut(ledger: &Ledger, probe: Probe, caller: Caller) -> u64 {
     #[inline(never)]
     fn with_python_frames(ledger: &Ledger, native_hash: u64) -> u64 {
-        match Reading::of_this_thread(ledger, true).hash() {
+        // SAFETY: a shortcut with this answer is made only for a native stack under which Python had frames.
+        match unsafe { Reading::of_this_thread(ledger, true) }.hash() {
             0 => 0,
             hash => ledger.find_site(mix(native_hash, hash).wrapping_mul(MIX)).unwrap_or(0),
         }
@@ -193,7 +199,8 @@ fn with_python_frames<const HAS_ROOM: bool>(
     stack: &Walked<'_>,
     native_hash: u64,
 ) -> Option<Found> {
-    let frames = Reading::of_this_thread(ledger, python::may_ask(ledger, stack));
+    // SAFETY: the stack is the one that the thread has now.
+    let frames = unsafe { Reading::of_this_thread(ledger, python::may_ask(ledger, stack)) };
     let (native_hash, python_hash) = (native_hash | NEEDS_PYTHON, frames.hash());
     // With no frames of Python's, the interpreter's own are all that there is to show.
     let hash = if python_hash == 0 { stack.frames().fold(native_hash, mix) } else { mix(native_hash, python_hash) };

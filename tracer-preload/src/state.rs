@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
 use tracer_common::preload::Shared;
 use tracer_common::python::CodeCache;
+use tracer_common::site::{Site, WideTally};
 use tracer_common::unwind::Cache;
 use tracer_common::word::Word;
 
@@ -13,6 +14,7 @@ use crate::chunks::Chunks;
 use crate::lock::Lock;
 use crate::newest_stack::NewestStack;
 use crate::own_stack::Stacks;
+use crate::room::Frontier;
 use crate::sampling::Filter;
 use crate::walk::{Memo, Shortcuts};
 use crate::{bell, sys};
@@ -25,6 +27,8 @@ pub const MEMOS: usize = 128;
 #[repr(C, align(4096))]
 pub struct State {
     status: AtomicU8,
+    /// A child of `vfork` has all this too, and another pid.
+    pub pid: AtomicU32,
     /// Where the loader's code lies.
     pub loader_start: AtomicU64,
     pub loader_bytes: AtomicU64,
@@ -35,9 +39,12 @@ pub struct State {
     pub loader_changes: Lock<u64>,
     pub ring: Lock<()>,
     pub new_site: Lock<NewestStack>,
-    pub pause: Lock<()>,
+    pub frontier: Lock<Frontier>,
     pub blocks: Blocks,
-    pub chunks: Chunks,
+    pub sites: Chunks<Site>,
+    pub tallies: Chunks<WideTally>,
+    /// How many of those are in use.
+    pub tally_count: Lock<usize>,
     pub buckets: Buckets,
     /// CP2K has some 30,000 return addresses in its stacks.
     pub cache: Cache<{ 1 << 13 }, 4>,

@@ -6,11 +6,11 @@ pub(crate) use crate::arch::syscall as call;
 ///
 /// # Safety
 /// With `MAP_FIXED`, what is at `address` must be ours to replace.
-pub unsafe fn map(address: u64, bytes: u64, flags: i32, descriptor: i64) -> Option<u64> {
+pub unsafe fn map(address: u64, bytes: u64, flags: i32, descriptor: i64, offset: u64) -> Option<u64> {
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    let arguments = [address, bytes, protection, flags as u64, descriptor as u64, offset];
     // SAFETY: passed on to the caller.
-    u64::try_from(unsafe { call(libc::SYS_mmap, [address, bytes, protection, flags as u64, descriptor as u64, 0]) })
-        .ok()
+    u64::try_from(unsafe { call(libc::SYS_mmap, arguments) }).ok()
 }
 
 /// Whether the word at `address` can be read. The kernel reads a signal set before it rejects the bad request.
@@ -38,15 +38,4 @@ pub fn nap() {
 pub fn pid() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { call(libc::SYS_getpid, []) as u32 }
-}
-
-/// Maps zeroes, which a forked child does not get.
-#[inline(always)]
-pub fn map_table(bytes: u64) -> Option<u64> {
-    // SAFETY: the kernel picks the address, and the advice concerns the new mapping alone.
-    unsafe {
-        let memory = map(0, bytes, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
-        call(libc::SYS_madvise, [memory, bytes, libc::MADV_DONTFORK as u64]);
-        Some(memory)
-    }
 }

@@ -24,8 +24,8 @@ export_with_caller! {
     posix_memalign => wrap_posix_memalign,
     valloc => wrap_valloc,
     pvalloc => wrap_pvalloc,
-    free => wrap_free,
 }
+export_with_caller!(plainly free => wrap_free);
 
 define_gate!(fn gate, before: before_gate, after: after_gate);
 
@@ -193,7 +193,10 @@ extern "C" fn before_gate(call: &mut Gated) {
         | Effect::StartMpi
         | Effect::CloseWindow
         | Effect::EndSession
+        | Effect::BeginExit
+        | Effect::QuitThread
         | Effect::EndProcess
+        | Effect::ChangeSignals
         | Effect::ChangeLibraries
         | Effect::Track(_)
         | Effect::Python(PythonOp::FreeCode | PythonOp::Evaluate | PythonOp::Resume) => {}
@@ -267,6 +270,7 @@ fn record(probe: Probe, request: &Request, block: u64, counted: bool, caller: Ca
             count(ledger, request, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
         },
     );
+    pause::after_allocation(block, caller);
 }
 
 #[inline(never)]

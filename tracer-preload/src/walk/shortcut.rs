@@ -4,7 +4,8 @@
 //! words that it reads. A *shortcut* lists where those lie, and has their hash. They can be read all at once, and if they
 //! hash alike, the stack is the same.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use tracer_common::hash::{MIX, mix};
 use tracer_common::stack::MAX_DEPTH;
@@ -67,7 +68,8 @@ impl Shortcut {
     /// Of its offsets, and of the words that the call's stack has there. `None` if the stack is too short.
     #[inline(always)]
     pub fn hash(&self, call: &Call) -> Option<u64> {
-        if !call.stack.has(self.largest_offset.load(Relaxed)) {
+        // This is read before `groups`, which lies beside it, in case the supervisor is making both zero.
+        if !call.stack.has(self.largest_offset.load(Acquire)) {
             return None;
         }
         let register = call.frame_pointer & self.register_mask.load(Relaxed) as i32 as u64;

@@ -46,7 +46,7 @@ impl<'a> Table<'a> {
         let [index, successors] = Self::lengths(bits);
         let entry_bytes = (index + successors) * size_of::<u32>();
         let shortcut_bytes = index * NUMBERS_PER_ENTRY * Shortcut::UNIT + size_of::<Shortcut>();
-        let memory = room.map((entry_bytes + shortcut_bytes) as u64)?;
+        let memory = room.map(((entry_bytes + shortcut_bytes) as u64).next_multiple_of(PAGE))?.address;
         // SAFETY: that much has just been mapped.
         unsafe { core::ptr::write_bytes(memory as *mut u8, 0, entry_bytes) };
         room.count_resident(entry_bytes as u64);
@@ -186,17 +186,8 @@ impl Shortcuts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::room::Unaccounted;
     use crate::walk::OwnStack;
-
-    struct Unaccounted;
-
-    impl Room for Unaccounted {
-        fn map(&self, bytes: u64) -> Option<u64> {
-            crate::sys::map_table(bytes)
-        }
-
-        fn count_resident(&self, _: u64) {}
-    }
 
     fn empty() -> Box<Shortcuts> {
         // SAFETY: all zeroes is no shortcuts, as it is in the library's own state.

@@ -1,7 +1,7 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
 //! Each folder uses only those after it: `symbolize`, `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
-//! `arch`, `objects`, `os` and `parts`.
+//! `arch`, `objects`, `room`, `os` and `parts`.
 
 mod arch;
 mod engine;
@@ -13,6 +13,7 @@ mod parts;
 mod plan;
 mod process;
 mod python;
+mod room;
 mod scan;
 mod session;
 mod symbolize;

@@ -21,6 +21,8 @@ pub enum ScanChoice {
     /// As far as the budget allows.
     Auto,
     Always,
+    /// One scan after another, for tests of what the job can notice.
+    Nonstop,
     #[default]
     Never,
 }

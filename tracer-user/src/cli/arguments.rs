@@ -63,7 +63,7 @@ pub enum Command {
         "leakrank run --track mpi-handles -- mpirun -np 2 ./app"
     ))]
     Run(Run),
-    /// Record processes that are already running, without stopping them unless --scan is given
+    /// Record processes that are already running, without stopping them
     #[command(after_help = examples!("leakrank attach -o rec --pid 4711 --duration 30s", "leakrank attach --pid $(pgrep -n mpirun) --iteration step"))]
     Attach(Attach),
     /// Say what leaks, what is a pool, on which ranks, and whose code it is
@@ -122,7 +122,7 @@ pub struct Recorder {
     /// Go on tracing after the last MPI session has ended, for a job that then starts another
     #[arg(long)]
     pub ignore_sessions: bool,
-    /// When to stop the job and scan it for pointers, which tells lost memory from held [default: auto for run, never for
+    /// When to scan the job for pointers, which tells lost memory from held [default: auto for run, never for
     /// attach]
     #[arg(long, value_name = "WHEN")]
     pub scan: Option<ScanChoice>,
@@ -163,7 +163,7 @@ pub struct Run {
     /// malloc: Python code may take ten times as long with the preload engine, and hundreds of times with eBPF
     #[arg(long)]
     pub python_objects: bool,
-    /// Stop holding the job with ptrace after this long, so that a debugger can attach. Tracing goes on as after `attach`
+    /// After this long, make no thread wait for the tracer any more. Tracing goes on as after `attach` (eBPF only)
     #[arg(long, value_name = "TIME", value_parser = seconds)]
     pub release_after: Option<Duration>,
     /// Attach probes that do nothing, to measure the kernel's traps

@@ -44,6 +44,8 @@ choices!(ScanChoice for capture::ScanChoice {
     Auto,
     /// However long that takes
     Always,
+    #[value(hide = true)]
+    Nonstop,
     /// The report cannot then tell lost memory from held
     Never,
 });

@@ -41,27 +41,30 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
         python_objects: asked.python_objects,
         release_after: asked.release_after,
         empty_probes: asked.empty_probes.map(Into::into),
-        ..asked.recorder.options(ScanChoice::Never, verbose)
+        ..asked.recorder.options(ScanChoice::Auto, verbose)
     };
     let outcome = capture::run(options, &asked.command)?;
-    if let Some(job) = conclude(&outcome, &asked.recorder, false) {
-        suggest_one_tracer_per_rank(&job, &outcome, &asked.command);
-    }
-    Ok(match outcome.ending {
+    let status = match outcome.ending {
         Some(Ending::Exited(status)) => status as u8,
         Some(Ending::Killed(signal)) => 128 + signal as u8,
         _ => super::RUN_FAILED,
-    })
+    };
+    if let Some(job) = conclude(&outcome, &asked.recorder, status) {
+        suggest_one_tracer_per_rank(&job, &outcome, &asked.command);
+    }
+    Ok(status)
 }
 
 pub fn attach(asked: Attach, verbose: bool) -> Result<()> {
     let outcome = capture::attach(asked.recorder.options(ScanChoice::Never, verbose), &asked.pid, asked.duration)?;
-    conclude(&outcome, &asked.recorder, true);
+    conclude(&outcome, &asked.recorder, 0);
     Ok(())
 }
 
-/// Says where the recording is and, unless this is one tracer of many, what it shows.
-fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job> {
+/// Says where the recording is and, unless this is one tracer of many, what it shows. If that takes more memory than
+/// there is room for, the process ends with `status`.
+fn conclude(outcome: &Outcome, asked: &Recorder, status: u8) -> Option<Job> {
+    let on_stdout = outcome.ending.is_none();
     let directory = quote(outcome.directory.as_os_str());
     if let Some(error) = &outcome.write_error {
         let advice = match error.raw_os_error() {
@@ -86,6 +89,11 @@ fn conclude(outcome: &Outcome, asked: &Recorder, on_stdout: bool) -> Option<Job>
     if asked.quiet {
         return None;
     }
+    let instead = format!("the report needs more memory than this job has left. The recording {closing}");
+    outcome.if_room_runs_out(move || {
+        say(format_args!("{instead}"));
+        std::process::exit(status.into());
+    });
     let this_run = Source { directory: outcome.directory.clone(), first_run: true };
     let (job, _) =
         show::load(&this_run, &asked.judging, None).inspect_err(|error| say(format_args!("{error:#}"))).ok()?;

@@ -122,7 +122,7 @@ pub struct Scan {
     pub tick: u64,
     /// Iterations begun.
     pub iteration: u64,
-    /// For how long the process was stopped.
+    /// For how long a thread of the process waited.
     pub stopped_micros: u64,
     /// How long the tracer then took to follow the pointers.
     pub search_micros: u64,
@@ -142,16 +142,18 @@ pub enum Skipped {
     Off,
     /// Most blocks are unknown to a sample.
     Sampled,
-    /// The kernel would not let the tracer stop the process, or read its memory.
+    /// The kernel would not let the tracer read its memory.
     NotAllowed,
     /// It would have taken more time than was left.
     TooSlow,
     /// It took more time than was left, and was dropped.
     CutShort,
-    /// A thread was where it could not be stopped safely.
+    /// The process ended or started another program meanwhile.
     Busy,
     /// Blocks are missing from the ledger.
     LostEvents,
+    /// The job was close to its memory limit.
+    NoRoom,
 }
 
 /// A [`SiteScan`] that holds from one scan on, until the site's next.

@@ -9,6 +9,7 @@ pub use cursor::{Cursor, RETURN_SLOT};
 pub use rule::{Base, Rule};
 
 use crate::calls::MappingOp;
+use crate::word::Word;
 
 /// What an ELF header calls it: `EM_X86_64`.
 pub const ELF_MACHINE: u16 = 62;
@@ -25,9 +26,8 @@ pub const BREAKPOINT: u8 = 0xcc;
 /// The bytes that a hook overwrites: a jump with a 32-bit distance.
 pub const PATCH_BYTES: usize = 5;
 
-/// The general registers on entry to a hooked function, as the preload engine leaves them on the stack for a scan.
+/// The general registers on entry to a hooked function, as the preload engine saves them on the stack.
 #[repr(C)]
-#[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes)]
 #[allow(missing_docs, reason = "each is the register of its name")]
 pub struct SavedRegisters {
     /// From `r8` to `r15`.
@@ -43,6 +43,47 @@ pub struct SavedRegisters {
     pub rax: u64,
     /// The hooked function's own.
     pub return_address: u64,
+}
+
+impl SavedRegisters {
+    /// Notes them as those of a thread that pauses.
+    #[inline(always)]
+    pub fn show(&self, seen: &SeenRegisters) {
+        let [r8, r9, _, _, r12, r13, r14, r15] = self.numbered;
+        seen.preserved.iter().zip([self.rbx, self.rbp, r12, r13, r14, r15]).for_each(|(word, value)| word.set(value));
+        let scratch = [self.rax, self.rdi, self.rsi, self.rdx, self.rcx, r8, r9];
+        seen.scratch.iter().zip(scratch).for_each(|(word, value)| word.set(value));
+        seen.pause_in_call(self.return_address, &raw const self.return_address as u64);
+    }
+}
+
+/// What an engine has seen of a thread's registers. A scan stops no thread, so this is all that it can know of most.
+#[repr(C)]
+#[derive(Default, zerocopy::FromBytes)]
+pub struct SeenRegisters {
+    /// `rbx`, `rbp` and `r12` to `r15`, which a function keeps for its caller, at the thread's last allocation or pause.
+    pub preserved: [Word; 6],
+    /// The stack pointer then.
+    pub sp: Word,
+    /// The block that it was last given.
+    pub block: Word,
+    /// Not zero while it pauses for a scan. Only then do the rest mean anything.
+    pub is_paused: Word,
+    /// An address in the instruction that it is at.
+    pub instruction: Word,
+    /// The registers that can hold an argument or a result.
+    pub scratch: [Word; 7],
+}
+
+impl SeenRegisters {
+    /// Notes that the thread pauses in a call that has its return address at `sp`. The scan starts from the caller.
+    #[inline(always)]
+    pub fn pause_in_call(&self, return_address: u64, sp: u64) {
+        let caller = Cursor::of_caller(return_address, sp, 0);
+        self.instruction.set(caller.address);
+        self.sp.set(caller.sp);
+        self.is_paused.set(1);
+    }
 }
 
 /// What the system call of this number does to mappings, if anything.

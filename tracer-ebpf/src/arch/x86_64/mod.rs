@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::programs::ProbeContext;
-use tracer_common::arch::{PAGE, RETURN_SLOT};
+use tracer_common::arch::{PAGE, RETURN_SLOT, SeenRegisters};
 
 use crate::memory::read;
 
@@ -58,6 +58,13 @@ impl Registers {
         load(&self.0.rax)
     }
 
+    /// Whether the system call that is returning is one that makes a process or starts a program.
+    #[inline(always)]
+    pub fn ends_fork_or_exec(&self) -> bool {
+        // In order: `execve` of a 32-bit program, `clone` to `execve`, `execveat` and `clone3`.
+        matches!(load(&self.0.orig_rax), 11 | 56..=59 | 322 | 435)
+    }
+
     /// The address of the instruction that the probe is on.
     #[inline(always)]
     pub fn instruction(&self) -> u64 {
@@ -78,6 +85,32 @@ impl Registers {
     #[inline(always)]
     pub fn bp(&self) -> u64 {
         load(&self.0.rbp)
+    }
+
+    /// Notes, for a later scan, what the thread may go on keeping in registers.
+    #[inline(always)]
+    pub fn remember(&self, block: u64, seen: &SeenRegisters) {
+        let ([rbx, rbp, r12, r13, r14, r15], regs) = (&seen.preserved, &self.0);
+        rbx.set(load(&regs.rbx));
+        rbp.set(load(&regs.rbp));
+        r12.set(load(&regs.r12));
+        r13.set(load(&regs.r13));
+        r14.set(load(&regs.r14));
+        r15.set(load(&regs.r15));
+        seen.sp.set(self.sp());
+        seen.block.set(block);
+    }
+
+    /// Notes all that a scan needs of a thread that pauses. `has_block` says that it is on its way out of the allocator, so that
+    /// the block is all that its scratch registers have.
+    #[inline(always)]
+    pub fn show(&self, has_block: bool, seen: &SeenRegisters) {
+        self.remember(seen.block.get(), seen);
+        let [result, arguments @ ..] = &seen.scratch;
+        result.set(if has_block { seen.block.get() } else { 0 });
+        (0..).zip(arguments).for_each(|(index, word)| word.set(if has_block { 0 } else { self.argument(index) }));
+        seen.instruction.set(self.instruction());
+        seen.is_paused.set(1);
     }
 }
 

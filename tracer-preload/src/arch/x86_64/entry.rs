@@ -1,6 +1,9 @@
 //! The ways into the library, each of which notes its caller's registers for the stack walk.
 
-use tracer_common::arch::Cursor;
+use core::mem::offset_of;
+use core::sync::atomic::AtomicBool;
+
+use tracer_common::arch::{Cursor, SeenRegisters};
 use tracer_common::ledger::Request;
 use tracer_common::probe::Probe;
 
@@ -36,19 +39,59 @@ impl Caller {
     }
 }
 
-/// Exports each name as a jump to its wrapper, which takes three arguments and then a [`Caller`].
+/// Not zero if the process is scanned. Only then are the registers noted at each allocation.
+pub static IS_SCANNED: AtomicBool = AtomicBool::new(false);
+
+/// The instructions that fill in the start of the thread's [`SeenRegisters`], on entry to an allocating function. They need the
+/// address of those in `rax`, counted from the thread pointer.
+macro_rules! note_registers {
+    () => {
+        "mov fs:[rax], rbx
+         mov fs:[rax + 8], rbp
+         mov fs:[rax + 16], r12
+         mov fs:[rax + 24], r13
+         mov fs:[rax + 32], r14
+         mov fs:[rax + 40], r15
+         mov fs:[rax + 48], rsp"
+    };
+}
+pub(crate) use note_registers;
+
+const _: () = assert!(offset_of!(SeenRegisters, preserved) == 0 && offset_of!(SeenRegisters, sp) == 48);
+
+/// Exports each name as a jump to its wrapper, which takes three arguments and then a [`Caller`]. Unless it is done `plainly`, the
+/// registers are noted too.
 macro_rules! export_with_caller {
-    ($($name:ident => $wrapper:path,)*) => {$(
+    (plainly $name:ident => $wrapper:path) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(".cfi_startproc", "mov rcx, rsp", "mov r8, rbp", "jmp {}", ".cfi_endproc", sym $wrapper)
         }
+    };
+    ($($name:ident => $wrapper:path,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov rcx, rsp",
+                "mov r8, rbp",
+                "cmp byte ptr [rip + {is_scanned}], 0",
+                "je {wrapper}",
+                "mov rax, qword ptr [rip + leakrank_local@GOTTPOFF]",
+                $crate::arch::note_registers!(),
+                "jmp {wrapper}",
+                ".cfi_endproc",
+                is_scanned = sym $crate::arch::IS_SCANNED,
+                wrapper = sym $wrapper,
+            )
+        }
     )*};
 }
 pub(crate) use export_with_caller;
 
-/// Exports a function of three arguments that calls `next`, and jumps to the function which that returns. So the latter
+/// Exports a function that calls `next`, and jumps to the function which that returns. So the latter gets all the arguments, and
 /// sees the program as its caller.
 macro_rules! export_and_pass_on {
     ($name:ident => $next:path) => {
@@ -56,7 +99,16 @@ macro_rules! export_and_pass_on {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
-                "push rdi", "push rsi", "push rdx", "call {}", "pop rdx", "pop rsi", "pop rdi", "jmp rax", sym $next
+                ".irp saved, rax, rdi, rsi, rdx, rcx, r8, r9",
+                "push \\saved",
+                ".endr",
+                "call {}",
+                "mov r11, rax",
+                ".irp saved, r9, r8, rcx, rdx, rsi, rdi, rax",
+                "pop \\saved",
+                ".endr",
+                "jmp r11",
+                sym $next
             )
         }
     };
@@ -86,6 +138,12 @@ macro_rules! define_gate {
         unsafe extern "C" fn $gate() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
+                // Inside another call of the allocator, the registers are no longer the program's.
+                "mov rax, qword ptr [rip + leakrank_local@GOTTPOFF]",
+                "cmp qword ptr fs:[rax + {last_block}], {in_allocator}",
+                "je 2f",
+                $crate::arch::note_registers!(),
+                "2:",
                 "sub rsp, 120",
                 ".cfi_def_cfa_offset 128",
                 "mov [rsp], rdi",
@@ -117,6 +175,8 @@ macro_rules! define_gate {
                 ".cfi_def_cfa_offset 8",
                 "ret",
                 ".cfi_endproc",
+                last_block = const core::mem::offset_of!($crate::local::Local, last_block),
+                in_allocator = const $crate::local::IN_ALLOCATOR as i64,
                 before = sym $before,
                 after = sym $after,
             )

@@ -3,7 +3,9 @@
 mod entry;
 mod tracking;
 
-pub(crate) use entry::{Caller, Gated, define_gate, define_pause, export_and_pass_on, export_with_caller};
+pub(crate) use entry::{
+    Caller, Gated, IS_SCANNED, define_gate, define_pause, export_and_pass_on, export_with_caller, note_registers,
+};
 use libc::c_long;
 use tracer_common::arch::PATCH_BYTES;
 pub(crate) use tracking::{Tracked, define_tracking_gate};

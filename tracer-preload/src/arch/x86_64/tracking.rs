@@ -25,11 +25,20 @@ pub struct Tracked {
 const _: () = assert!(size_of::<Tracked>() == 184);
 
 impl Tracked {
-    /// Counted from 0. The function must have it, or one beside it.
     #[inline(always)]
-    pub fn argument(&self, index: u8) -> u64 {
+    pub fn first_arguments(&self) -> [u64; 3] {
+        let [first, second, third, ..] = self.in_registers;
+        [first, second, third]
+    }
+
+    /// Counted from 0.
+    ///
+    /// # Safety
+    /// The function must have that argument or the one before. The caller's frame then has the word, or its own return address.
+    #[inline(always)]
+    pub unsafe fn argument(&self, index: u8) -> u64 {
         let on_stack = || self.caller.stack_pointer() + 8 * u64::from(index + 1 - IN_REGISTERS);
-        // SAFETY: it is in the caller's frame.
+        // SAFETY: passed on to the caller.
         self.in_registers.get(usize::from(index)).copied().unwrap_or_else(|| unsafe { *(on_stack() as *const u64) })
     }
 
@@ -39,7 +48,8 @@ impl Tracked {
         let last = if self.probe.op == Op::Syscall { IN_REGISTERS } else { self.probe.argument() + 1 };
         self.on_stack = core::array::from_fn(|place| {
             let index = IN_REGISTERS + place as u8;
-            if index <= last { self.argument(index) } else { 0 }
+            // SAFETY: the function has the one that its probe names.
+            if index <= last { unsafe { self.argument(index) } } else { 0 }
         });
     }
 }

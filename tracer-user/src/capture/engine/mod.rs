@@ -9,16 +9,15 @@ use tracer_common::events::Message;
 use tracer_common::pause::Point;
 use tracer_common::tally::Tally;
 
-use super::process::{Counters, LibraryChanges};
-use super::scan::{self, Deadline, Memory, Paused};
-use crate::recording::{Ending, Note, Skipped, Topic, Track};
+use super::process::LibraryChanges;
+use super::scan::{Counters, Source};
+use crate::recording::{Ending, Note, Topic, Track};
 
 /// A thread that waits for its process to be scanned.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pause {
     pub pid: u32,
     pub point: Point,
-    pub thread: Paused,
 }
 
 /// What the session needs of an engine.
@@ -26,15 +25,11 @@ pub trait Engine {
     /// What it tracks beside the heap without being asked.
     fn default_tracks(&self) -> &'static [Track];
 
-    /// Becomes readable when [`Engine::service`] has work that should not wait for the timer.
-    fn descriptor(&self) -> RawFd;
+    /// One becomes readable when [`Engine::service`] has work that should not wait for the timer.
+    fn descriptors(&self) -> Vec<RawFd>;
 
     /// Takes the events that have arrived, and answers any process that is waiting.
     fn service(&mut self, processes: &mut dyn Processes);
-
-    /// Handles a wait status, other than the end, of a child or a tracee. Returns true if it has been stopped by
-    /// job control.
-    fn stopped(&mut self, processes: &mut dyn Processes, thread: u32, status: i32) -> bool;
 
     /// Hands over the tallies that may have changed, and looks for what no event tells of.
     fn survey(&mut self, processes: &mut dyn Processes);
@@ -45,21 +40,18 @@ pub trait Engine {
     /// The session is over, and all processes have ended.
     fn leave(&mut self, processes: &mut dyn Processes);
 
-    /// The same one until it is resumed.
-    fn pause(&self) -> Option<Pause>;
+    /// Each stays among these until it is resumed, or its thread gives up.
+    fn pauses(&self) -> Vec<Pause>;
 
-    fn resume(&mut self, pid: u32);
+    fn resume(&mut self, pause: Pause);
 
-    /// The live blocks of a process whose threads are all stopped. `number` gives a site's number in the file by its key.
-    fn blocks(
-        &self,
-        pid: u32,
-        memory: &Memory,
-        deadline: Deadline,
-        number: &mut dyn FnMut(u64) -> u32,
-    ) -> Result<scan::Ledger, Skipped>;
+    /// What a scan reads a process's ledger through. `None` if it has none.
+    fn source(&self, pid: u32) -> Option<Box<dyn Source>>;
 
-    /// Hands over the last tallies of a process, or forgets a thread.
+    /// Closes the window of every process, hands over the last tallies, and gives back the tables' memory.
+    fn stop_counting(&mut self, processes: &mut dyn Processes);
+
+    /// Hands over the last tallies of a process.
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending);
 }
 
@@ -87,9 +79,6 @@ pub trait Processes {
 
     /// It may have called `MPI_Init` before it was traced.
     fn assume_in_mpi(&mut self, pid: u32);
-
-    /// Whether it may be asked to pause for a scan.
-    fn allow_pauses(&mut self, pid: u32, is_allowed: bool);
 
     fn deliver(&mut self, pid: u32, message: Message);
 

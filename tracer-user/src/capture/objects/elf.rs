@@ -226,6 +226,14 @@ impl Object {
         data().filter(|found| found.format == object::CompressionFormat::None).map_or(&[], |found| found.data)
     }
 
+    /// What its compressed sections come to once they are unpacked.
+    pub fn compressed_bytes(&self) -> u64 {
+        let Some(elf) = self.elf() else { return 0 };
+        let ranges = elf.sections().filter_map(|section| section.compressed_file_range().ok());
+        let compressed = ranges.filter(|range| range.format != object::CompressionFormat::None);
+        compressed.map(|range| range.uncompressed_size.min(u32::MAX.into())).sum()
+    }
+
     /// The name by which programs ask for it, if it is a library that has one.
     pub fn soname(&self) -> Option<&str> {
         let elf = self.elf()?;

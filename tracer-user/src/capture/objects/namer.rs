@@ -30,6 +30,12 @@ impl Namer {
         Self { symbolizer, nvidia_modules: OnceCell::new() }
     }
 
+    /// What one takes before it has named anything: an index of the symbols, and the debug information if that is compressed.
+    pub fn least_bytes(object: &Object) -> u64 {
+        [".symtab", ".dynsym"].map(|name| object.section(name).len() as u64).iter().sum::<u64>()
+            + object.compressed_bytes()
+    }
+
     /// The functions at each offset, innermost first. Empty if the object cannot be read.
     pub fn name(&self, object: &Object, offsets: &[u32]) -> Vec<Vec<Symbol<'static>>> {
         let offsets: Vec<u64> = offsets.iter().map(|&offset| offset.into()).collect();

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::elf::{FileVersion, Object};
 use crate::capture::launch::launchers::is_of_the_system;
+use crate::capture::room::{Room, Use};
 
 /// A library that was made during the run is copied up to this size...
 const LARGEST_NEW: u64 = 64 << 20;
@@ -42,6 +43,7 @@ struct Open {
 
 /// Processes that map the same file share one object.
 pub struct Objects {
+    room: Arc<Room>,
     started: SystemTime,
     /// An object keeps its number when it is closed and opened again, and so do its sites.
     numbers: HashMap<Identity, u32>,
@@ -50,13 +52,6 @@ pub struct Objects {
     by_version: HashMap<FileVersion, Option<u32>>,
     /// Those that the writer has yet to be told of.
     pub fresh: Vec<Arc<Object>>,
-}
-
-impl Default for Objects {
-    fn default() -> Self {
-        let (numbers, open, by_version) = Default::default();
-        Self { started: SystemTime::now(), numbers, open, by_version, fresh: Vec::new() }
-    }
 }
 
 fn changed_at(found: &Metadata) -> SystemTime {
@@ -72,6 +67,11 @@ fn copy_of(mut file: &File) -> io::Result<(File, u64)> {
 }
 
 impl Objects {
+    pub fn new(room: Arc<Room>) -> Self {
+        let (numbers, open, by_version) = Default::default();
+        Self { room, started: SystemTime::now(), numbers, open, by_version, fresh: Vec::new() }
+    }
+
     /// `None` if the file is no object of this architecture.
     pub fn open(&mut self, file: &File, path: &str, is_executable: bool) -> io::Result<Option<Arc<Object>>> {
         let found = file.metadata()?;
@@ -85,8 +85,9 @@ impl Objects {
         let is_new = changed_at(&found) + CLOCK_GRAIN >= self.started;
         let largest = if is_new { LARGEST_NEW } else { LARGEST_OLD };
         let is_plugin = !is_executable && !is_of_the_system(path.as_ref()) && found.len() <= largest;
-        // `ulimit -f` may forbid the copy.
-        let (source, contents) = match is_plugin.then(|| copy_of(file)) {
+        // `ulimit -f` may forbid the copy, which for a moment is in memory twice.
+        let is_copied = is_plugin && (found.len() <= LARGEST_OLD || self.room.allows(Use::Names, 2 * found.len()));
+        let (source, contents) = match is_copied.then(|| copy_of(file)) {
             Some(Ok((copy, hash))) => (copy, Some(hash)),
             Some(Err(_)) | None => (file.try_clone()?, None),
         };

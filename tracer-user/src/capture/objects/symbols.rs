@@ -10,13 +10,18 @@ use super::elf::Object;
 use super::facts;
 use super::namer::Namer;
 use super::variables::Variables;
+use crate::capture::room::{Room, Use, trim_heap};
 use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+/// The room is looked at between so many. Each may bring in the debug information of another source file.
+const FRAMES_AT_ONCE: usize = 64;
 
-#[derive(Default)]
 pub struct Symbols {
+    room: Arc<Room>,
+    /// For want of room.
+    pub has_left_out_names: bool,
     objects: HashMap<u32, Arc<Object>>,
     frames: HashMap<Address, Vec<Symbol<'static>>>,
     namers: HashMap<u32, Namer>,
@@ -29,6 +34,11 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    pub fn new(room: Arc<Room>) -> Self {
+        let (objects, frames, namers, facts, variables) = Default::default();
+        Self { room, has_left_out_names: false, objects, frames, namers, facts, variables, used: None, rests: 0 }
+    }
+
     pub fn add(&mut self, object: Arc<Object>) {
         self.forget(object.number);
         self.objects.insert(object.number, object);
@@ -60,26 +70,45 @@ impl Symbols {
             });
         }
         for (number, frames) in wanted {
-            let Some(object) = self.objects.get(&number) else { continue };
-            self.used = Some(Instant::now());
-            self.facts.entry(number).or_insert_with(|| facts::of(object));
-            let offsets: Vec<u32> = frames.iter().map(|frame| frame.offset).collect();
-            let named = self.namers.entry(number).or_insert_with(|| Namer::new(object, None)).name(object, &offsets);
-            // No name is better than one from the file that has taken its place.
-            if !object.has_changed() {
-                self.frames.extend(frames.into_iter().zip(named));
-            }
+            frames.chunks(FRAMES_AT_ONCE).for_each(|frames| self.name(number, frames));
         }
     }
 
-    /// Gives memory back if no new frame has come for a while. Most jobs show nearly all their frames as they start.
-    pub fn rest_if_idle(&mut self) {
-        if self.used.take_if(|used| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE).is_some() {
+    fn name(&mut self, number: u32, frames: &[Address]) {
+        let Some(object) = self.objects.get(&number) else { return };
+        self.facts.entry(number).or_insert_with(|| facts::of(object));
+        let is_new = !self.namers.contains_key(&number);
+        if self.room.is_short_for(Use::Names) || (is_new && !self.room.allows(Use::Names, Namer::least_bytes(object))) {
+            self.has_left_out_names = true;
+            return self.rest_if_due();
+        }
+        self.used = Some(Instant::now());
+        let offsets: Vec<u32> = frames.iter().map(|frame| frame.offset).collect();
+        let named = self.namers.entry(number).or_insert_with(|| Namer::new(object, None)).name(object, &offsets);
+        // No name is better than one from the file that has taken its place.
+        if !object.has_changed() {
+            self.frames.extend(frames.iter().copied().zip(named));
+        }
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.used.is_none()
+    }
+
+    /// Gives memory back if room is short, or no new frame has come for a while. Most jobs show nearly all their frames as they start.
+    pub fn rest_if_due(&mut self) {
+        let is_idle = |used: &Instant| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE;
+        if self.used.take_if(|used| is_idle(used) || self.room.is_short_for(Use::Names)).is_some() {
             self.namers.clear();
             self.rests += 1;
-            // SAFETY: it has no preconditions.
-            unsafe { libc::malloc_trim(0) };
+            trim_heap();
         }
+    }
+
+    /// No site will come any more.
+    pub fn forget_frames(&mut self) {
+        (self.frames, self.namers, self.variables) = Default::default();
+        trim_heap();
     }
 }
 

@@ -1,6 +1,7 @@
 //! Perf events, and a short profile of one thread.
 
 use std::io;
+use std::marker::PhantomData;
 use std::os::fd::{FromRawFd as _, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,12 +13,8 @@ use aya_obj::generated::{
 use memmap2::{MmapOptions, MmapRaw};
 use zerocopy::FromBytes;
 
-use crate::capture::arch::samples::SampledRegisters;
-
 /// The thread is sampled each time it has run for this long.
 pub const PERIOD: Duration = Duration::from_micros(250);
-/// Room for the samples of a second and a half. Any user may lock twice as much.
-const BUFFER_BYTES: usize = 256 << 10;
 
 /// An event of this type with all else zero.
 pub fn attributes(kind: u32) -> perf_event_attr {
@@ -47,35 +44,45 @@ struct RecordHeader {
     size: u16,
 }
 
-#[derive(Clone, Copy)]
-pub struct Sample {
-    pub is_in_kernel: bool,
-    pub registers: SampledRegisters,
+/// Some of a thread's registers, as a sample has them.
+pub trait Sampled: FromBytes {
+    /// Asks `perf_event_open` for those.
+    const MASK: u64;
 }
 
-/// Samples a thread until it is dropped. The thread gets no signal, and notices nothing.
-pub struct Profile(MmapRaw);
+#[derive(Clone, Copy)]
+pub struct Sample<R> {
+    pub is_in_kernel: bool,
+    pub registers: R,
+}
 
-impl Profile {
-    /// Time in the kernel takes privilege to sample.
-    pub fn start(thread: u32, with_kernel: bool) -> io::Result<Self> {
+/// Samples a thread until it is dropped, or its buffer is full. The thread gets no signal, and notices nothing.
+pub struct Profile<R>(MmapRaw, PhantomData<R>);
+
+impl<R: Sampled> Profile<R> {
+    /// Time in the kernel takes privilege to sample. `buffer_bytes` is a power of two.
+    pub fn start(thread: u32, with_kernel: bool, buffer_bytes: usize) -> io::Result<Self> {
         let mut event = attributes(perf_type_id::PERF_TYPE_SOFTWARE as u32);
         event.config = perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK as u64;
         event.__bindgen_anon_1.sample_period = PERIOD.as_nanos() as u64;
         event.sample_type = perf_event_sample_format::PERF_SAMPLE_REGS_USER as u64;
-        event.sample_regs_user = SampledRegisters::MASK;
+        event.sample_regs_user = R::MASK;
         event.set_exclude_kernel((!with_kernel).into());
         // As the mapping is writable, the kernel overwrites no sample that it has not been told was read.
-        Ok(Self(MmapOptions::new().len(rustix::param::page_size() + BUFFER_BYTES).map_raw(&open(event, thread)?)?))
+        let memory =
+            MmapOptions::new().len(rustix::param::page_size() + buffer_bytes).map_raw(&open(event, thread)?)?;
+        Ok(Self(memory, PhantomData))
     }
 
-    pub fn finish(self) -> Vec<Sample> {
+    /// All so far.
+    pub fn samples(&self) -> Vec<Sample<R>> {
         const MODE: u16 = 7;
         const KERNEL: u16 = 1;
         // SAFETY: the mapping starts with this structure, and the kernel has finished with all before the head.
         let mut records = unsafe {
             let head = &raw mut (*self.0.as_mut_ptr().cast::<perf_event_mmap_page>()).data_head;
-            let written = (AtomicU64::from_ptr(head).load(Ordering::Acquire) as usize).min(BUFFER_BYTES);
+            let written = (AtomicU64::from_ptr(head).load(Ordering::Acquire) as usize)
+                .min(self.0.len() - rustix::param::page_size());
             std::slice::from_raw_parts(self.0.as_ptr().add(rustix::param::page_size()), written)
         };
         let mut samples = Vec::new();
@@ -83,8 +90,7 @@ impl Profile {
             && let Some((record, rest)) = records.split_at_checked(usize::from(header.size).max(size_of_val(&header)))
         {
             // The registers come after the header and a word that says of which architecture they are.
-            let registers =
-                record.get(size_of_val(&header) + size_of::<u64>()..).map(SampledRegisters::read_from_bytes);
+            let registers = record.get(size_of_val(&header) + size_of::<u64>()..).map(R::read_from_bytes);
             if let Some(Ok(registers)) = registers.filter(|_| header.kind == perf_event_type::PERF_RECORD_SAMPLE as u32)
             {
                 samples.push(Sample { is_in_kernel: header.misc & MODE == KERNEL, registers });

@@ -76,6 +76,15 @@ impl Proc {
         Self("/proc/self".into())
     }
 
+    /// Its id, as `/proc` counts it.
+    pub fn number(&self) -> Option<u32> {
+        self.0.file_name()?.to_str()?.parse().ok()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.exists()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
@@ -152,12 +161,6 @@ impl Proc {
         ["RssAnon:", "RssShmem:"].iter().filter_map(|key| field(&status, key)).map(kilobytes).sum()
     }
 
-    /// Whether its main thread has blocked a signal.
-    pub fn blocks(&self, signal: u32) -> bool {
-        let mask = field(&self.text("status"), "SigBlk:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
-        mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
-    }
-
     pub fn environment(&self) -> HashMap<String, String> {
         let pairs = self.text("environ");
         pairs
@@ -222,4 +225,11 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
 /// Milliseconds since the host booted: a clock that all tracers on one host share.
 pub fn uptime() -> u64 {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |now| Duration::from(now).as_millis() as u64)
+}
+
+/// What the host can yet give, swap included.
+pub fn available_bytes() -> u64 {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let bytes = |key| field(&text, key).map(kilobytes);
+    bytes("MemAvailable:").map_or(u64::MAX, |available| available + bytes("SwapFree:").unwrap_or(0))
 }

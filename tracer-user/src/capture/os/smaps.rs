@@ -7,29 +7,24 @@ use super::procfs::{field, kilobytes};
 use crate::recording::{MemorySample, Regions, SharedMapping};
 
 /// glibc aligns each thread's arena to this.
-pub const ARENA_ALIGNMENT: u64 = 64 << 20;
+const ARENA_ALIGNMENT: u64 = 64 << 20;
 /// How the names of the files that an engine shares with a process begin.
-const OWN_FILES: &str = "/memfd:leakrank-";
+pub const OWN_FILES: &str = "/memfd:leakrank-";
 /// So many names explain most of the difference between RSS and PSS.
 const SHARED_MAPPINGS: usize = 6;
 
 /// The resident bytes of an engine's tables inside a process.
 #[derive(Clone, Copy, Default)]
 pub struct OwnTables {
-    pub private: u64,
     /// The tracer has these mapped too.
     pub shared: u64,
-    /// These are in shared memory too, but the tracer has them mapped only while it reads them.
-    pub sites: u64,
+    /// These are in shared memory too, but the tracer only copies them.
+    pub unshared: u64,
 }
 
 impl OwnTables {
     pub fn total(self) -> u64 {
-        self.unshared().saturating_add(self.shared)
-    }
-
-    fn unshared(self) -> u64 {
-        self.private.saturating_add(self.sites)
+        self.unshared.saturating_add(self.shared)
     }
 
     /// What the job would have had untraced.
@@ -37,13 +32,12 @@ impl OwnTables {
         let take = |figure: &mut u64, bytes: u64| *figure = figure.saturating_sub(bytes);
         take(&mut sample.rss, self.total());
         // A new page is the process's alone until the tracer's next survey, and RSS bounds the error of that.
-        take(&mut sample.pss, self.unshared().saturating_add(self.shared / 2));
-        take(&mut sample.uss, self.unshared());
+        take(&mut sample.pss, self.unshared.saturating_add(self.shared / 2));
+        take(&mut sample.uss, self.unshared);
         sample.pss = sample.pss.min(sample.rss);
         sample.uss = sample.uss.min(sample.pss);
         if let Some(regions) = &mut sample.regions {
-            take(&mut regions.anonymous, self.private);
-            take(&mut regions.shared, self.shared.saturating_add(self.sites));
+            take(&mut regions.shared, self.total());
         }
         sample
     }
@@ -62,8 +56,15 @@ pub fn sums(rollup: &str) -> MemorySample {
     }
 }
 
-/// Sorts the mappings in the text of `smaps` by kind, and finds those that share most.
-pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
+/// The bytes in memory or in swap of the mapping that starts at this address, by the text of `smaps`.
+pub fn used_at(smaps: &str, start: u64) -> u64 {
+    let from_there = smaps.split_once(&format!("\n{start:08x}-")).map_or("", |(_, rest)| rest);
+    ["Rss:", "Swap:"].iter().filter_map(|key| field(from_there, key)).map(kilobytes).sum()
+}
+
+/// Sorts the mappings in the text of `smaps` by kind, and finds those that share most. `is_absent` says whether the page at an
+/// address has been put out of memory.
+pub fn regions(smaps: &str, is_absent: impl Fn(u64) -> bool) -> (Regions, Vec<SharedMapping>) {
     #[derive(Default)]
     struct Resident {
         rss: u64,
@@ -72,7 +73,7 @@ pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
     let mut regions = Regions::default();
     let mut by_name: HashMap<&str, Resident> = HashMap::new();
     let mut below: Option<Mapping<'_>> = None;
-    let mut current: Option<Mapping<'_>> = None;
+    let (mut current, mut resident): (Option<Mapping<'_>>, u64) = (None, 0);
     for line in smaps.lines() {
         if !line.starts_with(|letter: char| letter.is_ascii_uppercase()) {
             below = std::mem::replace(&mut current, Mapping::parse(line));
@@ -83,7 +84,14 @@ pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
             by_name.entry(name).or_default().pss += pss;
         } else if let Some(rss) = line.strip_prefix("Rss:").map(kilobytes) {
             by_name.entry(name).or_default().rss += rss;
-            *region_of(mapping, below.as_ref(), &mut regions) += rss;
+            resident = rss;
+        } else if let Some(swap) = line.strip_prefix("Swap:").map(kilobytes) {
+            // From glibc 2.42 on, a stack's guard is its first page, which looks swapped out though nothing is.
+            let has_guard = || {
+                below.as_ref().is_some_and(|below| below.is_guard_of(mapping))
+                    || (swap == 0 && is_absent(mapping.start))
+            };
+            *region_of(mapping, has_guard, &mut regions) += resident;
         }
     }
     let shared =
@@ -95,15 +103,14 @@ pub fn regions(smaps: &str) -> (Regions, Vec<SharedMapping>) {
     (regions, shared)
 }
 
-fn region_of<'a>(mapping: &Mapping<'_>, below: Option<&Mapping<'_>>, regions: &'a mut Regions) -> &'a mut u64 {
-    let is_above_a_guard = below.is_some_and(|below| below.is_guard_of(mapping));
+fn region_of<'a>(mapping: &Mapping<'_>, has_guard: impl Fn() -> bool, regions: &'a mut Regions) -> &'a mut u64 {
     match mapping.path {
         _ if mapping.permissions.ends_with('s') => &mut regions.shared,
         _ if mapping.inode != 0 => &mut regions.files,
         "[heap]" => &mut regions.arenas,
         "[stack]" => &mut regions.stacks,
         _ if mapping.start.is_multiple_of(ARENA_ALIGNMENT) => &mut regions.arenas,
-        _ if is_above_a_guard => &mut regions.stacks,
+        _ if has_guard() => &mut regions.stacks,
         _ => &mut regions.anonymous,
     }
 }
@@ -121,11 +128,14 @@ mod tests {
             ("5000000-5001000 ---p 00000000 00:00 0", 0, 0),
             ("5001000-5100000 rw-p 00000000 00:00 0", 8, 8),
             ("5100000-5200000 rw-p 00000000 00:00 0", 16, 16),
+            ("5300000-5400000 rw-p 00000000 00:00 0", 64, 64),
             ("6000000-6100000 rw-s 00000000 00:01 7 /dev/shm/ring", 32, 8),
         ];
-        let text: String = mappings.map(|(line, rss, pss)| format!("{line}\nRss: {rss} kB\nPss: {pss} kB\n")).concat();
-        let (Regions { files, arenas, stacks, anonymous, shared, .. }, most_shared) = regions(&text);
-        assert_eq!([files, arenas, stacks, anonymous, shared].map(|bytes| bytes / 1024), [1, 6, 8, 16, 32]);
+        let text: String =
+            mappings.map(|(line, rss, pss)| format!("{line}\nRss: {rss} kB\nPss: {pss} kB\nSwap: 0 kB\n")).concat();
+        let (Regions { files, arenas, stacks, anonymous, shared, .. }, most_shared) =
+            regions(&text, |address| address == 0x530_0000);
+        assert_eq!([files, arenas, stacks, anonymous, shared].map(|bytes| bytes / 1024), [1, 6, 72, 16, 32]);
         assert_eq!(most_shared.iter().map(|mapping| &*mapping.name).collect::<Vec<_>>(), ["/dev/shm/ring"]);
     }
 }

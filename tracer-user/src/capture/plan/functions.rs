@@ -19,6 +19,8 @@ pub enum Group {
     New,
     /// It marks the window, or tells of new libraries.
     Always,
+    /// The object is the C library, or a part of it.
+    Libc,
     /// The last scan is made there.
     Scans,
     /// It closes the window, unless the user has said otherwise.
@@ -50,11 +52,14 @@ const HEAP: [(Op, &str); 7] = [
 ];
 
 /// The kind of one that has no site means nothing.
-const OTHERS: [(&str, Op, Group, Kind); 15] = [
+const OTHERS: [(&str, Op, Group, Kind); 19] = [
     ("PMPI_Init PMPI_Init_thread PMPI_Session_init", Op::MpiInit, Group::Always, Kind::Heap),
     ("PMPI_Finalize", Op::MpiFinalize, Group::Always, Kind::Heap),
     ("PMPI_Session_finalize", Op::SessionFinalize, Group::Sessions, Kind::Heap),
-    ("_exit", Op::Exit, Group::Scans, Kind::Heap),
+    ("exit", Op::BeginExit, Group::Scans, Kind::Heap),
+    ("_exit", Op::Exit, Group::Libc, Kind::Heap),
+    ("pthread_exit", Op::QuitThread, Group::Libc, Kind::Heap),
+    ("__sigaction", Op::SignalAction, Group::Libc, Kind::Heap),
     ("_dl_debug_state", Op::LoaderNotice, Group::Always, Kind::Heap),
     ("mmap", Op::Mmap, Group::Resources, Kind::Mmap),
     ("mremap", Op::Mremap, Group::Resources, Kind::Mmap),
@@ -63,6 +68,8 @@ const OTHERS: [(&str, Op, Group, Kind); 15] = [
     ("munmap", Op::Munmap, Group::Resources, Kind::Mmap),
     ("shmdt", Op::Shmdt, Group::Resources, Kind::Mmap),
     ("pthread_create", Op::ThreadCreate, Group::Resources, Kind::Thread),
+    // It is in the loader, and is given the `pthread_t`.
+    ("_dl_allocate_tls_init", Op::ThreadPrepare, Group::Resources, Kind::Thread),
     ("pthread_detach", Op::ThreadDetach, Group::Resources, Kind::Thread),
     (
         "pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np thrd_join",

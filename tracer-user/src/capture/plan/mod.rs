@@ -41,8 +41,6 @@ pub struct Plan {
     pub is_libc: bool,
     /// Set if it is an MPI library.
     pub mpi: Option<Abi>,
-    /// It has LeakSanitizer, which stops its own process with ptrace.
-    pub needs_ptrace: bool,
     /// The Python interpreter that it has, or why that is not understood.
     pub python: Option<Result<Rc<Build>, String>>,
 }
@@ -64,9 +62,7 @@ impl Plans {
 fn plan(object: &Object, options: &Options) -> Plan {
     let mut found: Vec<(&KnownFunction, Function<'_>)> = Vec::new();
     let (mut is_libc, mut is_python) = (false, false);
-    let mut needs_ptrace = false;
     object.functions(|function| {
-        needs_ptrace |= function.name == "__lsan_do_leak_check";
         is_libc |= function.name == "__libc_start_main";
         is_python |= function.name == python::SIGN;
         found.extend(KNOWN_FUNCTIONS.named(function.name).map(|known| (known, function)));
@@ -94,9 +90,13 @@ fn plan(object: &Object, options: &Options) -> Plan {
         }
         Group::New => has_own_new,
         Group::Always => true,
+        Group::Libc => is_part_of_libc,
         Group::Scans => is_libc && options.why_no_scans().is_none(),
         Group::Sessions => !options.ignore_sessions,
-        Group::Resources => options.tracks(known.kind) && (is_part_of_libc || known.kind.is_mpis()),
+        Group::Resources => {
+            options.tracks(known.kind)
+                && if is_loader { known.probe.op == Op::ThreadPrepare } else { is_part_of_libc || known.kind.is_mpis() }
+        }
         Group::Python => false,
     };
     let target = |function: &Function<'_>, probe| Target {
@@ -131,7 +131,7 @@ fn plan(object: &Object, options: &Options) -> Plan {
     let marks =
         iteration::find(object, marker).iter().map(|function| target(function, Probe::new(Op::Iteration, 0))).collect();
     let mpi = abi.filter(|_| has("PMPI_Init"));
-    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, mpi, needs_ptrace, python }
+    Plan { targets, marks, is_allocator: !prefixes.is_empty(), is_libc, mpi, python }
 }
 
 /// What there is to trace in an interpreter.

@@ -20,7 +20,7 @@ impl Clock {
         Self { started: Instant::now(), ticks: 0, first_iteration_tick: 0, has_stopped: false }
     }
 
-    /// Leaves out a time in which the job stood still for a scan, and which would look like a stall in its loop.
+    /// Leaves out a time in which the job waited for a scan, and which would look like a stall in its loop.
     pub fn leave_out(&mut self, time: Duration) {
         self.started += time;
     }

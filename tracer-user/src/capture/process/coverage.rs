@@ -4,6 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 
 use crate::capture::objects::{Added, LoadedModule, Modules};
+use crate::capture::os::Proc;
 use crate::capture::plan::{Abi, Plan, Target, iteration};
 use crate::capture::scan::Subject;
 use crate::recording::{Note, Topic};
@@ -20,8 +21,6 @@ pub struct NewModule {
     pub is_executable: bool,
     /// It is the C library, and the process has no second one.
     pub is_only_libc: bool,
-    /// It has a sanitizer, which stops its own process with ptrace.
-    pub needs_ptrace: bool,
     pub is_mpi: bool,
     /// It is the interpreter whose frames are read.
     pub is_python: bool,
@@ -94,7 +93,6 @@ impl Coverage {
             targets,
             is_executable,
             is_only_libc: plan.is_libc && self.modules.iter().filter(is_a_libc).count() == 1,
-            needs_ptrace: plan.needs_ptrace,
             is_mpi: plan.mpi.is_some(),
             is_python: false,
         }
@@ -109,14 +107,16 @@ impl Coverage {
         self.libc == Some(object) || self.abi.is_some()
     }
 
-    pub fn subject<'a>(&'a self, executable: &'a str, has_unknown_blocks: bool, arena_sites: &'a [u32]) -> Subject<'a> {
-        let Self { modules, allocator_libraries, libc, has_other_allocator, .. } = self;
+    pub fn subject(&self, proc: &Proc, executable: &str, has_unknown_blocks: bool, arena_sites: &[u64]) -> Subject {
+        let mut arena_sites = arena_sites.to_vec();
+        arena_sites.sort_unstable();
         Subject {
-            modules,
-            executable,
-            libc: *libc,
-            allocator_libraries,
-            has_other_allocator: *has_other_allocator,
+            proc: proc.clone(),
+            modules: self.modules.iter().cloned().collect(),
+            executable: executable.to_owned(),
+            libc: self.libc,
+            allocator_libraries: self.allocator_libraries.clone(),
+            has_other_allocator: self.has_other_allocator,
             has_unknown_blocks,
             arena_sites,
         }

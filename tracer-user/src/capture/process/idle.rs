@@ -8,15 +8,11 @@ use nix::unistd::Pid;
 
 /// Shorter pauses are a busy machine's doing as often as the program's.
 const SHORTEST_TICKS: u64 = 10;
-/// A sleeper uses less than this to stop for a scan and to fall asleep again.
-const SCAN_CPU: Duration = Duration::from_millis(1);
 
 pub struct IdleWatch {
     /// Counts the CPU time of all its threads. `None` if it has already gone.
     cpu: Option<ClockId>,
     used: Option<Duration>,
-    /// What it may yet use without having run.
-    excused: Duration,
     /// The ticks through which `used` has stayed the same.
     still: Range<u64>,
     unwritten: Vec<Range<u64>>,
@@ -25,18 +21,12 @@ pub struct IdleWatch {
 impl IdleWatch {
     pub fn new(pid: u32) -> Self {
         let cpu = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok();
-        Self { cpu, used: None, excused: Duration::ZERO, still: 0..0, unwritten: Vec::new() }
-    }
-
-    pub fn excuse_scan(&mut self) {
-        self.excused = SCAN_CPU;
+        Self { cpu, used: None, still: 0..0, unwritten: Vec::new() }
     }
 
     pub fn look(&mut self, tick: u64) {
         let Some(used) = self.cpu.and_then(|cpu| cpu.now().ok()).map(Duration::from) else { return };
-        let left = self.used.replace(used).and_then(|before| self.excused.checked_sub(used.saturating_sub(before)));
-        self.excused = left.unwrap_or_default();
-        if left.is_none() {
+        if self.used.replace(used) != Some(used) {
             self.still = tick..tick;
             return;
         }

@@ -40,11 +40,13 @@ use super::options::Options;
 use super::os::Proc;
 use super::os::smaps::OwnTables;
 use super::plan::Plans;
+use super::scan::Counters;
 use super::writer::{Feed, News, ProgramId};
 use crate::recording::{Ending, Loss, Moment, Note, Progress, Skipped, Topic, Update};
 
-/// The counters that an engine shares with the tracer.
-pub type Counters = Rc<dyn Deref<Target = Process>>;
+/// Why counting has ended.
+pub const NO_ROOM: &str = "the job was close to its memory limit, and leakrank gave its own memory back. \
+                           Raise the limit, or add --sample 512KiB";
 
 /// What the ledger says at the moment when the kernel's accounts are read.
 #[derive(Clone, Copy)]
@@ -84,12 +86,14 @@ pub struct TracedProcess {
     has_last_sample: bool,
     /// It was running before it was traced.
     is_attached: bool,
+    /// The room has run out.
+    has_stopped_counting: bool,
     pub schedule: Schedule,
     /// Since this was last taken.
     new_allocations: u64,
     /// When it was last read.
     system_millis: u64,
-    /// How long pointer scans have stopped it, or others that it may have waited for.
+    /// How long it has waited for pointer scans, or others have that it may have waited for.
     time_in_scans: Duration,
     /// What its file last said of a scan that was not made.
     skipped_scan: Option<Skipped>,
@@ -133,6 +137,7 @@ impl TracedProcess {
             has_sample_in_loop: false,
             has_last_sample: false,
             is_attached,
+            has_stopped_counting: false,
             schedule,
             new_allocations: 0,
             system_millis: 0,
@@ -173,9 +178,8 @@ impl TracedProcess {
 
     fn own_tables(&self) -> OwnTables {
         let of = |counters: &Process| OwnTables {
-            private: counters.private_tables.get(),
             shared: counters.shared_tables.get(),
-            sites: counters.site_tables.get(),
+            unshared: counters.own_tables.get(),
         };
         self.counters().map(of).unwrap_or_default()
     }
@@ -211,12 +215,6 @@ impl TracedProcess {
             if let Some(build) = &plan.python {
                 self.admit_interpreter(&mut module, build);
             }
-            // A scan could keep the sanitizer from stopping the process, and would have terabytes of shadow to pass over.
-            if module.needs_ptrace && !self.schedule.is_over() {
-                self.schedule.end();
-                self.schedule.arm(&counters);
-                self.skip_scan(Skipped::NotAllowed);
-            }
             added.push(module);
         }
         added.iter().for_each(|module| self.sites.start_up.add_module(module));
@@ -225,6 +223,7 @@ impl TracedProcess {
 
     pub fn receive(&mut self, message: Message) {
         match message {
+            _ if self.has_stopped_counting => {}
             Message::Site(event) => {
                 if let SiteEvent::Beat(beat) = &event {
                     self.watched.hear(beat);
@@ -250,7 +249,6 @@ impl TracedProcess {
     pub fn stop_clock_for(&mut self, time: Duration) {
         self.clock.leave_out(time);
         self.time_in_scans += time;
-        self.idle.excuse_scan();
     }
 
     /// `None` once the last has been taken, which is the first after the window has closed.
@@ -308,6 +306,25 @@ impl TracedProcess {
         let everything = self.surveys.are_counts_due(self.clock.ticks);
         self.tell_changes(everything);
         self.sites.news.write();
+    }
+
+    /// Gives back its memory, once the engine has handed over its last tallies.
+    pub fn stop_counting(&mut self) {
+        if self.counters.is_some() {
+            if !self.schedule.is_over() {
+                self.end_scans();
+                self.skip_scan(Skipped::NoRoom);
+            }
+            // A window that had closed by itself is whole.
+            if !self.clock.has_stopped {
+                self.note(Topic::Gap, format!("counting ended early: {NO_ROOM}"));
+            }
+            self.tell_changes(true);
+            self.has_stopped_counting = true;
+            self.resources = Resources::default();
+            self.sites.forget();
+            self.sites.news.write();
+        }
     }
 
     /// Ends its file, once the engine has handed over its last tallies.

@@ -1,13 +1,14 @@
 //! What a pointer scan needs to know of a process, and what it leaves there.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracer_common::clock::{self, TICK_MILLIS};
+use tracer_common::pause::Point;
 use tracer_common::tally::Loss;
 
 use super::TracedProcess;
 use super::schedule::Level;
-use crate::capture::scan::{Snapshot, Subject};
+use crate::capture::scan::{self, Knowledge, Source};
 use crate::capture::writer::News;
 use crate::recording::{Occasion, Scan, Skipped, Update};
 
@@ -15,6 +16,10 @@ use crate::recording::{Occasion, Scan, Skipped, Update};
 const HELPER_TICKS: u64 = 50;
 /// A start-up that lasts longer than this may be all that there is.
 const LONG_START_UP: Duration = Duration::from_secs(5);
+/// A scan by time waits for a thread to allocate for one part in this many of the run so far...
+const PATIENCE_PARTS: u32 = 10;
+/// ...and at most this long.
+const MOST_PATIENCE: Duration = Duration::from_millis(200);
 
 impl TracedProcess {
     fn age(&self) -> Duration {
@@ -23,10 +28,6 @@ impl TracedProcess {
 
     pub fn has_iterations(&self) -> bool {
         self.counters().is_some_and(|counters| counters.calls.get() != 0)
-    }
-
-    pub fn has_closed(&self) -> bool {
-        self.counters().is_some_and(|counters| counters.closed.get() != 0)
     }
 
     pub fn may_be_a_helper(&self) -> bool {
@@ -40,9 +41,13 @@ impl TracedProcess {
         self.counters().is_some_and(|counters| causes.into_iter().any(|cause| counters.lost(cause) != 0))
     }
 
-    /// Whether its ledger has all its blocks at this moment.
-    pub fn is_settled(&self) -> bool {
-        self.counters().is_some_and(|counters| counters.resizing.get() == 0) && !self.has_new_program()
+    pub fn can_pause(&self) -> bool {
+        self.counters().is_some_and(|counters| self.schedule.pauses(counters))
+    }
+
+    /// As of the last survey.
+    pub fn live_blocks(&self) -> u64 {
+        self.sites.live_blocks()
     }
 
     pub fn is_due_for_a_scan(&self) -> bool {
@@ -70,47 +75,68 @@ impl TracedProcess {
     /// Puts the next scan off until it has run `times` as long.
     pub fn put_off_scan(&mut self, times: f64) {
         if let Some(counters) = &self.counters {
+            if self.schedule.is_owed() {
+                counters.pauses.due(Point::Allocation).set(0);
+            }
             self.schedule.put_off(counters, self.clock.ticks, times);
             self.schedule.arm(counters);
         }
     }
 
-    pub fn allow_pauses(&mut self, is_allowed: bool) {
-        if let Some(counters) = &self.counters {
-            self.schedule.cannot_pause = !is_allowed;
-            self.schedule.arm(counters);
+    /// Decides on a scan. If it is to be `in_pause`, the next thread to allocate is asked to wait for it.
+    pub fn owe_scan(&mut self, in_pause: bool) {
+        let patience = if in_pause { (self.age() / PATIENCE_PARTS).min(MOST_PATIENCE) } else { Duration::ZERO };
+        self.schedule.owed_from = Some(Instant::now() + patience);
+        self.counters().inspect(|counters| counters.pauses.due(Point::Allocation).set(in_pause.into()));
+    }
+
+    /// The tracer is about to leave.
+    pub fn allow_no_pauses(&mut self) {
+        if let Some(counters) = self.counters() {
+            counters.holds.set(0);
+            Point::ALL.into_iter().for_each(|point| counters.pauses.due(point).set(0));
         }
     }
 
-    /// Gives a site's number in the file by its key, or one that no site has.
-    pub fn site_numbers(&self) -> impl FnMut(u64) -> u32 {
-        // A large heap is mostly of few sites.
-        let mut last = (0, 0);
-        move |key| {
-            if last.0 != key {
-                last = (key, self.sites.number(key).unwrap_or(i32::MAX as u32));
-            }
-            last.1
-        }
+    pub fn end_scans(&mut self) {
+        self.schedule.end();
+        self.counters().inspect(|counters| Point::ALL.into_iter().for_each(|point| counters.pauses.due(point).set(0)));
     }
 
-    pub fn subject(&self) -> Subject<'_> {
-        self.coverage.subject(&self.executable, self.is_attached || self.proc.is_forked_copy(), &self.sites.arena_sites)
+    pub fn begin_scan(&mut self, source: Box<dyn Source>, knowledge: Knowledge) -> Result<scan::Scan, Skipped> {
+        let counters = self.counters.clone().filter(|_| !self.has_new_program()).ok_or(Skipped::Busy)?;
+        let has_unknown_blocks = self.is_attached || self.proc.is_forked_copy();
+        let subject = self.coverage.subject(&self.proc, &self.executable, has_unknown_blocks, &self.sites.arena_sites);
+        self.schedule.scans += 1;
+        scan::Scan::begin(subject, source, counters, knowledge, self.schedule.scans)
+    }
+
+    /// The record of a scan that begins now.
+    pub fn scan_record(&self, occasion: Occasion) -> Scan {
+        let iteration =
+            self.counters().map_or(0, |counters| clock::iteration(counters.calls.get(), counters.every.get()));
+        Scan { occasion, tick: self.clock.ticks, iteration, ..Scan::default() }
     }
 
     pub fn skip_scan(&mut self, reason: Skipped) {
+        if matches!(reason, Skipped::NotAllowed | Skipped::LostEvents) {
+            self.end_scans();
+        }
         if self.skipped_scan.replace(reason) != Some(reason) {
             self.sites.news.push(News::Update(Update::SkippedScan(reason)));
         }
     }
 
-    pub fn write_scan(&mut self, occasion: Occasion, snapshot: Snapshot, stopped: Duration) {
+    pub fn write_scan(&mut self, record: Scan, scan: scan::Scan) {
+        if self.has_lost_events() {
+            return self.skip_scan(Skipped::LostEvents);
+        }
+        if self.has_stopped_counting {
+            return self.skip_scan(Skipped::NoRoom);
+        }
         self.skipped_scan = None;
-        let iteration =
-            self.counters().map_or(0, |counters| clock::iteration(counters.calls.get(), counters.every.get()));
-        let stopped_micros = stopped.as_micros() as u64;
-        let scan = Scan { occasion, tick: self.clock.ticks, iteration, stopped_micros, search_micros: 0 };
-        self.sites.news.push(News::Scan(scan, Box::new(snapshot)));
+        let snapshot = scan.finish(|key| self.sites.number(key));
+        self.sites.news.push(News::Scan(record, Box::new(snapshot)));
         self.tell_changes(false);
         self.sites.news.write();
     }

@@ -1,11 +1,10 @@
 //! When a process is next to be scanned for pointers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracer_common::clock::{self, EARLY_ITERATIONS};
+use tracer_common::pause::Point;
 use tracer_common::tally::Process;
-
-use crate::capture::scan::Sleepers;
 
 /// A process has hardly begun before this tick.
 const FIRST_TICK: u64 = 5;
@@ -45,16 +44,15 @@ pub struct Schedule {
     next_tick: u64,
     /// Its window has ended, or scans cannot work in it.
     is_over: bool,
-    /// The engine cannot make it pause just now, though it usually can.
-    pub cannot_pause: bool,
+    /// A scan has been decided on. From this time it is made beside the job, unless a thread has paused for it.
+    pub owed_from: Option<Instant>,
+    /// How many have begun.
+    pub scans: u64,
     /// At the last look.
     pub level: Level,
     /// At how many looks it has grown in its loop.
     pub rises: u32,
     pub last_cost: Option<Cost>,
-    /// How often in a row a thread has been in the way.
-    pub attempts: u32,
-    pub sleepers: Sleepers,
 }
 
 impl Schedule {
@@ -63,12 +61,11 @@ impl Schedule {
             next_iteration: 2,
             next_tick: FIRST_TICK,
             is_over: !is_scanned,
-            cannot_pause: false,
+            owed_from: None,
+            scans: 0,
             level: Level::default(),
             rises: 0,
             last_cost: None,
-            attempts: 0,
-            sleepers: Sleepers::default(),
         }
     }
 
@@ -80,28 +77,34 @@ impl Schedule {
         self.rises >= STEADY_RISES
     }
 
-    pub fn end(&mut self) {
-        self.is_over = true;
+    pub fn is_owed(&self) -> bool {
+        self.owed_from.is_some()
     }
 
-    fn pauses(&self, counters: &Process) -> bool {
-        !self.is_over && !self.cannot_pause && counters.holds.get() != 0
+    pub fn end(&mut self) {
+        (self.is_over, self.owed_from) = (true, None);
+    }
+
+    pub fn pauses(&self, counters: &Process) -> bool {
+        !self.is_over && counters.holds.get() != 0
     }
 
     /// Tells the engine where the process is to pause.
     pub fn arm(&self, counters: &Process) {
         let at_call = (self.next_iteration - 1).saturating_mul(counters.every.get()).saturating_add(1);
-        counters.pauses.at_call.set(if self.pauses(counters) { at_call } else { 0 });
-        counters.pauses.at_end.set(self.pauses(counters).into());
+        for (point, count) in [(Point::Boundary, at_call), (Point::Exit, 1), (Point::End, 1)] {
+            counters.pauses.due(point).set(if self.pauses(counters) { count } else { 0 });
+        }
     }
 
-    /// Whether it is time to stop the process wherever it is.
+    /// Whether it is time for a scan, wherever the process is.
     pub fn is_due(&self, counters: &Process, tick: u64) -> bool {
-        !self.is_over && counters.closed.get() == 0 && tick >= self.next_tick
+        !self.is_over && !self.is_owed() && counters.closed.get() == 0 && tick >= self.next_tick
     }
 
     /// Puts the next scan off until the process has run `times` as long.
     pub fn put_off(&mut self, counters: &Process, tick: u64, times: f64) {
+        self.owed_from = None;
         let later = |steps: u64, times: f64| ((steps as f64 * times).ceil() as u64).max(steps + 1);
         let iteration = clock::iteration(counters.calls.get(), counters.every.get());
         let whole = iteration.saturating_sub(1);
@@ -110,7 +113,7 @@ impl Schedule {
         }
         // A function that runs only a few times may not be the loop's.
         let has_boundaries = self.pauses(counters) && iteration > EARLY_ITERATIONS;
-        self.next_tick = later(tick.max(FIRST_TICK), if has_boundaries { OVERDUE } else { times });
+        self.next_tick = later(tick.max(FIRST_TICK), if has_boundaries && times > 1.0 { OVERDUE } else { times });
     }
 }
 
@@ -125,7 +128,7 @@ mod tests {
         counters.holds.set(1);
         let calls = [(); 6].map(|()| {
             schedule.arm(&counters);
-            counters.calls.set(counters.pauses.at_call.get());
+            counters.calls.set(counters.pauses.due(Point::Boundary).get());
             schedule.put_off(&counters, 100, 3.0);
             counters.calls.get()
         });
@@ -133,6 +136,6 @@ mod tests {
         assert!(!schedule.is_due(&counters, 399) && schedule.is_due(&counters, 400));
         schedule.end();
         schedule.arm(&counters);
-        assert_eq!([counters.pauses.at_call.get(), counters.pauses.at_end.get()], [0, 0]);
+        assert!(counters.pauses.words().all(|word| word.get() == 0));
     }
 }

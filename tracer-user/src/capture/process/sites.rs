@@ -86,11 +86,12 @@ pub struct SiteTable {
     /// The numbers of the sites whose latest counts have not been written.
     unwritten: Vec<u32>,
     large_blocks: u64,
+    live_blocks: u64,
     early: EarlyReadings,
     pub start_up: StartUp,
     pub python: python::Stacks,
-    /// The numbers of the sites whose blocks are Python's arenas, in order.
-    pub arena_sites: Vec<u32>,
+    /// The keys of the sites whose blocks are Python's arenas.
+    pub arena_sites: Vec<u64>,
     /// How often a site has held more than ever before.
     pub records: u64,
     /// The number of the engine's library, or zero. Its frames stand between hooked functions and their callers.
@@ -115,6 +116,7 @@ impl SiteTable {
             news,
             unwritten: Vec::new(),
             large_blocks: 0,
+            live_blocks: 0,
             early: EarlyReadings::default(),
             start_up: StartUp::default(),
             python: python::Stacks::default(),
@@ -143,6 +145,16 @@ impl SiteTable {
     /// Live heap in blocks that probably lie outside the allocator's arenas.
     pub fn large_blocks(&self) -> u64 {
         self.large_blocks
+    }
+
+    pub fn live_blocks(&self) -> u64 {
+        self.live_blocks
+    }
+
+    /// Gives back the memory of all sites, whose last changes have been told. Nothing more is heard of them.
+    pub fn forget(&mut self) {
+        (self.numbers, self.sites, self.counts, self.unwritten, self.early, self.python) = Default::default();
+        self.news.push(News::NoMoreSites);
     }
 
     pub fn calling_object(&self, key: u64) -> Option<u32> {
@@ -223,7 +235,7 @@ impl SiteTable {
             self.numbers.insert(key, number);
             self.sites.push(Site { kind, calling_object, ..Site::default() });
             self.counts.push();
-            self.arena_sites.extend((allocator == ARENA).then_some(number));
+            self.arena_sites.extend((allocator == ARENA).then_some(key));
             let (own_frames, shared_frames) = self.stacks.split(&frames);
             self.news.push(News::Site(NewSite {
                 number,
@@ -279,6 +291,7 @@ impl SiteTable {
         if site.kind == Kind::Heap {
             self.large_blocks =
                 self.large_blocks.wrapping_sub(in_large_blocks(&old)).wrapping_add(in_large_blocks(&new));
+            self.live_blocks = self.live_blocks.wrapping_sub(old.blocks).wrapping_add(new.blocks);
         }
         if was_touched || new != old {
             self.counts.set(number, new);

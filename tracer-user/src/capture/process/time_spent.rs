@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 
 use super::TracedProcess;
+use crate::capture::arch::samples::SampledRegisters;
 use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::capture::os::perf::{PERIOD, Sample};
@@ -34,8 +35,6 @@ pub struct ThreadTimes {
     in_queue: Duration,
     in_scans: Duration,
     tracers_cpu: Duration,
-    /// How often the probes have stopped its process to wait for the tracer.
-    holds: u64,
     /// How many its process has.
     sites: usize,
 }
@@ -83,8 +82,7 @@ impl TracedProcess {
     }
 
     pub fn times_of(&self, thread: &Proc) -> ThreadTimes {
-        let ([running, in_queue], holds) =
-            (thread.scheduled_times(), self.counters().map_or(0, |counters| counters.held.get()));
+        let [running, in_queue] = thread.scheduled_times();
         let tracers_cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
         ThreadTimes {
             now: Instant::now(),
@@ -93,12 +91,16 @@ impl TracedProcess {
             in_queue,
             in_scans: self.time_in_scans,
             sites: self.sites.start_up.sites,
-            holds,
         }
     }
 
     /// Of the time in which `samples` were taken. Scans, and waits for a core that others have, are left out of it.
-    pub fn shares(&self, samples: &[Sample], [from, to]: [ThreadTimes; 2], has_traps: bool) -> Shares {
+    pub fn shares(
+        &self,
+        samples: &[Sample<SampledRegisters>],
+        [from, to]: [ThreadTimes; 2],
+        has_traps: bool,
+    ) -> Shares {
         let maps = self.proc.living().text("maps");
         let kernels_pages =
             maps.lines().filter_map(Mapping::parse).filter(|mapping| mapping.path.starts_with("[uprobes"));
@@ -123,11 +125,10 @@ impl TracedProcess {
         let in_scans = to.in_scans - from.in_scans;
         let asleep = (to.now - from.now).saturating_sub(running + in_queue + in_scans);
         let behind_tracer = in_queue.min(to.tracers_cpu.saturating_sub(from.tracers_cpu + in_scans));
-        let held = if to.holds == from.holds { Duration::ZERO } else { asleep };
         let share = |time: Duration| time.div_duration_f64((running + asleep + behind_tracer).max(PERIOD));
         // With traps the samples stand for all the time that it ran, though the buffer may have filled. Else the kernel has none.
         let each = if has_traps { share(running) / samples.len() as f64 } else { share(PERIOD) };
-        let mut shares = Shares { tracing: share(behind_tracer + held), waiting: 0.0 };
+        let mut shares = Shares { tracing: share(behind_tracer), waiting: 0.0 };
         for Sample { is_in_kernel, registers } in samples {
             let is_in = |code: &[std::ops::Range<u64>]| code.iter().any(|range| range.contains(&registers.instruction));
             // A return probe runs with the registers of the caller.

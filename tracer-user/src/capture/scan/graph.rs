@@ -24,6 +24,8 @@ pub struct Pointers {
     /// Where each block's targets start. It ends early if the last blocks have none.
     starts: Vec<u32>,
     pub seeds: Vec<Seed>,
+    /// Words that lead to no block, but would to one that is made while the scan runs: where each is, and its value.
+    pub misses: Vec<(u64, u64)>,
 }
 
 impl Pointers {
@@ -44,36 +46,55 @@ impl Pointers {
     pub fn count(&self) -> usize {
         self.targets.len()
     }
-}
 
-pub struct Graph {
-    /// In order of address.
-    pub blocks: Vec<Slot>,
-    /// Those of all memory.
-    pub pointers: Pointers,
-}
-
-impl Graph {
     /// `stretches` are in order of address.
-    pub fn new(blocks: Vec<Slot>, stretches: Vec<Pointers>) -> Self {
-        let targets = large::table(stretches.iter().map(Pointers::count).sum());
-        let mut all = Pointers { targets, starts: large::table(blocks.len()), ..Pointers::default() };
-        for Pointers { first_source, targets, starts, seeds } in stretches {
+    pub fn join(stretches: Vec<Self>, blocks: usize) -> Self {
+        let targets = large::table(stretches.iter().map(Self::count).sum());
+        let mut all = Self { targets, starts: large::table(blocks), ..Self::default() };
+        for Self { first_source, targets, starts, seeds, misses } in stretches {
             let before = all.targets.len() as u32;
             all.starts.resize(all.starts.len().max(first_source), before);
             // A block that began in an earlier stretch has its start already.
             all.starts.extend(starts.iter().skip(all.starts.len() - first_source).map(|start| before + start));
             all.targets.extend(targets);
             all.seeds.extend(seeds);
+            all.misses.extend(misses);
         }
-        Self { blocks, pointers: all }
+        all
     }
 
+    /// They must have been joined.
     #[inline]
     pub fn targets_of(&self, block: u32) -> &[u32] {
-        let Pointers { targets, starts, .. } = &self.pointers;
-        let start = |block: usize| starts.get(block).map_or(targets.len(), |&start| start as usize);
-        &targets[start(block as usize)..start(block as usize + 1)]
+        let start = |block: usize| self.starts.get(block).map_or(self.targets.len(), |&start| start as usize);
+        &self.targets[start(block as usize)..start(block as usize + 1)]
+    }
+
+    /// Marks all that can be reached from the seeds and from `more`.
+    pub fn mark(&self, blocks: usize, more: impl Iterator<Item = u32>) -> Vec<bool> {
+        let (mut is_reached, mut waiting) = (vec![false; blocks], Vec::new());
+        for start in self.seeds.iter().map(|seed| seed.block).chain(more) {
+            waiting.extend((!std::mem::replace(&mut is_reached[start as usize], true)).then_some(start));
+            while let Some(source) = waiting.pop() {
+                let targets = self.targets_of(source).iter();
+                waiting.extend(targets.filter(|&&block| !std::mem::replace(&mut is_reached[block as usize], true)));
+            }
+        }
+        is_reached
+    }
+}
+
+pub struct Graph {
+    /// In order of address. A site is its number in the file.
+    pub blocks: Vec<Slot>,
+    /// Those of all memory.
+    pub pointers: Pointers,
+}
+
+impl Graph {
+    #[inline]
+    pub fn targets_of(&self, block: u32) -> &[u32] {
+        self.pointers.targets_of(block)
     }
 
     /// Brings into the cache what [`Graph::targets_of`] needs first.
@@ -100,7 +121,7 @@ mod tests {
             stretch
         };
         let stretches = [&[(1, 0), (2, 4), (2, 4)][..], &[], &[(2, 5), (3, 1)], &[(5, 0)]].map(stretch);
-        let graph = Graph::new(vec![Slot::default(); 7], stretches.into());
+        let graph = Pointers::join(stretches.into(), 7);
         let expected: [&[u32]; 7] = [&[], &[0], &[4, 5], &[1], &[], &[0], &[]];
         assert_eq!([0, 1, 2, 3, 4, 5, 6].map(|block| graph.targets_of(block)), expected);
     }

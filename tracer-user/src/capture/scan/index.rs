@@ -30,6 +30,12 @@ pub fn extent(slot: Slot) -> Range<u64> {
     slot.address()..slot.address() + slot.block().size.max(1)
 }
 
+/// The block that `address` lies in, for a few look-ups that are not worth an index.
+pub fn block_at(blocks: &[Slot], address: u64) -> Option<u32> {
+    let found = blocks.partition_point(|block| block.address() <= address).checked_sub(1)?;
+    extent(blocks[found]).contains(&address).then_some(found as u32)
+}
+
 impl<'a> Index<'a> {
     /// `blocks` are in order of address.
     pub fn new(blocks: &'a [Slot]) -> Self {

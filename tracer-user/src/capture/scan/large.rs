@@ -1,4 +1,4 @@
-//! What makes the scan of a large heap faster: the job's idle cores, and huge pages.
+//! What makes the scan of a large heap faster: idle cores, and huge pages.
 
 use std::sync::{Mutex, PoisonError};
 

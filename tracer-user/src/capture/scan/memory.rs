@@ -1,19 +1,21 @@
 //! Reads a process's memory without changing what it has resident, and without touching a device.
 
 use std::fs::File;
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt as _, MetadataExt as _};
 
 use foldhash::HashMap;
-use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use tracer_common::arch::PAGE;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::Deadline;
 use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
+use crate::capture::os::pagemap::{EXCLUSIVE, OF_FILE, PRESENT, Pagemap, SWAPPED};
+use crate::capture::os::smaps::{self, OWN_FILES};
 use crate::recording::Skipped;
 
 pub const WORD: u64 = size_of::<u64>() as u64;
@@ -21,11 +23,12 @@ const PAGE_WORDS: usize = (PAGE / WORD) as usize;
 /// Pages that are read at once. They fit a core's own cache.
 const CHUNK_PAGES: usize = 64;
 
-/// Bits of an entry of `pagemap`.
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
-const OF_FILE: u64 = 1 << 61;
-const EXCLUSIVE: u64 = 1 << 56;
+/// Pages that are kept for reading single words.
+const MOST_PAGES: usize = 256;
+/// In a smaller mapping, looking at each page is quicker than asking which have been touched.
+const LARGE_SPAN: u64 = 16 << 20;
+/// A kernel that cannot be asked takes 30 ms to list the pages of a mapping of this size.
+const HUGE_SPAN: u64 = 64 << 30;
 
 /// The starts of the names of shared memory that is no device, and that no file stands for or need stand for.
 const SHARED_MEMORY: [&str; 6] = ["/dev/zero", "/dev/shm/", "/dev/hugepages/", "/anon_hugepage", "/SYSV", "/memfd:"];
@@ -40,7 +43,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// `None` for a device, and for what the program cannot have written.
+    /// `None` for a device, for the engine's own tables, and for what the program cannot have written.
     pub fn of(mapping: &Mapping<'_>, process: &Proc) -> Option<Self> {
         let is_among = |names: &[&str]| names.iter().any(|name| mapping.path.starts_with(name));
         let is_plain_file = || {
@@ -58,12 +61,13 @@ impl Span {
         } else {
             is_writable && (is_among(&SHARED_MEMORY) || (!is_among(&DEVICES) && (!is_shared || is_plain_file())))
         };
-        is_memory.then_some(Self { range: mapping.start..mapping.end, is_shared })
+        (is_memory && !mapping.path.starts_with(OWN_FILES))
+            .then_some(Self { range: mapping.start..mapping.end, is_shared })
     }
 
     fn way_to_read(&self, entry: u64) -> Option<Way> {
         if entry & PRESENT == 0 {
-            return (entry & SWAPPED != 0).then_some(Way::Swapped);
+            return (entry & SWAPPED != 0).then_some(Way::Copied);
         }
         // A private page that is still the file's has never been written.
         match (self.is_shared, entry & OF_FILE != 0) {
@@ -80,68 +84,84 @@ enum Way {
     Pinned,
     /// From the file `mem`.
     Copied,
-    /// The same, if it can be. `pagemap` shows a guard page as swapped out too.
-    Swapped,
 }
 
 pub struct Memory {
     thread: Pid,
-    pagemap: File,
+    pagemap: Pagemap,
     mem: File,
 }
 
 impl Memory {
-    /// That of the process which has this thread.
-    pub fn open(thread: u32) -> Result<Self, Skipped> {
-        let open = |name| File::open(Proc::of(thread).path(name)).map_err(|_| Skipped::NotAllowed);
-        Ok(Self { thread: Pid::from_raw(thread as i32), pagemap: open("pagemap")?, mem: open("mem")? })
+    /// Through one of its threads that still has the memory, which the main one may not.
+    pub fn open(process: &Proc) -> Result<Self, Skipped> {
+        let living = process.living();
+        let thread = Pid::from_raw(living.number().ok_or(Skipped::NotAllowed)? as i32);
+        let files = Pagemap::open(&living).and_then(|pagemap| Ok((pagemap, File::open(living.path("mem"))?)));
+        let refusal = |error: io::Error| {
+            if error.kind() == io::ErrorKind::PermissionDenied { Skipped::NotAllowed } else { Skipped::Busy }
+        };
+        files.map(|(pagemap, mem)| Self { thread, pagemap, mem }).map_err(refusal)
     }
 
     /// Reads values that are known to be there.
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64, values: &mut [T]) -> Result<(), Skipped> {
-        self.read_by(Way::Pinned, address, values.as_mut_bytes())
+        self.mem.read_exact_at(values.as_mut_bytes(), address).map_err(|_| Skipped::Busy)
     }
 
-    /// Only a process that is ending, or changing its mappings, loses a page that it had a moment before.
-    fn read_by(&self, way: Way, address: u64, bytes: &mut [u8]) -> Result<(), Skipped> {
-        match way {
-            Way::Copied => return self.mem.read_exact_at(bytes, address).map_err(|_| Skipped::Busy),
-            Way::Swapped => {
-                for (page, address) in bytes.chunks_mut(PAGE as usize).zip((address..).step_by(PAGE as usize)) {
-                    self.mem.read_exact_at(page, address).unwrap_or_else(|_| page.fill(0));
-                }
-                return Ok(());
-            }
-            Way::Pinned => {}
-        }
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut word = [0];
+        self.read(address, &mut word).ok().map(|()| word[0])
+    }
+
+    /// A guard page, and one that the process has just unmapped, read as zeroes.
+    fn read_pages(&self, way: Way, address: u64, bytes: &mut [u8]) {
         let there = [RemoteIoVec { base: address as usize, len: bytes.len() }];
-        match process_vm_readv(self.thread, &mut [IoSliceMut::new(bytes)], &there) {
-            Ok(read) if read == there[0].len => Ok(()),
-            Err(Errno::EPERM | Errno::ENOSYS) => Err(Skipped::NotAllowed),
-            _ => Err(Skipped::Busy),
+        let is_pinned = way == Way::Pinned
+            && process_vm_readv(self.thread, &mut [IoSliceMut::new(bytes)], &there) == Ok(there[0].len);
+        if !is_pinned && self.read(address, bytes).is_err() {
+            for (page, address) in bytes.chunks_mut(PAGE as usize).zip((address..).step_by(PAGE as usize)) {
+                self.read(address, page).unwrap_or_else(|_| page.fill(0));
+            }
         }
     }
 
-    fn look_up(&self, start: u64, entries: &mut [u64]) -> Result<(), Skipped> {
-        self.pagemap.read_exact_at(entries.as_mut_bytes(), start / PAGE * WORD).map_err(|_| Skipped::Busy)
+    /// The parts of `span` that may have been touched, in order.
+    pub fn touched(&self, span: &Span, process: &Proc, deadline: &Deadline) -> Vec<Span> {
+        let (range, bytes) = (span.range.clone(), span.range.end - span.range.start);
+        let parts = match (bytes > LARGE_SPAN).then(|| self.pagemap.touched(range.clone())) {
+            Some(Ok(parts)) => parts,
+            Some(Err(_)) if bytes > HUGE_SPAN => {
+                let used = smaps::used_at(&process.text("smaps"), range.start);
+                self.pagemap.first_touched(range, used, || deadline.check().is_ok())
+            }
+            _ => vec![range],
+        };
+        parts.into_iter().map(|range| Span { range, ..*span }).collect()
     }
 
-    /// Visits, in order and with their address, the words of all pages of `span` that have been touched.
+    /// Visits, in order and with their address, the words of all pages of `span` that have been touched. It fails only if the
+    /// process has ended.
     pub fn visit(&self, span: &Span, buffer: &mut Buffer, mut visit: impl FnMut(u64, &[u64])) -> Result<(), Skipped> {
         let mut address = span.range.start;
         buffer.entries.resize(((span.range.end - address) / PAGE) as usize, 0);
-        self.look_up(address, &mut buffer.entries)?;
+        self.pagemap.read(address, &mut buffer.entries).map_err(|_| Skipped::Busy)?;
         let alike = buffer.entries.chunk_by(|&a, &b| span.way_to_read(a) == span.way_to_read(b));
         for pages in alike.flat_map(|pages| pages.chunks(CHUNK_PAGES)) {
             if let Some(way) = span.way_to_read(pages[0]) {
                 buffer.words.resize(buffer.words.len().max(pages.len() * PAGE_WORDS), 0);
                 let words = &mut buffer.words[..pages.len() * PAGE_WORDS];
-                self.read_by(way, address, words.as_mut_bytes())?;
+                self.read_pages(way, address, words.as_mut_bytes());
                 visit(address, words);
             }
             address += pages.len() as u64 * PAGE;
         }
         Ok(())
+    }
+
+    /// Whether the program that it was opened for is still there.
+    pub fn is_alive(&self) -> bool {
+        self.pagemap.read(0, &mut [0]).is_ok()
     }
 }
 
@@ -152,7 +172,7 @@ pub struct Buffer {
     words: Vec<u64>,
 }
 
-/// Reads single words at addresses that may be anything, and keeps their pages.
+/// Reads single words at addresses that may be anything, and keeps their last pages.
 pub struct Words<'a> {
     memory: &'a Memory,
     /// In order.
@@ -165,21 +185,18 @@ impl<'a> Words<'a> {
         Self { memory, spans, pages: HashMap::default() }
     }
 
-    /// A word that the loader has written in a module, and may since have made read-only.
-    pub fn relocated(&self, address: u64) -> Option<u64> {
-        let mut word = 0u64;
-        self.memory.read_by(Way::Copied, address, word.as_mut_bytes()).ok().map(|()| word)
-    }
-
     /// Zero for an address that [`Memory::visit`] would pass over.
     pub fn at(&mut self, address: u64) -> u64 {
         let (memory, page) = (self.memory, address & !(PAGE - 1));
+        if self.pages.len() >= MOST_PAGES {
+            self.pages.clear();
+        }
         let words = self.pages.entry(page).or_insert_with(|| {
             let read = || {
                 let span = self.spans.get(self.spans.partition_point(|span| span.range.end <= page))?;
-                let (mut entry, mut words) = ([0], vec![0; PAGE_WORDS]);
-                span.range.contains(&page).then(|| memory.look_up(page, &mut entry))?.ok()?;
-                memory.read_by(span.way_to_read(entry[0])?, page, words.as_mut_bytes()).ok()?;
+                let way = span.range.contains(&page).then(|| span.way_to_read(memory.pagemap.entry(page)))??;
+                let mut words = vec![0; PAGE_WORDS];
+                memory.read_pages(way, page, words.as_mut_bytes());
                 Some(words)
             };
             read().unwrap_or_default()

@@ -1,9 +1,10 @@
-//! Turns what was read from a stopped process into what its file gets: counts for each site, and roots by name.
+//! Turns what was read from a process into what its file gets: counts for each site, and roots by name.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::blocks::{NO_SITE, site_of, with_site};
 use super::graph::{Graph, Seed};
 use super::reach::{self, Reached, Start};
 use super::regions::{Place, Region};
@@ -14,6 +15,10 @@ use crate::recording::{Address, CodeSource as _, Holder, Root, RootKind, SiteSca
 pub struct Snapshot {
     pub(super) graph: Graph,
     pub(super) regions: Vec<Region>,
+    /// As in [`Regions::clues`](super::regions::Regions::clues).
+    pub(super) clues: Vec<Seed>,
+    /// For each of the scan's numbers for a site, the file's.
+    pub(super) site_numbers: Vec<u32>,
 }
 
 /// What counts as one root: all the words of an array, and a thread-local in all threads.
@@ -33,6 +38,9 @@ enum RootKey<'a> {
 impl Snapshot {
     /// What became of the blocks of each site that has any.
     pub fn search(mut self, symbols: &mut Symbols) -> Vec<(u32, SiteScan)> {
+        for block in &mut self.graph.blocks {
+            *block = with_site(*block, self.site_numbers.get(site_of(*block) as usize).copied().unwrap_or(NO_SITE));
+        }
         let precedence = |seed: &Seed| self.regions[seed.region as usize].precedence;
         self.graph.pointers.seeds.sort_by_key(precedence);
         let (mut keys, mut numbers) = (Vec::new(), HashMap::default());
@@ -46,6 +54,7 @@ impl Snapshot {
         };
         let waves = self.graph.pointers.seeds.chunk_by(|a, b| precedence(a).wave == precedence(b).wave);
         let waves: Vec<Vec<Start>> = waves.map(|seeds| seeds.iter().map(&mut start).collect()).collect();
+        let clues: Vec<Start> = self.clues.iter().map(&mut start).collect();
 
         let mut roots: HashMap<u32, Option<Arc<Root>>> = HashMap::default();
         let found = |(site, Reached { held, lost, way, lost_with })| {
@@ -56,7 +65,7 @@ impl Snapshot {
             });
             (site, SiteScan { held, lost, holder, lost_with })
         };
-        reach::search(&self.graph, &waves).into_iter().map(found).collect()
+        reach::search(&self.graph, &waves, &clues).into_iter().filter(|(site, _)| *site != NO_SITE).map(found).collect()
     }
 }
 

@@ -30,10 +30,17 @@ pub struct Reached {
     pub lost_with: Option<u32>,
 }
 
-/// By site. Each of `waves` gets the blocks that those before it do not reach.
-pub fn search(graph: &Graph, waves: &[Vec<Start>]) -> BTreeMap<u32, Reached> {
-    let mut paths = Paths::default();
-    let path_to = mark(graph, waves, &mut paths);
+/// By site. Each of `waves` gets the blocks that those before it do not reach. Each of `clues` that is left then gets the
+/// whole structure that its block is a part of.
+pub fn search(graph: &Graph, waves: &[Vec<Start>], clues: &[Start]) -> BTreeMap<u32, Reached> {
+    let (mut paths, mut path_to) = (Paths::default(), large::filled(NONE, graph.blocks.len()));
+    waves.iter().for_each(|wave| mark(graph, wave, &mut paths, &mut path_to));
+    let mut clues: Vec<Start> = clues.iter().copied().filter(|clue| path_to[clue.block as usize] == NONE).collect();
+    if !clues.is_empty() {
+        let outermost = outermost(graph, &unreached(graph, &path_to), &path_to);
+        clues.iter_mut().for_each(|clue| clue.block = outermost[clue.block as usize]);
+        mark(graph, &clues, &mut paths, &mut path_to);
+    }
     let mut sites = paths.by_site();
     count_lost(graph, &path_to, &mut sites);
     sites
@@ -124,29 +131,25 @@ fn backwards(all: &[Path], path: u32) -> impl Iterator<Item = u32> {
         .take_while(|&path| all[path as usize].before != NONE)
 }
 
-/// Searches breadth first. Returns the path to each block, or [`NONE`].
-fn mark(graph: &Graph, waves: &[Vec<Start>], paths: &mut Paths) -> Vec<u32> {
-    let mut path_to = large::filled(NONE, graph.blocks.len());
+/// Searches breadth first. `path_to` has the path to each block, or [`NONE`].
+fn mark(graph: &Graph, wave: &[Start], paths: &mut Paths, path_to: &mut [u32]) {
     let mut queue = VecDeque::new();
-    for wave in waves {
-        for &Start { block, root } in wave {
+    for &Start { block, root } in wave {
+        if path_to[block as usize] == NONE {
+            let from = paths.of_root(root);
+            path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
+            queue.push_back((block, path_to[block as usize]));
+        }
+    }
+    while let Some((source, from)) = queue.pop_front() {
+        look_ahead(graph, &queue, path_to);
+        for &block in graph.targets_of(source) {
             if path_to[block as usize] == NONE {
-                let from = paths.of_root(root);
                 path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
                 queue.push_back((block, path_to[block as usize]));
             }
         }
-        while let Some((source, from)) = queue.pop_front() {
-            look_ahead(graph, &queue, &path_to);
-            for &block in graph.targets_of(source) {
-                if path_to[block as usize] == NONE {
-                    path_to[block as usize] = paths.reach(from, graph.site(block), amount(graph, block));
-                    queue.push_back((block, path_to[block as usize]));
-                }
-            }
-        }
     }
-    path_to
 }
 
 /// A block's visit takes three misses of the cache, one after another. Each is started some places before its turn.
@@ -162,10 +165,16 @@ fn look_ahead(graph: &Graph, queue: &VecDeque<(u32, u32)>, path_to: &[u32]) {
     }
 }
 
-fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut BTreeMap<u32, Reached>) {
+/// In order of their sites. In a cycle no block is outermost. An object is made before its parts, so the site that came first
+/// is taken for it.
+fn unreached(graph: &Graph, path_to: &[u32]) -> Vec<u32> {
     let mut lost: Vec<u32> = (0..graph.blocks.len() as u32).filter(|&block| path_to[block as usize] == NONE).collect();
-    // In a cycle no block is outermost. An object is made before its parts, so the site that came first is taken for it.
     lost.sort_by_key(|&block| graph.site(block));
+    lost
+}
+
+fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut BTreeMap<u32, Reached>) {
+    let lost = unreached(graph, path_to);
     let outermost = outermost(graph, &lost, path_to);
     for of_site in lost.chunk_by(|&a, &b| graph.site(a) == graph.site(b)) {
         let site = graph.site(of_site[0]);
@@ -220,13 +229,25 @@ mod tests {
 
     /// Each block has 10 bytes, a site, and the blocks that it points to. A start is a root and its block.
     fn reached(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]]) -> BTreeMap<u32, Reached> {
+        with_clues(blocks, waves, &[])
+    }
+
+    fn with_clues(blocks: &[(u64, &[u32])], waves: &[&[(u32, u32)]], clues: &[Start]) -> BTreeMap<u32, Reached> {
         let (mut slots, mut pointers) = (Vec::new(), Pointers::default());
         for (source, &(site, targets)) in (0..).zip(blocks) {
             slots.push(Slot::new(16 + 16 * source as u64, Block { size: 10, site }));
             targets.iter().for_each(|&target| pointers.add(source, target));
         }
         let starts = |wave: &&[(u32, u32)]| wave.iter().map(|&(root, block)| Start { block, root }).collect();
-        search(&Graph::new(slots, vec![pointers]), &waves.iter().map(starts).collect::<Vec<_>>())
+        let graph = Graph { pointers: Pointers::join(vec![pointers], slots.len()), blocks: slots };
+        search(&graph, &waves.iter().map(starts).collect::<Vec<_>>(), clues)
+    }
+
+    #[test]
+    fn a_clue_holds_the_structure_that_it_is_a_part_of_and_no_other() {
+        let two_arrays = [(1, &[1, 2][..]), (2, &[]), (2, &[]), (1, &[4]), (2, &[])];
+        let sites = with_clues(&two_arrays, &[], &[Start { block: 2, root: 7 }]);
+        assert_eq!((sites[&2].held.blocks, sites[&2].lost.blocks, &sites[&2].way), (2, 1, &Some((7, vec![1]))));
     }
 
     #[test]

@@ -81,6 +81,9 @@ pub struct Regions {
     starts: BTreeMap<u64, Option<u32>>,
     /// Values that are in no memory, or that belong to another frame than the one in which they are saved.
     pub registers: Vec<(u32, u64)>,
+    /// For each thread that may have a pointer in a register which cannot be seen, its frame and the block that it was last
+    /// given. If nothing else leads to that block, the register is taken to hold whatever the block is a part of.
+    pub clues: Vec<(u32, u64)>,
 }
 
 impl Regions {
@@ -106,6 +109,12 @@ impl Regions {
         let after = self.starts.range(..=range.end).next_back().and_then(|(_, &region)| region);
         self.starts.extract_if(range.clone(), |_, _| true).for_each(drop);
         self.starts.extend([(range.start, region), (range.end, after)]);
+    }
+
+    /// Whether the region is a frame of the C library's, or its variables.
+    pub fn is_of_libc(&self, region: u32) -> bool {
+        let region = &self.all[region as usize];
+        region.has_free_lists && region.place != Place::Stale
     }
 
     /// In order of address.

@@ -5,39 +5,40 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracer_common::ledger::Slot;
 
-use super::graph::{Graph, Pointers, Seed};
-use super::index::{Index, extent};
+use super::blocks::MANY_BLOCKS;
+use super::graph::{Pointers, Seed};
+use super::index::{Index, block_at, extent};
 use super::memory::{Buffer, Memory, Span, WORD};
-use super::regions::{Region, Regions};
-use super::{Deadline, large, order};
+use super::regions::{Place, Region, Regions};
+use super::{Deadline, large};
 use crate::recording::Skipped;
 
 /// Words that are tested together for whether any can be a pointer. In an array of numbers none can.
 const GROUP: usize = 64;
 /// Memory is shared out among threads, and the deadline is looked at, in stretches of this size.
 const STRETCH: u64 = 4 << 20;
-/// So many blocks, or bytes in blocks, are worth another thread. With fewer, the index stays in the cache too.
-const MANY_BLOCKS: usize = 100_000;
+/// So many bytes in blocks are worth another thread.
 const MANY_BYTES: u64 = 16 << 20;
+/// A block that is made during the sweep is expected within this distance of the others.
+const HEAP_MARGIN: u64 = 1 << 30;
+/// Of a stretch's words that lead to no block, so many are kept. More are numbers, or stale.
+const MOST_MISSES: usize = 8 << 10;
 /// A block this near to the sweep is in the cache, or about to be.
 const NEAR: u64 = 64 << 10;
 /// More pointers than this would take the tracer gigabytes.
 const MOST_POINTERS: usize = 1 << 28;
 
+/// Reads `spans`. `blocks` are in order of address.
 pub fn sweep(
-    blocks: Vec<Slot>,
+    blocks: &[Slot],
     regions: &Regions,
-    memory: &Memory,
-    spans: &[Span],
-    deadline: Deadline,
-) -> Result<Graph, Skipped> {
-    let threads = large::threads_for(blocks.len() / MANY_BLOCKS);
-    let mut blocks = order::by_address(blocks, threads);
-    // A thread that was stopped while it moved a block within its table has it there twice.
-    blocks.dedup_by_key(|block| block.address());
-    deadline.check()?;
-    let (index, ranges, pointers) = (Index::new(&blocks), regions.ranges(), AtomicUsize::new(0));
-    let heap = Heap { index, blocks: &blocks, regions: &regions.all, ranges: &ranges };
+    (memory, spans): (&Memory, &[Span]),
+    deadline: &Deadline,
+) -> Result<Pointers, Skipped> {
+    let (index, ranges, pointers) = (Index::new(blocks), regions.ranges(), AtomicUsize::new(0));
+    let all = index.addresses();
+    let candidates = all.start.saturating_sub(HEAP_MARGIN).max(all.start / 2)..all.end + HEAP_MARGIN.min(all.end);
+    let heap = Heap { index, candidates, blocks, regions: &regions.all, ranges: &ranges };
 
     let stretches = spans.iter().flat_map(|span| {
         let starts = span.range.clone().step_by(STRETCH as usize);
@@ -46,7 +47,7 @@ pub fn sweep(
     let bytes: u64 = blocks.iter().map(|block| block.block().size).sum();
     let found = large::in_parallel(
         stretches.take_while(|_| deadline.check().is_ok() && pointers.load(Ordering::Relaxed) <= MOST_POINTERS),
-        threads.max(large::threads_for((bytes / MANY_BYTES) as usize)),
+        large::threads_for((blocks.len() / MANY_BLOCKS).max((bytes / MANY_BYTES) as usize)),
         || (Buffer::default(), vec![0; blocks.len()]),
         |(buffer, best_seeds), stretch| {
             let mut sweep = Sweep::new(&heap, stretch.range.start, best_seeds);
@@ -55,19 +56,26 @@ pub fn sweep(
             Ok(sweep.found)
         },
     );
-    let mut found = found.into_iter().collect::<Result<Vec<Pointers>, Skipped>>()?;
+    let found = found.into_iter().collect::<Result<Vec<Pointers>, Skipped>>()?;
     deadline.check()?;
     if pointers.into_inner() > MOST_POINTERS {
         return Err(Skipped::CutShort);
     }
-    let seed = |&(region, value): &(u32, u64)| Some(Seed { block: heap.index.find(value)?, region, address: 0 });
-    found.push_mut(Pointers::default()).seeds = regions.registers.iter().filter_map(seed).collect();
-    Ok(Graph::new(blocks, found))
+    let mut pointers = Pointers::join(found, blocks.len());
+    pointers.seeds.extend(seeds_of(&regions.registers, blocks));
+    Ok(pointers)
+}
+
+/// Those of `values`, each with its region, that point into a block.
+pub fn seeds_of(values: &[(u32, u64)], blocks: &[Slot]) -> impl Iterator<Item = Seed> {
+    values.iter().filter_map(|&(region, value)| Some(Seed { block: block_at(blocks, value)?, region, address: 0 }))
 }
 
 /// What all threads of a sweep look at.
 struct Heap<'a> {
     index: Index<'a>,
+    /// The values that may be pointers.
+    candidates: Range<u64>,
     blocks: &'a [Slot],
     regions: &'a [Region],
     /// The ranges of roots, in order, with their regions.
@@ -84,6 +92,8 @@ struct Sweep<'a> {
     best_seeds: &'a mut [u16],
     /// The addresses of the block that the last pointer led to, and its index.
     last_target: (Range<u64>, u32),
+    /// The range of roots that the last other one led into.
+    last_root: Range<u64>,
     found: Pointers,
 }
 
@@ -91,11 +101,11 @@ impl<'a> Sweep<'a> {
     fn new(heap: &'a Heap<'a>, start: u64, best_seeds: &'a mut [u16]) -> Self {
         let block = heap.blocks.partition_point(|block| block.address() <= start).saturating_sub(1);
         let range = heap.ranges.partition_point(|(range, _)| range.end <= start);
-        Self { heap, block, range, best_seeds, last_target: (0..0, 0), found: Pointers::default() }
+        Self { heap, block, range, best_seeds, last_target: (0..0, 0), last_root: 0..0, found: Pointers::default() }
     }
 
     fn take(&mut self, address: u64, words: &[u64]) {
-        let all = self.heap.index.addresses();
+        let all = self.heap.candidates.clone();
         for (group, start) in words.as_chunks::<GROUP>().0.iter().zip((address..).step_by(GROUP * WORD as usize)) {
             // Neither difference is negative for a word in the heap. Written so, it needs no comparison and vectorises.
             let signs = group
@@ -121,7 +131,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn take_candidate(&mut self, address: u64, value: u64) {
-        let Heap { index, blocks, regions, ranges } = self.heap;
+        let Heap { index, blocks, regions, ranges, .. } = self.heap;
         while blocks.get(self.block).is_some_and(|&block| extent(block).end <= address) {
             self.block += 1;
         }
@@ -136,7 +146,7 @@ impl<'a> Sweep<'a> {
         }
         // A table of rows, as C programs have for a matrix, points into one block thousands of times.
         if !self.last_target.0.contains(&value) {
-            let Some(block) = index.find(value) else { return };
+            let Some(block) = index.find(value) else { return self.take_miss(address, value) };
             self.last_target = (extent(blocks[block as usize]), block);
         }
         let block = self.last_target.1;
@@ -149,6 +159,20 @@ impl<'a> Sweep<'a> {
         if precedence.rank() > *best && !(has_free_lists && is_next_chunk(blocks[block as usize], value)) {
             *best = precedence.rank();
             self.found.seeds.push(Seed { block, region, address });
+        }
+    }
+
+    /// Python's objects and the program's variables point to each other far more often than to a new block.
+    fn take_miss(&mut self, address: u64, value: u64) {
+        let Heap { regions, ranges, .. } = self.heap;
+        if self.found.misses.len() == MOST_MISSES || !value.is_multiple_of(WORD) || self.last_root.contains(&value) {
+            return;
+        }
+        match ranges.get(ranges.partition_point(|(range, _)| range.end <= value)) {
+            Some((range, region)) if range.contains(&value) && regions[*region as usize].place != Place::Stale => {
+                self.last_root = range.clone();
+            }
+            _ => self.found.misses.push((address, value)),
         }
     }
 }

@@ -1,10 +1,7 @@
-//! How much of the job's time its scans may take. Ranks wait for each other, so a tracer has one budget for all.
+//! How much time scans may take. Ranks wait for each other, so a tracer has one budget for all.
 
 use std::time::Duration;
 
-/// Scans take at most this much, and one part in [`PARTS`] of the run so far.
-const ALLOWANCE: Duration = Duration::from_millis(200);
-const PARTS: u32 = 100;
 /// A scan that has been given up needs a moment to let go, so this much is never granted.
 const MARGIN: Duration = Duration::from_millis(10);
 
@@ -29,14 +26,26 @@ pub fn cost_after_cut(expected: Duration, worked: Duration) -> Duration {
 }
 
 pub struct Budget {
+    /// Scans take at most this much, and one part in `parts` of the run so far.
+    allowance: Duration,
+    parts: u32,
     pub is_unlimited: bool,
     pub spent: Duration,
 }
 
 impl Budget {
+    pub fn for_pauses(is_unlimited: bool) -> Self {
+        Self { allowance: Duration::from_millis(200), parts: 100, is_unlimited, spent: Duration::ZERO }
+    }
+
+    /// That costs the job nothing while it leaves a core free. The allowance is for a few scans of a Python job's heap.
+    pub fn for_work_beside(is_unlimited: bool) -> Self {
+        Self { allowance: Duration::from_secs(3), parts: 50, is_unlimited, spent: Duration::ZERO }
+    }
+
     /// How long a scan may take. `round` is what the last scans would, of those that are to be kept time for.
-    pub fn grant(&self, elapsed: Duration, worth: Worth, round: Duration) -> Option<Duration> {
-        let all = ALLOWANCE - MARGIN + elapsed.saturating_sub(self.spent) / PARTS;
+    pub fn grant(&self, elapsed: Duration, worth: Worth, round: Duration) -> Duration {
+        let all = self.allowance - MARGIN + elapsed.saturating_sub(self.spent) / self.parts;
         let kept_back = match worth {
             Worth::Slight => all * 3 / 4,
             // Without a scan in the loop, the last tells little.
@@ -44,17 +53,18 @@ impl Budget {
             // Beside ranks that spin, a scan has to wait for its core.
             Worth::InLoop | Worth::Last => (round * 3 / 2).min(all * 2 / 3),
         };
-        (!self.is_unlimited).then(|| all.saturating_sub(self.spent + kept_back))
+        if self.is_unlimited { Duration::MAX } else { all.saturating_sub(self.spent + kept_back) }
     }
 
     /// How many times as long a process is to have run at its next scan. Nobody knows how long the run will be, so the
     /// fewer rounds are left, the further apart they lie.
     pub fn spacing(&self, elapsed: Duration, round: Duration) -> f64 {
-        match self.grant(elapsed, Worth::InLoop, round).map(|left| left.div_duration_f64(round)) {
-            Some(20.0..) => 1.4,
-            Some(6.0..) => 1.7,
-            Some(2.0..) | None => 2.0,
-            Some(_) => 2.5,
+        match self.grant(elapsed, Worth::InLoop, round).div_duration_f64(round) {
+            _ if self.is_unlimited => 2.0,
+            20.0.. => 1.4,
+            6.0.. => 1.7,
+            2.0.. => 2.0,
+            _ => 2.5,
         }
     }
 }
@@ -72,11 +82,10 @@ mod tests {
     #[test]
     fn however_long_the_run_and_however_dear_the_scans_they_stay_within_the_limit_and_go_on() {
         for millis in [1, 30, 120, 5000] {
-            let (round, mut budget) =
-                (Duration::from_millis(millis), Budget { is_unlimited: false, spent: Duration::ZERO });
+            let (round, mut budget) = (Duration::from_millis(millis), Budget::for_pauses(false));
             let (mut elapsed, mut last) = (Duration::from_millis(50), Duration::ZERO);
             while elapsed < Duration::from_secs(10_000) {
-                if budget.grant(elapsed, Worth::InLoop, round).unwrap() >= round {
+                if budget.grant(elapsed, Worth::InLoop, round) >= round {
                     (budget.spent, last) = (budget.spent + round, elapsed);
                 }
                 assert!(budget.spent <= Duration::from_millis(200) + elapsed / 100);

@@ -7,13 +7,14 @@ use anyhow::{bail, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::signals::Inbox;
-use crate::capture::engine::ebpf::{self, Ebpf};
+use crate::capture::engine::ebpf::{Ebpf, Purpose};
 use crate::capture::engine::preload::Preload;
 use crate::capture::launch::child::Child;
 use crate::capture::launch::command::locate;
 use crate::capture::launch::privilege::Caller;
 use crate::capture::options::Options;
 use crate::capture::os::{maps, procfs};
+use crate::capture::room::Room;
 use crate::recording::{Ending, Engine, Recording};
 
 /// The outcome of one trial.
@@ -35,20 +36,22 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
     let child = Child::hold(&[OsString::from("true")], &Caller::find(), &inbox.original_mask)?;
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
 
-    let engine = Ebpf::load(&Options::default(), true);
+    let room = Room::start(1)?;
+    let engine = Ebpf::load(&Options::default(), true, Purpose::Attach, room.clone());
     let probes =
         engine.as_ref().map_err(|error| anyhow::anyhow!("{error:#}")).and_then(|engine| engine.try_on(child.pid));
     let fix = "Run as root (sudo leakrank ...), or ask an administrator for `setcap cap_bpf,cap_perfmon+ep` on a copy of \
         leakrank that only they can change (before Linux 6.6, cap_sys_admin too). That lets the binary load probes and read \
         any process's memory. leakrank itself traces only its caller's processes, and passes no capability to the job";
     let probes = trial("eBPF probes", probes, fix);
-    let seized = ebpf::ptrace::seize(child.pid).map(|()| "a child can be followed through fork and exec".to_owned());
-    let ptrace = trial(
-        "ptrace",
-        seized,
-        "Ask for `sysctl kernel.yama.ptrace_scope=1`, which lets users debug their own children. In a container, add --cap-add SYS_PTRACE",
-    );
-    let started = Preload::start(&Options::default()).map(|(_, variables)| variables[0].to_string_lossy().into_owned());
+    let follower = probes.passed.then(|| Ebpf::load(&Options::default(), true, Purpose::RunUnasked, room.clone()));
+    let following = follower.map(|engine| {
+        let finding =
+            engine.map(|_| "eBPF can follow a job through fork and exec, and wakes none of its threads".to_owned());
+        trial("following", finding, "Nothing needs fixing: `run` takes the preload engine unless you ask for eBPF")
+    });
+    let started =
+        Preload::start(&Options::default(), room).map(|(_, variables)| variables[0].to_string_lossy().into_owned());
     let preload = trial("preload library", started, "Set TMPDIR to a directory of yours from which programs may run");
 
     let traced = trial(
@@ -78,7 +81,7 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
         launchers.join(", ")
     };
 
-    let engine = if probes.passed && ptrace.passed {
+    let engine = if following.as_ref().is_some_and(|trial| trial.passed) {
         Some(Engine::Ebpf)
     } else {
         (preload.passed && traced.passed).then_some(Engine::Preload)
@@ -89,7 +92,8 @@ pub fn examine() -> anyhow::Result<(Vec<Trial>, Option<Engine>)> {
         ("MPI launchers", launchers),
         ("allocator", allocator()),
     ];
-    let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes, ptrace, preload, traced];
+    let mut trials = vec![trial("kernel", Ok(format!("Linux {kernel}")), ""), probes];
+    trials.extend(following.into_iter().chain([preload, traced]));
     trials.extend(facts.map(|(subject, finding)| trial(subject, Ok(finding), "")));
     Ok((trials, engine))
 }

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::process::{WaitOptions, wait};
@@ -15,6 +17,7 @@ use super::slowdown::SlowdownWatch;
 use super::table::ProcessTable;
 use crate::capture::engine::{Engine, Processes as _};
 use crate::capture::os::exits;
+use crate::capture::room::{Room, Use};
 use crate::recording::Ending;
 
 /// The recording is at most this far behind the job, and the time that writing takes.
@@ -23,8 +26,6 @@ const FLUSH_EVERY: Duration = Duration::from_secs(1);
 const FIRST_FLUSH: Duration = Duration::from_millis(125);
 /// After the command has ended, its children have this long to end too.
 const LINGER: Duration = Duration::from_secs(1);
-/// So many batches of wait statuses let go of all the threads of a process.
-const LAST_BATCHES: usize = 256;
 
 /// What ends a session.
 pub enum Until {
@@ -40,6 +41,7 @@ pub struct Session {
     pub sampler: Sampler,
     pub scanner: Scanner,
     pub slowdown: SlowdownWatch,
+    pub room: Arc<Room>,
     pub inbox: Inbox,
     pub until: Until,
 }
@@ -50,31 +52,32 @@ struct ChildState {
     is_stopped: bool,
 }
 
-async fn readable(descriptor: &AsyncFd<RawFd>) {
-    if let Ok(mut ready) = descriptor.readable().await {
-        ready.clear_ready();
-    }
+async fn any_readable(descriptors: &[AsyncFd<RawFd>]) {
+    let poll = |context: &mut std::task::Context<'_>| {
+        let mut outcome = Poll::Pending;
+        for descriptor in descriptors {
+            if let Poll::Ready(ready) = descriptor.poll_read_ready(context) {
+                outcome = Poll::Ready(ready.into_iter().for_each(|mut ready| ready.clear_ready()));
+            }
+        }
+        outcome
+    };
+    std::future::poll_fn(poll).await;
 }
 
 impl Session {
-    /// Returns how the child ended, if there is one. All ptrace requests come from the calling thread.
+    /// Returns how the child ended, if there is one.
     pub fn run(&mut self) -> io::Result<Option<Ending>> {
         let ending = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.serve())?;
-        for pid in self.processes.pids() {
-            let mut is_done = false;
-            while !is_done {
-                is_done = self.scanner.on_leaving(&mut *self.engine, &mut self.processes, pid);
-                // A job that never stops forking must not keep the tracer from leaving.
-                _ = (0..LAST_BATCHES).find(|_| !self.reap(&mut ChildState::default()));
-            }
-        }
+        let pids = self.processes.pids();
+        self.scanner.leave(&mut *self.engine, &mut self.processes, &pids);
+        self.reap(&mut ChildState::default());
         self.processes.pids().into_iter().for_each(|pid| self.end(pid, Ending::Left));
         self.engine.leave(&mut self.processes);
         Ok(ending)
     }
 
     fn end(&mut self, pid: u32, ending: Ending) {
-        self.scanner.stopper.forget(pid);
         self.engine.end(&mut self.processes, pid, ending);
         self.processes.end(pid, ending);
     }
@@ -82,11 +85,14 @@ impl Session {
     async fn serve(&mut self) -> io::Result<Option<Ending>> {
         // SAFETY: the descriptors belong to parts of `self`, which keep them open for longer than this call.
         let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
-        let (signals, engine, ends) = (
-            watch(self.inbox.descriptor())?,
-            watch(self.engine.descriptor())?,
-            watch(self.processes.exits.descriptor())?,
-        );
+        let own = [
+            self.inbox.descriptor(),
+            self.processes.exits.descriptor(),
+            self.scanner.descriptor(),
+            self.room.descriptor(),
+        ];
+        let watched = own.into_iter().chain(self.engine.descriptors()).map(watch).collect::<Result<Vec<_>, _>>()?;
+        let mut is_counting = true;
         let (started, mut child) = (Instant::now(), ChildState::default());
         let (mut next_tick, mut next_flush) = (started, started + FIRST_FLUSH);
         let mut deadline = if let Until::Interrupted(deadline) = self.until { deadline } else { None };
@@ -97,13 +103,14 @@ impl Session {
                     Until::Interrupted(_) => deadline = Some(started),
                 }
             }
+            if is_counting && self.room.is_short_for(Use::Counting) {
+                is_counting = false;
+                self.engine.stop_counting(&mut self.processes);
+                self.processes.stop_counting();
+            }
             let has_more = self.reap(&mut child);
             self.engine.service(&mut self.processes);
-            let is_scanning = !has_more && self.scanner.step(&mut *self.engine, &mut self.processes);
-            if is_scanning {
-                // Its threads stay stopped until their wait statuses are taken.
-                self.reap(&mut child);
-            }
+            let is_scanning = self.scanner.step(&mut *self.engine, &mut self.processes);
 
             let now = Instant::now();
             if child.ending.is_some() {
@@ -131,14 +138,10 @@ impl Session {
                 _ => None,
             };
             if !has_more && !is_scanning {
-                let wake = [next_signal, deadline, self.processes.exits.next_poll()];
+                let wake =
+                    [next_signal, deadline, self.processes.exits.next_poll(), self.scanner.next_step(&self.processes)];
                 let wake = wake.into_iter().flatten().fold(next_tick.min(next_flush), Instant::min);
-                tokio::select! {
-                    () = readable(&signals) => {}
-                    () = readable(&engine) => {}
-                    () = readable(&ends) => {}
-                    () = tokio::time::sleep_until(wake.into()) => {}
-                }
+                _ = tokio::time::timeout_at(wake.into(), any_readable(&watched)).await;
             }
         }
     }
@@ -163,11 +166,9 @@ impl Session {
             if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
                 self.end(pid, exits::ending(status));
                 state.ending = state.ending.or((pid == child).then(|| exits::ending(status)));
-            } else {
-                let is_stopped = libc::WIFSTOPPED(status)
-                    && !self.scanner.stopper.release(pid, status)
-                    && self.engine.stopped(&mut self.processes, pid, status);
-                state.is_stopped = if pid == child { is_stopped } else { state.is_stopped };
+            } else if pid == child {
+                // The stops that an old kernel's eBPF needs have an event in the upper half.
+                state.is_stopped = libc::WIFSTOPPED(status) && status >> 16 == 0;
             }
         }
         true

@@ -1,9 +1,11 @@
 //! One tracer's session, from choosing an engine to the last record.
 
+mod background;
 mod budget;
 mod doctor;
 mod event_loop;
 mod identity;
+mod planner;
 mod sampler;
 mod scanner;
 mod signals;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::capture::os::cgroup::Cgroups;
+use crate::capture::os::pagemap::{Pagemap, SWAPPED};
 use crate::capture::os::{Proc, procfs, smaps};
 use crate::capture::process::HeapSample;
 use crate::capture::writer::{Outbox, ProgramId};
@@ -117,7 +118,9 @@ impl Reader {
         if text.is_empty() {
             return None;
         }
-        let (regions, mappings) = smaps::regions(&text);
+        let pagemap = Pagemap::open(proc).ok();
+        let is_absent = |address| pagemap.as_ref().is_some_and(|pagemap| pagemap.entry(address) & SWAPPED != 0);
+        let (regions, mappings) = smaps::regions(&text, is_absent);
         if shares_more {
             *recorded = shared;
             self.outbox.queue(request.program, Update::SharedMappings(mappings));

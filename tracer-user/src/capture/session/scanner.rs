@@ -1,217 +1,266 @@
-//! Decides whether a scan that is due is made, and makes it.
+//! Makes the scans: at once while a thread waits, if there is time for that, and else beside the job.
 
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use tracer_common::pause::Point;
 
-use super::budget::{Budget, Worth, cost_after_cut, time_needed};
+use super::background::{Background, Done, Task};
+use super::budget::cost_after_cut;
+use super::planner::{Decision, Planner};
 use super::sampler::thread_time;
-use super::table::{Company, ProcessTable};
+use super::table::ProcessTable;
 use crate::capture::engine::{Engine, Pause};
-use crate::capture::options::{Options, ScanChoice};
-use crate::capture::process::{Cost, TracedProcess};
-use crate::capture::scan::{Deadline, Memory, Paused, Snapshot, Stopper, Sweeper};
-use crate::recording::{Occasion, Skipped};
+use crate::capture::options::Options;
+use crate::capture::process::Cost;
+use crate::capture::room::{Room, Use};
+use crate::capture::scan::{Deadline, Knowledge, Scan};
+use crate::capture::writer::ProgramId;
+use crate::recording::{self, Occasion, Skipped};
 
-/// Before its first scan, a process is expected to take this long for each module, and for each megabyte that it has written.
-const MODULE_COST: Duration = Duration::from_micros(60);
-const MEGABYTE_COST: Duration = Duration::from_micros(600);
-/// With fewer rounds than this to spend, they go only to those that grow steadily.
-const AMPLE_ROUNDS: u32 = 3;
-/// A thread that is in the way gets this long to move on, so many times.
-const RETRY_AFTER: Duration = Duration::from_micros(500);
-const ATTEMPTS: u32 = 8;
-/// A scan that was due and not made is due again once the process has run this many times as long.
-const SOON: f64 = 1.1;
-const SOON_AT_A_BOUNDARY: f64 = 1.5;
+/// What a scan and the search after it take for each live block, with a pointer or two in each.
+const BYTES_PER_BLOCK: u64 = 64;
+/// A pass that could be done without is made only if there is time for this many, since others must follow it.
+const PASSES_IN_HAND: u32 = 4;
 
-/// A scan that is due.
-#[derive(Clone, Copy)]
-struct Due {
+/// A scan that has begun.
+struct Begun {
     pid: u32,
-    occasion: Occasion,
-    paused: Option<Paused>,
-}
-
-enum Decision {
-    Scan(Deadline),
-    /// There is nothing to learn yet.
-    Wait,
-    Skip(Skipped),
+    program: ProgramId,
+    record: recording::Scan,
+    expected: Cost,
 }
 
 pub struct Scanner {
-    pub stopper: Stopper,
-    sweeper: Sweeper,
-    budget: Budget,
-    started: Instant,
-    has_named_function: bool,
-    /// That of the last scan of each executable, from which its other ranks start.
-    costs: HashMap<String, Cost>,
+    planner: Planner,
+    knowledge: Knowledge,
+    room: Arc<Room>,
+    background: Background,
+    /// The one that is in the background.
+    running: Option<Begun>,
 }
 
 impl Scanner {
-    pub fn new(options: &Options) -> Self {
-        Self {
-            stopper: Stopper::default(),
-            sweeper: Sweeper::default(),
-            budget: Budget { is_unlimited: options.scan == ScanChoice::Always, spent: Duration::ZERO },
-            started: Instant::now(),
-            has_named_function: options.iteration.is_some(),
-            costs: HashMap::default(),
-        }
+    pub fn new(options: &Options, room: Arc<Room>) -> io::Result<Self> {
+        let (planner, knowledge) = (Planner::new(options), Knowledge::default());
+        Ok(Self { planner, knowledge, room, background: Background::start()?, running: None })
     }
 
-    /// Deals with one scan that is due. Returns whether there was any: its threads then wait for the session's loop.
+    /// Becomes readable when [`Scanner::step`] has work.
+    pub fn descriptor(&self) -> RawFd {
+        self.background.descriptor()
+    }
+
+    /// When it has work at the latest, apart from what the clocks bring.
+    pub fn next_step(&self, table: &ProcessTable) -> Option<Instant> {
+        table.first_owed_a_scan().filter(|_| self.running.is_none()).map(|(from, _)| from)
+    }
+
+    /// Does the most urgent thing that there is to do. Returns whether there was any.
     pub fn step(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable) -> bool {
-        let at_pause = |Pause { pid, point, thread }| {
-            let occasion = if point == Point::End { Occasion::End } else { Occasion::Boundary };
-            Due { pid, occasion, paused: Some(thread) }
-        };
-        let by_time = || Some(Due { pid: table.due_for_a_scan()?, occasion: Occasion::Time, paused: None });
-        let Some(due) = engine.pause().map(at_pause).or_else(by_time) else { return false };
-        if self.attempt(engine, table, due) && due.paused.is_some() {
-            engine.resume(due.pid);
-        }
-        true
-    }
-
-    /// The last scan of a process that outlives the tracer.
-    pub fn on_leaving(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, pid: u32) -> bool {
-        self.attempt(engine, table, Due { pid, occasion: Occasion::End, paused: None })
-    }
-
-    /// Returns false if it is to be tried again.
-    fn attempt(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, due: Due) -> bool {
-        table.tick(Instant::now());
-        let company = table.company();
-        let Some(process) = table.get_mut(due.pid).filter(|process| !process.schedule.is_over()) else { return true };
-        if process.schedule.attempts != 0 {
-            std::thread::sleep(RETRY_AFTER);
-        }
-        let resident_bytes = process.proc.anonymous_bytes();
-        let cost = self.expected_cost(process, resident_bytes);
-        let round = cost * company.scanned;
-        let outcome = match self.decide(process, due.occasion, cost, &company) {
-            Decision::Wait => None,
-            Decision::Skip(reason) => Some(Err(reason)),
-            Decision::Scan(deadline) => {
-                Some(self.timed_scan(engine, table, due, deadline, Cost { time: cost, resident_bytes }))
-            }
-        };
-        let Some(process) = table.get_mut(due.pid) else { return true };
-        let schedule = &mut process.schedule;
-        schedule.attempts += 1;
-        if matches!(outcome, Some(Err(Skipped::Busy))) && schedule.attempts < ATTEMPTS {
+        if let Some(done) = self.background.take() {
+            self.collect(engine, table, done);
+        } else if let Some(pause) = engine.pauses().into_iter().min_by_key(|pause| !self.is_running(pause.pid)) {
+            self.use_pause(engine, table, pause);
+            engine.resume(pause);
+        } else if let Some(pid) = table.due_for_a_scan(self.running.as_ref().map(|begun| begun.pid)) {
+            self.consider(engine, table, pid, Occasion::Time, false);
+        } else if self.next_step(table).is_some_and(|from| from <= Instant::now()) {
+            table.first_owed_a_scan().into_iter().for_each(|(_, pid)| self.scan_beside(engine, table, pid));
+        } else {
             return false;
         }
-        schedule.attempts = 0;
-        let is_made = matches!(outcome, Some(Ok(_)));
-        // An end that could not be scanned may have been that of a child which shares its memory.
-        let has_ended = due.occasion == Occasion::End && (is_made || process.has_closed());
-        if has_ended || matches!(outcome, Some(Err(Skipped::NotAllowed | Skipped::LostEvents))) {
-            process.schedule.end();
-        }
-        // A look by time costs the job nothing, where one at a boundary makes it wait.
-        let times = if due.occasion == Occasion::Boundary { SOON_AT_A_BOUNDARY } else { SOON };
-        process.put_off_scan(if is_made { self.budget.spacing(self.started.elapsed(), round) } else { times });
-        match outcome {
-            Some(Ok((snapshot, stopped))) => table.write_scan(due.pid, due.occasion, snapshot, stopped),
-            Some(Err(reason)) => process.skip_scan(reason),
-            None => {}
-        }
         true
     }
 
-    fn expected_cost(&self, process: &TracedProcess, resident_bytes: u64) -> Duration {
-        match (process.schedule.last_cost, self.costs.get(&process.executable)) {
-            (Some(own), _) => own.scaled(resident_bytes).max(own.time),
-            (None, Some(other)) => other.scaled(resident_bytes),
-            (None, None) => MODULE_COST * process.module_count() as u32 + MEGABYTE_COST * (resident_bytes >> 20) as u32,
+    /// Makes the last scans of the processes that outlive the tracer.
+    pub fn leave(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, pids: &[u32]) {
+        pids.iter().for_each(|&pid| table.with(pid, |process| process.allow_no_pauses()));
+        for &pid in pids {
+            engine.pauses().into_iter().for_each(|pause| engine.resume(pause));
+            self.hurry(engine, table, pid, self.planner.time_beside());
+            self.consider(engine, table, pid, Occasion::End, false);
         }
     }
 
-    fn decide(&self, process: &mut TracedProcess, occasion: Occasion, cost: Duration, company: &Company) -> Decision {
-        if process.has_lost_events() {
-            return Decision::Skip(Skipped::LostEvents);
-        }
-        let worth = match occasion {
-            _ if company.all > 1 && process.may_be_a_helper() => Worth::Slight,
-            Occasion::Time if self.has_named_function && !process.has_iterations() => Worth::Slight,
-            Occasion::Time | Occasion::Boundary => Worth::InLoop,
-            Occasion::End => Worth::Last,
+    fn is_running(&self, pid: u32) -> bool {
+        self.running.as_ref().is_some_and(|begun| begun.pid == pid)
+    }
+
+    fn use_pause(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, Pause { pid, point }: Pause) {
+        let (started, company) = (Instant::now(), table.company());
+        let Some(process) = table.get_mut(pid).filter(|process| !process.schedule.is_over()) else { return };
+        let occasion = match point {
+            Point::Allocation => Occasion::Time,
+            Point::Boundary => Occasion::Boundary,
+            // Other threads must not be left to run on once the destructors have done their work.
+            Point::Exit if process.proc.threads().len() == 1 => return,
+            Point::Exit | Point::End => Occasion::End,
         };
-        let kept_for = match worth {
-            Worth::Last if process.schedule.grows_steadily() => 0,
-            Worth::Last => company.growing,
-            Worth::Slight | Worth::InLoop => company.scanned,
-        };
-        let round = cost * kept_for;
-        let granted = self.budget.grant(self.started.elapsed(), worth, round);
-        // A second try needs no second look.
-        if occasion != Occasion::End && process.schedule.attempts == 0 {
-            let has_grown = process.has_grown(occasion, self.has_named_function);
-            let is_ample = granted.is_none_or(|granted| granted >= round * AMPLE_ROUNDS);
-            if !has_grown || !(is_ample || process.schedule.grows_steadily()) {
-                return Decision::Wait;
-            }
-        }
-        match granted {
-            Some(granted) if granted < time_needed(cost) => Decision::Skip(Skipped::TooSlow),
-            _ => Decision::Scan(Deadline(granted.map(|granted| Instant::now() + granted))),
+        if self.is_running(pid) && occasion != Occasion::End {
+            self.planner.plan_next(process, occasion, false, &company);
+            self.background.offer_pause(self.planner.brief_pause());
+            let waited = self.charge(table, started);
+            self.running.iter_mut().for_each(|begun| begun.record.stopped_micros += waited);
+        } else if point != Point::Allocation || process.schedule.is_owed() {
+            self.hurry(engine, table, pid, self.planner.brief_pause());
+            self.charge(table, started);
+            self.consider(engine, table, pid, occasion, true);
         }
     }
 
-    /// Also returns for how long the process was stopped.
-    fn timed_scan(
+    /// Waits up to `most` for the scan in the background, if it is of `pid`.
+    fn hurry(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, pid: u32, most: Duration) {
+        if let Some(done) = self.is_running(pid).then(|| self.background.hurry(most)).flatten() {
+            self.collect(engine, table, done);
+        }
+    }
+
+    /// Books a wait of the job's, and returns its microseconds.
+    fn charge(&mut self, table: &mut ProcessTable, started: Instant) -> u64 {
+        let waited = started.elapsed();
+        self.planner.pauses.spent += waited;
+        table.stop_clocks_for(waited);
+        waited.as_micros() as u64
+    }
+
+    fn consider(
         &mut self,
         engine: &mut dyn Engine,
         table: &mut ProcessTable,
-        due: Due,
-        deadline: Deadline,
-        expected: Cost,
-    ) -> Result<(Snapshot, Duration), Skipped> {
-        let (started, cpu) = (Instant::now(), thread_time());
-        let snapshot = self.scan(engine, table, due, deadline);
-        // Time spent waiting for a core says nothing of the next scan, but the job stands still through it too.
-        let (stopped, worked) = (started.elapsed(), thread_time() - cpu);
-        log::debug!(
-            "pid {}: {:?} scan in {stopped:.1?} ({worked:.1?} of CPU), {:?}",
-            due.pid,
-            due.occasion,
-            snapshot.as_ref().err()
-        );
-        self.budget.spent += stopped;
-        table.stop_clocks_for(stopped);
-        let time = match snapshot {
-            Ok(_) => Some(worked),
-            Err(Skipped::CutShort) => Some(cost_after_cut(expected.time, worked)),
+        pid: u32,
+        occasion: Occasion,
+        is_paused: bool,
+    ) {
+        table.tick(Instant::now());
+        let (company, is_running) = (table.company(), self.is_running(pid));
+        let Some(process) = table.get_mut(pid).filter(|process| !process.schedule.is_over()) else { return };
+        match self.planner.decide(process, occasion, &company) {
+            _ if is_running => process.skip_scan(Skipped::TooSlow),
+            Decision::InPause(granted) if is_paused => {
+                return self.scan_at_once(engine, table, pid, occasion, Some(granted));
+            }
+            Decision::InPause(_) => return process.owe_scan(true),
+            Decision::Beside if occasion != Occasion::End => {
+                self.planner.plan_next(process, occasion, true, &company);
+                return process.owe_scan(false);
+            }
+            Decision::Beside if !is_paused => return self.scan_at_once(engine, table, pid, occasion, None),
+            Decision::Beside => process.skip_scan(Skipped::TooSlow),
+            Decision::Skip(reason) => process.skip_scan(reason),
+            Decision::Wait => {}
+        }
+        self.planner.plan_next(process, occasion, false, &company);
+    }
+
+    fn begin(
+        &mut self,
+        engine: &dyn Engine,
+        table: &mut ProcessTable,
+        pid: u32,
+        occasion: Occasion,
+    ) -> Option<(Scan, Begun)> {
+        let company = table.company();
+        let process = table.get_mut(pid)?;
+        let scan = match engine.source(pid) {
+            Some(source) if self.room.allows(Use::Scans, process.live_blocks() * BYTES_PER_BLOCK) => {
+                process.begin_scan(source, self.knowledge.clone())
+            }
+            _ => Err(Skipped::NoRoom),
+        };
+        self.planner.plan_next(process, occasion, scan.is_ok(), &company);
+        let begun = Begun {
+            pid,
+            program: process.program,
+            record: process.scan_record(occasion),
+            expected: self.planner.cost(process),
+        };
+        Some((scan.inspect_err(|&reason| process.skip_scan(reason)).ok()?, begun))
+    }
+
+    fn deadline(&self, time: Duration) -> Deadline {
+        Deadline { at: Instant::now().checked_add(time), room: self.room.clone() }
+    }
+
+    /// Scans on the session's own thread, while one of the job's waits for up to `pause`, or else none does.
+    fn scan_at_once(
+        &mut self,
+        engine: &mut dyn Engine,
+        table: &mut ProcessTable,
+        pid: u32,
+        occasion: Occasion,
+        pause: Option<Duration>,
+    ) {
+        let (started, cpu, deadline) =
+            (Instant::now(), thread_time(), self.deadline(pause.unwrap_or(self.planner.time_beside())));
+        // This brings word of every library that the waiting thread has loaded.
+        engine.service(table);
+        let Some((mut scan, mut begun)) = self.begin(engine, table, pid, occasion) else { return };
+        let first = scan.first_pass(&deadline);
+        // Time spent waiting for a core says nothing of the next scan.
+        let first_pass = match first {
+            Ok(_) => Some(thread_time() - cpu),
+            Err(Skipped::CutShort) => Some(cost_after_cut(begun.expected.time, thread_time() - cpu)),
             Err(_) => None,
         };
-        if let Some((process, time)) = table.get_mut(due.pid).zip(time) {
-            process.schedule.last_cost = Some(Cost { time, ..expected });
-            self.costs.insert(process.executable.clone(), Cost { time, ..expected });
+        self.learn(table, &begun, first_pass);
+        let goes_on_beside = first == Ok(false) && occasion != Occasion::End && self.running.is_none();
+        let outcome = match first {
+            Ok(false) if !goes_on_beside => {
+                let has_time =
+                    |pass: Duration| deadline.at.is_none_or(|at| Instant::now() + pass * PASSES_IN_HAND < at);
+                scan.confirm(&deadline, has_time).and_then(|()| scan.catch_up(&deadline, || ()))
+            }
+            _ => first.map(drop),
+        };
+        match pause {
+            Some(_) => begun.record.stopped_micros = self.charge(table, started),
+            None => self.planner.beside.spent += started.elapsed(),
         }
-        snapshot.map(|snapshot| (snapshot, stopped))
+        if goes_on_beside {
+            self.hand_over(table, scan, begun, true);
+        } else {
+            conclude(engine, table, begun, outcome.map(|()| scan));
+        }
     }
 
-    fn scan(
-        &mut self,
-        engine: &mut dyn Engine,
-        table: &mut ProcessTable,
-        due: Due,
-        deadline: Deadline,
-    ) -> Result<Snapshot, Skipped> {
-        let process = table.get_mut(due.pid).ok_or(Skipped::Busy)?;
-        let program = process.program;
-        let stopped = self.stopper.stop(&process.proc, due.paused, &mut process.schedule.sleepers)?;
-        // Now that nothing runs, this brings word of every site and library.
-        engine.service(table);
-        let is_settled = |process: &&mut TracedProcess| process.program == program && process.is_settled();
-        let process = table.get_mut(due.pid).filter(is_settled).ok_or(Skipped::Busy)?;
-        let memory = Memory::open(stopped.any)?;
-        let ledger = engine.blocks(due.pid, &memory, deadline, &mut process.site_numbers())?;
-        self.sweeper.sweep(&process.subject(), (&stopped, due.paused), &memory, ledger, deadline)
+    fn scan_beside(&mut self, engine: &dyn Engine, table: &mut ProcessTable, pid: u32) {
+        table.tick(Instant::now());
+        if let Some((scan, begun)) = self.begin(engine, table, pid, Occasion::Time) {
+            self.hand_over(table, scan, begun, false);
+        }
+    }
+
+    fn hand_over(&mut self, table: &ProcessTable, scan: Scan, begun: Begun, has_first_pass: bool) {
+        let (deadline, spare_time) = (self.deadline(Duration::MAX), self.planner.spare_time(&table.company()));
+        self.background.begin(Task { scan, has_first_pass, deadline, spare_time });
+        self.running = Some(begun);
+    }
+
+    fn collect(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, done: Done) {
+        let Some(begun) = self.running.take() else { return };
+        self.planner.beside.spent += done.worked;
+        log::debug!("pid {}: {:.1?} of CPU beside the job", begun.pid, done.worked);
+        self.learn(table, &begun, done.first_pass);
+        conclude(engine, table, begun, done.scan);
+    }
+
+    fn learn(&mut self, table: &mut ProcessTable, begun: &Begun, first_pass: Option<Duration>) {
+        if let Some((process, time)) = table.get_mut(begun.pid).zip(first_pass) {
+            self.planner.learn(process, Cost { time, ..begun.expected });
+        }
+    }
+}
+
+fn conclude(engine: &mut dyn Engine, table: &mut ProcessTable, begun: Begun, scan: Result<Scan, Skipped>) {
+    log::debug!("pid {}: {:?}, {:?}", begun.pid, begun.record, scan.as_ref().err());
+    // This brings word of every site that the scan has met.
+    engine.service(table);
+    let Some(process) = table.get_mut(begun.pid).filter(|process| process.program == begun.program) else { return };
+    match scan {
+        Ok(scan) => process.write_scan(begun.record, scan),
+        Err(reason) => process.skip_scan(reason),
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::{Duration, Instant};
 
 use super::table::ProcessTable;
+use crate::capture::arch::samples::SampledRegisters;
 use crate::capture::launch::ranks::JobName;
 use crate::capture::os::perf::Profile;
 use crate::capture::os::{Proc, procfs};
@@ -13,6 +14,8 @@ use crate::units;
 
 /// A profile lasts this long. It then has 100 samples of a job that is left a twentieth of its time.
 const PROFILE_TIME: Duration = Duration::from_millis(500);
+/// Room for the samples of a second and a half. Any user may lock twice as much.
+const PROFILE_BYTES: usize = 256 << 10;
 const WORTH_A_LINE: f64 = 2.0;
 /// Two profiles in a row that differ by less than this factor show a job that has settled, and their mean is told.
 const SETTLED: f64 = 1.3;
@@ -67,7 +70,7 @@ fn conclude(slowdowns: &[f64], is_starting_up: bool) -> Option<f64> {
 struct RunningProfile {
     pid: u32,
     thread: Proc,
-    profile: Profile,
+    profile: Profile<SampledRegisters>,
     started: ThreadTimes,
 }
 
@@ -130,7 +133,7 @@ impl SlowdownWatch {
             && let Some(process) = processes.get_mut(pid)
         {
             let (id, thread) = busiest_thread(pid, cause);
-            match Profile::start(id, cause.has_traps()) {
+            match Profile::start(id, cause.has_traps(), PROFILE_BYTES) {
                 Ok(profile) => {
                     self.running = Some(RunningProfile { pid, started: process.times_of(&thread), thread, profile })
                 }
@@ -161,7 +164,7 @@ impl SlowdownWatch {
         let Some(process) = processes.get_mut(ended.pid) else { return };
         let is_starting_up = process.has_many_sites_since(&ended.started);
         let shares = process.shares(
-            &ended.profile.finish(),
+            &ended.profile.samples(),
             [ended.started, process.times_of(&ended.thread)],
             cause.has_traps(),
         );

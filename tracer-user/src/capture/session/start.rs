@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -13,7 +14,7 @@ use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
 use super::slowdown::{Cause, SlowdownWatch};
 use super::table::ProcessTable;
-use crate::capture::engine::ebpf::{self, Ebpf};
+use crate::capture::engine::ebpf::{self, Ebpf, Purpose};
 use crate::capture::engine::preload::{self, Preload};
 use crate::capture::engine::{Engine, Processes as _};
 use crate::capture::launch::child::Child;
@@ -23,6 +24,7 @@ use crate::capture::launch::ranks::JobName;
 use crate::capture::options::{EngineChoice, Options};
 use crate::capture::os::procfs::{self, Proc};
 use crate::capture::os::{bus_errors, descriptors};
+use crate::capture::room::Room;
 use crate::capture::writer::WriterThread;
 use crate::recording::{self, Claim, Claimant, Ending, Fallback};
 
@@ -37,6 +39,14 @@ pub struct Outcome {
     pub engine: String,
     pub saw_a_process: bool,
     pub write_error: Option<std::io::Error>,
+    room: Arc<Room>,
+}
+
+impl Outcome {
+    /// Has another thread call `give_up` if what this process does next comes close to its memory limit.
+    pub fn if_room_runs_out(&self, give_up: impl FnOnce() + Send + 'static) {
+        self.room.set_last_resort(give_up);
+    }
 }
 
 /// Runs `command` traced. On return the process has given up its privileges.
@@ -46,8 +56,8 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
     let (caller, inbox) = (Caller::find(), Inbox::new(true)?);
     let relay = Relay::start()?;
     let child = Child::hold(command, &caller, &inbox.original_mask)?;
-    prepare_tracer()?;
-    let mut chosen = choose_engine(&options, command, &name, &caller, child.pid)?;
+    let room = prepare_tracer(name.rank.as_ref().and_then(|claim| claim.size).unwrap_or(1))?;
+    let mut chosen = choose_engine(&options, command, &name, (&caller, &room), child.pid)?;
     options.set_defaults(chosen.engine.default_tracks());
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
@@ -56,15 +66,16 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
         _ => Cause::Library,
     };
     let slowdown = SlowdownWatch::new((options.sample == 0).then_some(cause), &name);
-    let scanner = Scanner::new(&options);
-    let (processes, writer) = open_recording(options, &name, command, &caller, chosen.kind, chosen.probe_nanos)?;
+    let scanner = Scanner::new(&options, room.clone())?;
+    let (processes, writer) =
+        open_recording(options, &name, command, (&caller, &room), chosen.kind, chosen.probe_nanos)?;
     if name.rank.is_none() {
         crate::say(format_args!("tracing with {}", chosen.described));
     }
     let sampler = Sampler::start(writer.outbox.clone())?;
     let until = Until::Exit { child: child.pid, relay };
     child.release(&chosen.variables).context("the command's process has gone")?;
-    let session = Session { engine: chosen.engine, processes, sampler, scanner, slowdown, inbox, until };
+    let session = Session { engine: chosen.engine, processes, sampler, scanner, slowdown, room, inbox, until };
     conclude(session, writer, &caller, name.rank.map(|rank| rank.rank), chosen.described)
 }
 
@@ -83,24 +94,27 @@ fn choose_engine(
     options: &Options,
     command: &[OsString],
     name: &JobName,
-    caller: &Caller,
+    (caller, room): (&Caller, &Arc<Room>),
     child: u32,
 ) -> Result<Chosen> {
-    let ebpf = |why: &str| -> Result<Chosen> {
-        let mut engine = Ebpf::load(options, name.rank.is_some())?;
-        engine.seize(child)?;
+    let ebpf = |purpose: Purpose| -> Result<Chosen> {
+        let engine = Ebpf::load(options, name.rank.is_some(), purpose, room.clone())?;
+        engine.follow(child)?;
         Ok(Chosen {
             probe_nanos: engine.probe_nanos,
             engine: Box::new(engine),
             kind: recording::Engine::Ebpf,
-            described: format!("the ebpf engine{why}"),
+            described: format!(
+                "the ebpf engine{}",
+                if purpose == Purpose::Run { "" } else { ", which can attach here" }
+            ),
             variables: Vec::new(),
         })
     };
     let preload = |why: &str| -> Result<Chosen> {
         caller.assume()?;
         preload::check(command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
-        let (engine, variables) = Preload::start(options)?;
+        let (engine, variables) = Preload::start(options, room.clone())?;
         let described = format!("the preload engine{why}");
         Ok(Chosen { engine: Box::new(engine), kind: recording::Engine::Preload, described, variables, probe_nanos: 0 })
     };
@@ -109,11 +123,11 @@ fn choose_engine(
             "--sample needs the preload engine: a probe costs the same whether it counts or not. Use --engine preload"
         ),
         EngineChoice::Ebpf => {
-            ebpf("").map_err(|error| anyhow!("{error:#}.\n{}, or use --engine preload", ebpf::REMEDY))
+            ebpf(Purpose::Run).map_err(|error| anyhow!("{error:#}.\n{}, or use --engine preload", ebpf::REMEDY))
         }
         EngineChoice::Preload => preload(""),
         EngineChoice::Auto if options.sample != 0 => preload(", which --sample needs"),
-        EngineChoice::Auto => preload(", which wakes no thread of the job's"),
+        EngineChoice::Auto => ebpf(Purpose::RunUnasked).or_else(|error| preload(&format!(", because {error:#}"))),
     }
 }
 
@@ -139,29 +153,36 @@ pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) ->
         );
     }
     let inbox = Inbox::new(false)?;
-    prepare_tracer()?;
-    let mut engine =
-        Ebpf::load(&options, false).map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
+    let room = prepare_tracer(1)?;
+    let mut engine = Ebpf::load(&options, false, Purpose::Attach, room.clone())
+        .map_err(|error| anyhow!("{error:#}, and attach needs it.\n{}", ebpf::REMEDY))?;
     options.set_defaults(engine.default_tracks());
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
-    let scanner = Scanner::new(&options);
-    let (mut processes, writer) =
-        open_recording(options, &name, &[program.into()], &caller, recording::Engine::Ebpf, engine.probe_nanos)?;
+    let scanner = Scanner::new(&options, room.clone())?;
+    let (mut processes, writer) = open_recording(
+        options,
+        &name,
+        &[program.into()],
+        (&caller, &room),
+        recording::Engine::Ebpf,
+        engine.probe_nanos,
+    )?;
     let sampler = Sampler::start(writer.outbox.clone())?;
     engine.join(&mut processes, pids);
     let count = crate::units::counted(processes.pids().len() as u64, "processes");
     crate::say(format_args!("attached to {count}; Ctrl-C ends the recording"));
     let until = Until::Interrupted(duration.and_then(|duration| Instant::now().checked_add(duration)));
     let slowdown = SlowdownWatch::new(Some(Cause::Probes { is_attached: true }), &name);
-    let session = Session { engine: Box::new(engine), processes, sampler, scanner, slowdown, inbox, until };
+    let session = Session { engine: Box::new(engine), processes, sampler, scanner, slowdown, room, inbox, until };
     conclude(session, writer, &caller, None, "the ebpf engine".to_owned())
 }
 
 /// Must come after the command's process has been made, which is to inherit none of this.
-fn prepare_tracer() -> Result<()> {
+fn prepare_tracer(tracers: u32) -> Result<Arc<Room>> {
     bus_errors::read_as_zeroes()?;
-    descriptors::raise_limit()
+    descriptors::raise_limit()?;
+    Ok(Room::start(tracers)?)
 }
 
 fn default_directory(name: &JobName, command: &[OsString]) -> PathBuf {
@@ -176,7 +197,7 @@ fn open_recording(
     options: Options,
     name: &JobName,
     command: &[OsString],
-    caller: &Caller,
+    (caller, room): (&Caller, &Arc<Room>),
     engine: recording::Engine,
     probe_nanos: u32,
 ) -> Result<(ProcessTable, WriterThread)> {
@@ -189,12 +210,12 @@ fn open_recording(
     };
     let claimant = Claimant { job: name.tag, rank: name.rank.as_ref().map(|claim| claim.rank), host };
     let speaks = claimant.rank.is_none_or(|rank| rank == 0);
-    let writer = WriterThread::start(caller.clone(), move || Claim::new(&wanted, fallback, &claimant))?;
+    let writer = WriterThread::start(caller.clone(), room.clone(), move || Claim::new(&wanted, fallback, &claimant))?;
     if let Some(named) = options.directory.as_ref().filter(|named| speaks && **named != writer.directory) {
         let (named, directory) = (named.display(), writer.directory.display());
         crate::say(format_args!("{named} already holds another run, so this one goes into {directory}"));
     }
-    Ok((ProcessTable::new(options, identifier, writer.outbox.clone())?, writer))
+    Ok((ProcessTable::new(options, identifier, writer.outbox.clone(), room.clone())?, writer))
 }
 
 fn conclude(
@@ -213,5 +234,13 @@ fn conclude(
     // From here Ctrl-C may end leakrank, but a signal that was meant for the job must not.
     while session.inbox.next().is_some() {}
     nix::sys::signal::SigSet::from(nix::sys::signal::SIGINT).thread_unblock()?;
-    Ok(Outcome { directory, rank, ending, engine, saw_a_process: session.processes.programs != 0, write_error })
+    Ok(Outcome {
+        directory,
+        rank,
+        ending,
+        engine,
+        saw_a_process: session.processes.programs != 0,
+        write_error,
+        room: session.room,
+    })
 }

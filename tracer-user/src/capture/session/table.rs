@@ -1,6 +1,7 @@
 //! The processes that one tracer follows, whichever engine it uses.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -16,10 +17,11 @@ use crate::capture::options::Options;
 use crate::capture::os::Proc;
 use crate::capture::os::exits::ExitWatch;
 use crate::capture::plan::Plans;
-use crate::capture::process::{Counters, LibraryChanges, TracedProcess};
-use crate::capture::scan::Snapshot;
+use crate::capture::process::{LibraryChanges, NO_ROOM, TracedProcess};
+use crate::capture::room::{Room, Use};
+use crate::capture::scan::Counters;
 use crate::capture::writer::{Outbox, ProgramId};
-use crate::recording::{Ending, Note, Occasion, Topic};
+use crate::recording::{Ending, Note, Topic};
 
 /// With every process on the function clock, events and memory are still looked at this often.
 const IDLE_TICKS: u64 = 10;
@@ -40,6 +42,7 @@ pub struct ProcessTable {
     objects: Objects,
     plans: Plans,
     outbox: Outbox,
+    room: Arc<Room>,
     /// How many programs have begun.
     pub programs: u64,
     /// One has begun since the last tick, and its clock cannot wait for the next.
@@ -48,14 +51,15 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
-    pub fn new(options: Options, identifier: Identifier, outbox: Outbox) -> io::Result<Self> {
+    pub fn new(options: Options, identifier: Identifier, outbox: Outbox, room: Arc<Room>) -> io::Result<Self> {
         Ok(Self {
             processes: HashMap::default(),
             options,
             identifier,
-            objects: Objects::default(),
+            objects: Objects::new(room.clone()),
             plans: Plans::default(),
             outbox,
+            room,
             programs: 0,
             has_newcomer: false,
             exits: ExitWatch::new()?,
@@ -125,20 +129,30 @@ impl ProcessTable {
         Company { all: self.processes.len(), scanned: scanned().count() as u32, growing }
     }
 
-    pub fn due_for_a_scan(&self) -> Option<u32> {
-        self.processes.iter().find(|(_, process)| process.is_due_for_a_scan()).map(|(&pid, _)| pid)
+    /// One whose time for a scan has come, `except` that which has one running.
+    pub fn due_for_a_scan(&self, except: Option<u32>) -> Option<u32> {
+        self.processes
+            .iter()
+            .find(|&(&pid, process)| Some(pid) != except && process.is_due_for_a_scan())
+            .map(|(&pid, _)| pid)
     }
 
-    /// No clock ticks during a scan, and most processes wait for the one that is stopped.
+    /// The time from which it is owed one, and its pid.
+    pub fn first_owed_a_scan(&self) -> Option<(Instant, u32)> {
+        self.processes.iter().filter_map(|(&pid, process)| Some((process.schedule.owed_from?, pid))).min()
+    }
+
+    /// No clock ticks while a thread waits for a scan, and most of the job waits for that thread.
     pub fn stop_clocks_for(&mut self, time: Duration) {
         self.processes.values_mut().for_each(|process| process.stop_clock_for(time));
     }
 
-    pub fn write_scan(&mut self, pid: u32, occasion: Occasion, snapshot: Snapshot, stopped: Duration) {
-        self.with(pid, |process| process.write_scan(occasion, snapshot, stopped));
+    /// Must come after the engine has stopped.
+    pub fn stop_counting(&mut self) {
+        self.processes.values_mut().for_each(TracedProcess::stop_counting);
     }
 
-    fn with(&mut self, pid: u32, work: impl FnOnce(&mut TracedProcess)) {
+    pub fn with(&mut self, pid: u32, work: impl FnOnce(&mut TracedProcess)) {
         if let Some(process) = self.processes.get_mut(&pid) {
             work(process);
         }
@@ -152,6 +166,8 @@ impl Processes for ProcessTable {
         log::debug!("pid {pid} runs {}", identity.executable);
         let ledger = if identity.is_launcher {
             Ok(None)
+        } else if self.room.is_short_for(Use::Counting) {
+            Err(NO_ROOM.to_owned())
         } else if is_ours {
             open().map(Some)
         } else {
@@ -204,10 +220,6 @@ impl Processes for ProcessTable {
 
     fn assume_in_mpi(&mut self, pid: u32) {
         self.with(pid, TracedProcess::assume_in_mpi);
-    }
-
-    fn allow_pauses(&mut self, pid: u32, is_allowed: bool) {
-        self.with(pid, |process| process.allow_pauses(is_allowed));
     }
 
     fn deliver(&mut self, pid: u32, message: Message) {

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Write as _};
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -14,6 +15,7 @@ use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
 use crate::capture::os::descriptors;
 use crate::capture::python::{NamedFrame, Names};
+use crate::capture::room::Room;
 use crate::capture::scan::Snapshot;
 use crate::recording::{Address, Claim, Ending, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
 
@@ -22,6 +24,9 @@ const BACKLOG_BYTES: usize = 16 << 20;
 
 /// The code of a watched site is looked at once it has allocated so often, which a loop that can be judged does.
 const RECURS: u64 = 5;
+
+const NAMES_LEFT_OUT: &str = "some functions were not named, because the job was close to its memory limit. \
+                              `leakrank symbolize` on the recording adds their names";
 
 /// Numbers the programs that a tracer has seen. A process gets a new one at each `exec`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +40,8 @@ pub enum News {
     /// Its pointers have yet to be followed.
     Scan(Scan, Box<Snapshot>),
     Update(Update),
+    /// Counting has ended for want of room.
+    NoMoreSites,
 }
 
 pub struct Files {
@@ -63,9 +70,9 @@ struct OpenFile {
 }
 
 impl Files {
-    pub fn new(claim: Claim) -> Self {
+    pub fn new(claim: Claim, room: Arc<Room>) -> Self {
         Self {
-            symbols: Symbols::default(),
+            symbols: Symbols::new(room),
             claim,
             open: HashMap::default(),
             programs: HashMap::default(),
@@ -117,7 +124,7 @@ impl Files {
         let Some(open) = self.open.get_mut(&program) else { return };
         let frames = news.iter().flat_map(|news| match news {
             News::Site(site) => site.own_frames.as_slice(),
-            News::PythonFrame(_) | News::Scan(..) | News::Update(_) => &[],
+            _ => &[],
         });
         self.symbols.prepare(frames.copied().filter(|&frame| !Names::is_python(frame)));
         for news in news {
@@ -129,6 +136,11 @@ impl Files {
                     let sites = snapshot.search(&mut self.symbols);
                     let scan = Scan { search_micros: started.elapsed().as_micros() as u64, ..scan };
                     open.writer.update(Update::Scan { scan, sites });
+                }
+                News::NoMoreSites => {
+                    open.python = Names::default();
+                    open.writer.forget_sites();
+                    self.symbols.forget_frames();
                 }
                 News::Update(Update::End(ending)) => {
                     open.ending = Some(ending);
@@ -143,6 +155,9 @@ impl Files {
                     open.writer.update(update);
                 }
             }
+        }
+        if self.symbols.has_left_out_names {
+            self.note_on_job(Note { topic: Topic::Advice, text: NAMES_LEFT_OUT.to_owned() });
         }
     }
 

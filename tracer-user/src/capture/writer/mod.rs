@@ -7,13 +7,18 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 pub use self::feed::Feed;
 use self::files::Files;
 pub use self::files::{News, ProgramId};
 use super::launch::privilege::Caller;
 use super::objects::Object;
+use super::room::Room;
 use crate::recording::{self, Claim, Header, Identity, Note, Update};
+
+/// While debug information is in memory, this is how often it is asked whether that has to go.
+const REST_CHECK_EVERY: Duration = Duration::from_millis(10);
 
 enum Message {
     Object(Arc<Object>),
@@ -82,6 +87,7 @@ impl WriterThread {
     /// Starts the thread, which has only the caller's rights, and claims the directory from it.
     pub fn start(
         caller: Caller,
+        room: Arc<Room>,
         claim: impl FnOnce() -> Result<Claim, recording::Error> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let (sender, messages) = mpsc::channel();
@@ -90,7 +96,7 @@ impl WriterThread {
             match caller.limit_thread().map_err(Into::into).and_then(|()| Ok(claim()?)) {
                 Ok(claim) => {
                     _ = answer.send(Ok(claim.directory.clone()));
-                    serve(Files::new(claim), &messages)
+                    serve(Files::new(claim, room), &messages)
                 }
                 Err(error) => {
                     _ = answer.send(Err(error));
@@ -109,7 +115,14 @@ impl WriterThread {
 }
 
 fn serve(mut files: Files, messages: &mpsc::Receiver<Message>) -> Option<io::Error> {
-    for message in messages {
+    loop {
+        files.symbols.rest_if_due();
+        let patience = if files.symbols.is_resting() { Duration::MAX } else { REST_CHECK_EVERY };
+        let message = match messages.recv_timeout(patience) {
+            Ok(message) => message,
+            Err(mpsc::RecvTimeoutError::Timeout) => continue,
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+        };
         match message {
             Message::Object(object) => files.symbols.add(object),
             Message::Begin { program, replaces, header, identity } => files.begin(program, replaces, header, *identity),
@@ -125,7 +138,6 @@ fn serve(mut files: Files, messages: &mpsc::Receiver<Message>) -> Option<io::Err
             Message::NoteOnJob(note) => files.note_on_job(note),
             Message::Finish => break,
         }
-        files.symbols.rest_if_idle();
     }
     files.finish()
 }

@@ -127,16 +127,17 @@ fn unknown(why: Unknown) -> &'static str {
 
 pub fn skipped(reason: Skipped) -> &'static str {
     match reason {
-        Skipped::Off => "the job was not scanned for pointers. Add --scan auto, which stops it for moments",
+        Skipped::Off => "the job was not scanned for pointers. Add --scan auto",
         Skipped::Sampled => "a pointer scan needs every block, and --sample counts few. Record without it",
         Skipped::NotAllowed => {
-            "a pointer scan was not allowed to stop the process or to read its memory. \
-             A debugger, a container or kernel.yama.ptrace_scope can forbid that"
+            "a pointer scan was not allowed to read the process's memory. \
+             A container or kernel.yama.ptrace_scope can forbid that"
         }
         Skipped::TooSlow => "a pointer scan would have taken more than 1% of the run. Add --scan always",
         Skipped::CutShort => "a pointer scan was cut short at 1% of the run. Add --scan always",
-        Skipped::Busy => "at each try for a pointer scan, a thread was where it could not be stopped safely",
+        Skipped::Busy => "the process was not ready for a pointer scan, or ended during it",
         Skipped::LostEvents => "a pointer scan needs every block, and some were lost from the recording",
+        Skipped::NoRoom => "the job was too close to its memory limit for a pointer scan. Raise the limit",
     }
 }
 

@@ -1,5 +1,5 @@
 //! All that the tracer knows of the instruction set: where a probe may go, how a function is hooked, and what a
-//! stopped thread holds.
+//! thread holds.
 
 pub mod evaluator;
 pub mod imports;

@@ -11,6 +11,22 @@ pub const CONTROL_BLOCK_BYTES: u64 = 2304;
 const TABLE_AT: u64 = 8;
 const ENTRY_BYTES: u64 = 16;
 
+/// The thread pointer of one of glibc's threads, which only ptrace would tell directly. `read` gives the word at an address.
+///
+/// The kernel knows where the thread keeps its list of robust mutexes. That is inside its control block, whose first and third
+/// words are the block's own address.
+pub fn thread_pointer(thread: u32, read: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    const ALIGNMENT: u64 = 64;
+    /// Where the list has been in glibc 2.28 to 2.43. Other places are tried after it.
+    const USUAL_OFFSET: u64 = 736;
+    let (mut list, mut bytes) = (0u64, 0usize);
+    // SAFETY: the kernel writes one word through each pointer.
+    let is_known = unsafe { libc::syscall(libc::SYS_get_robust_list, thread, &raw mut list, &raw mut bytes) } == 0;
+    let lowest = list.checked_sub(CONTROL_BLOCK_BYTES).filter(|_| is_known)?.next_multiple_of(ALIGNMENT);
+    let mut starts = [list - USUAL_OFFSET].into_iter().chain((lowest..list).step_by(ALIGNMENT as usize));
+    starts.find(|&start| read(start) == Some(start) && read(start + 16) == Some(start))
+}
+
 /// How to find a module's variables: as its own code does, by what the loader has put in a slot of its data.
 #[derive(Clone, Copy)]
 pub enum ThreadLocals {

@@ -52,15 +52,10 @@ impl Closer {
             }
         }
     }
-
-    /// Returns once all links given so far are closed.
-    pub fn wait(&mut self) {
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
-    }
 }
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        self.wait();
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }

@@ -1,151 +1,122 @@
-//! How the engine learns of new processes, programs and libraries: by holding them, or by looking.
+//! How the engine learns of new processes, programs and libraries: from threads that wait for it, or by looking.
 
-use nix::unistd::Pid;
-use tracer_common::kernel::HOLD_SIGNAL;
+use anyhow::Result;
 use tracer_common::pause::Point;
+use tracer_common::waiting::Reason;
 
-use super::ptrace::{self, Follower, Stop};
-use super::{Ebpf, Probed};
-use crate::capture::arch::registers::undo_interruption;
+use super::Ebpf;
+use super::doorman::Waiter;
 use crate::capture::engine::{Pause, Processes};
 use crate::capture::os::procfs::{self, Proc};
-use crate::capture::scan::Paused;
-use crate::recording::Topic;
+use crate::recording::{Note, Topic};
+
+/// Why a thread may not have waited.
+const WHY_UNHELD: &str = "leakrank was stopped, or could not hold it. Use --engine preload";
 
 impl Ebpf {
     /// Follows our child `pid`, and all that it starts, from its next `exec`.
-    pub fn seize(&mut self, pid: u32) -> anyhow::Result<()> {
-        ptrace::seize(pid)?;
-        self.follower = Some(Follower::new(pid));
-        Ok(())
+    pub fn follow(&self, pid: u32) -> Result<()> {
+        self.births.as_ref().map_or(Ok(()), |births| births.follow(pid))
     }
 
-    /// Attaches to running processes and their descendants, and stops none.
+    /// Attaches to running processes and their descendants, and holds none.
     pub fn join(&mut self, processes: &mut dyn Processes, pids: &[u32]) {
         self.roots = pids.to_vec();
         self.look_for_newcomers(processes);
     }
 
-    /// Handles a stop and lets the thread go on. Returns whether job control has stopped it.
-    pub(super) fn follow(&mut self, processes: &mut dyn Processes, thread: u32, status: i32) -> bool {
-        let Some(mut stop) = self.follower.as_mut().and_then(|follower| follower.classify(thread, status)) else {
-            return true;
-        };
-        let is_released = self.follower.as_ref().is_some_and(Follower::is_released);
-        match stop {
-            Stop::Forked | Stop::Execed if !is_released => self.begin(processes, thread, false),
-            Stop::Held => {
-                // The probe's event is in the ring by now, and says which process has a new library.
-                self.drain(processes);
-                let mut owed: Vec<_> = self
-                    .probed
-                    .iter_mut()
-                    .filter(|(_, probed)| probed.holds_seen < probed.counters.held.get())
-                    .collect();
-                owed.sort_by_key(|(pid, _)| **pid != thread);
-                match owed.first_mut() {
-                    Some((_, probed)) => probed.holds_seen += 1,
-                    None if is_released => {}
-                    // Urgent data on a socket, and so the job's own.
-                    None => stop = Stop::Signalled(libc::WSTOPSIG(status)),
-                }
-                if stop == Stop::Held {
-                    // A signal that was blocked can arrive in a wait that unblocks it.
-                    undo_interruption(Pid::from_raw(thread as i32));
-                    if self.keeps_for_a_scan(thread) {
-                        return false;
+    /// Does what each thread waits for, and lets it go on unless it waits for a scan.
+    pub(super) fn serve_waiters(&mut self, processes: &mut dyn Processes) {
+        for waiter in self.doormen.take_waiters() {
+            // All that it sent before it began to wait is in the ring by now.
+            self.drain(processes);
+            let pid = self.pid_of_tag.get(&waiter.ledger).copied();
+            match (waiter.reason, pid) {
+                (Reason::Newborn, _) => self.receive_newborn(processes, waiter),
+                (Reason::Libraries, Some(pid)) => {
+                    let needed = self.refresh(processes, pid, false);
+                    if !self.doormen.release(waiter) {
+                        let gap = |path| format!("{path} ran before it had its probes: {WHY_UNHELD}");
+                        needed.into_iter().for_each(|path| processes.note(pid, Topic::Gap, gap(path)));
                     }
                 }
+                (Reason::Pause(point), Some(pid)) => self.receive_pause(processes, Pause { pid, point }, waiter),
+                _ => {
+                    pid.and_then(|pid| self.probed.get(&pid)).inspect(|probed| probed.counters.is_ahead.set(0));
+                    self.doormen.release(waiter);
+                }
             }
-            Stop::Exiting => {
-                processes.read_peak_rss(thread);
-                self.thread_ends(processes, thread);
+        }
+        self.doormen.review_priority();
+    }
+
+    fn receive_newborn(&mut self, processes: &mut dyn Processes, waiter: Waiter) {
+        let pid = waiter.thread;
+        let program = Proc::of(pid).executable();
+        if program.is_some() {
+            processes.watch(pid);
+            self.begin(processes, pid, self.births.is_none());
+        }
+        if !self.doormen.release(waiter) {
+            match program {
+                Some(program) if self.probed.contains_key(&pid) => {
+                    processes.note(pid, Topic::Gap, format!("{program} ran before it had its probes: {WHY_UNHELD}"));
+                }
+                Some(_) => {}
+                None => processes
+                    .note_on_job(Note { topic: Topic::Gap, text: format!("a process ran untraced: {WHY_UNHELD}") }),
             }
-            _ => {}
-        }
-        self.follower.iter_mut().for_each(|follower| follower.resume(thread, stop));
-        stop == Stop::Suspended
-    }
-
-    /// Whether a thread that has been held is to stay so until its process has been scanned.
-    fn keeps_for_a_scan(&mut self, thread: u32) -> bool {
-        let has_thread = |probed: &Probed| probed.proc.path(&format!("task/{thread}")).exists();
-        let pause = self.probed.iter().find_map(|(&pid, probed)| {
-            let point = probed.counters.pauses.waiting().filter(|_| has_thread(probed))?;
-            probed.counters.pauses.reached.set(0);
-            Some(Pause { pid, point, thread: Paused::AtProbe(thread) })
-        });
-        // A child that shares its parent's memory meets its probes, and its end is not the parent's.
-        if pause.is_none()
-            && !self.probed.contains_key(&thread)
-            && let Some(parent) = Proc::of(thread).parent().and_then(|(pid, _)| self.probed.get(&pid))
-            && parent.counters.pauses.waiting() == Some(Point::End)
-            && parent.counters.closed.get() == 0
-        {
-            parent.counters.pauses.reached.set(0);
-            parent.counters.pauses.at_end.set(1);
-        }
-        self.pauses.extend(pause);
-        pause.is_some()
-    }
-
-    /// Lets go of the first thread that waits for a scan of `pid`.
-    pub(super) fn end_pause(&mut self, pid: u32) {
-        let pause = self.pauses.extract_if(.., |pause| pause.pid == pid).next();
-        if let (Some(Pause { thread: Paused::AtProbe(thread), .. }), Some(follower)) = (pause, &mut self.follower) {
-            follower.resume(thread, Stop::Held);
         }
     }
 
-    /// A job that has blocked the signal by which a thread pauses is scanned by time instead.
-    pub(super) fn review_pauses(&self, processes: &mut dyn Processes) {
-        for (&pid, probed) in &self.probed {
-            processes.allow_pauses(pid, !probed.proc.blocks(HOLD_SIGNAL));
+    fn receive_pause(&mut self, processes: &mut dyn Processes, pause: Pause, waiter: Waiter) {
+        // With the older kind of link, a child that shares its parent's memory meets its probes. Its end is not the parent's.
+        let own = self.probed.get_mut(&pause.pid).filter(|probed| probed.proc.thread(waiter.thread).exists());
+        let Some(probed) = own else {
+            self.doormen.release(waiter);
+            return;
+        };
+        if pause.point == Point::End {
+            probed.has_reached_its_end = true;
+            processes.read_peak_rss(pause.pid);
         }
+        self.paused.push((pause, waiter));
     }
 
+    /// Lets go of the threads whose pause is one of those.
+    pub(super) fn end_pauses(&mut self, is_over: impl Fn(Pause) -> bool) {
+        for (_, waiter) in self.paused.extract_if(.., |(pause, _)| is_over(*pause)) {
+            self.doormen.release(waiter);
+        }
+        self.doormen.review_priority();
+    }
+
+    /// For a process whose threads do not wait.
     pub(super) fn libraries_changed(&mut self, processes: &mut dyn Processes, pid: u32) {
         if self.probed.get(&pid).is_none_or(|probed| probed.is_closing) {
             return;
         }
-        // Where nothing holds the process, its loader's first word is also the first that is heard of an `exec`.
-        if !self.roots.is_empty() && processes.has_new_program(pid) {
+        // Its loader's first word is also the first that is heard of an `exec`.
+        if processes.has_new_program(pid) {
             self.begin(processes, pid, true);
         } else {
             self.refresh(processes, pid, false);
         }
     }
 
-    /// A process can have only one ptracer, and a sanitizer wants to be its own.
-    pub(super) fn release_for_sanitizer(&mut self, processes: &mut dyn Processes, pid: u32) {
-        let (Some(follower), Some(probed)) = (&mut self.follower, self.probed.get(&pid)) else { return };
-        probed.counters.holds.set(0);
-        follower.release_process(&probed.proc);
-        processes.watch(pid);
-        let text = "the program's sanitizer needs ptrace for itself, so a child that lives for less than a second can be missed. \
-                    --engine preload has no such limit";
-        processes.note(pid, Topic::Advice, text.to_owned());
-        if !self.roots.contains(&pid) {
-            self.roots.push(pid);
-        }
-    }
-
     pub(super) fn release_if_due(&mut self, processes: &mut dyn Processes) {
         let is_due = self.release_after.is_some_and(|after| self.started.elapsed() >= after);
-        let Some(follower) = self.follower.as_mut().filter(|follower| is_due && !follower.is_released()) else {
-            return;
-        };
-        self.roots = processes.pids();
-        if self.roots.is_empty() {
-            return;
+        if is_due && !self.doormen.has_queue() && !processes.pids().is_empty() && self.births.take().is_some() {
+            self.roots = processes.pids();
+            self.probed.values().for_each(|probed| probed.counters.holds.set(0));
         }
-        self.probed.values().for_each(|probed| probed.counters.holds.set(0));
-        self.roots.iter().for_each(|&pid| processes.allow_pauses(pid, false));
-        follower.release();
-        self.roots.iter().for_each(|&pid| processes.watch(pid));
     }
 
     pub(super) fn look_for_newcomers(&mut self, processes: &mut dyn Processes) {
+        if self.tables.control.tickets.missed.get() != 0 {
+            let text = "the kernel did not hold a new process, which may have run untraced".to_owned();
+            processes.note_on_job(Note { topic: Topic::Gap, text });
+        }
         if self.roots.is_empty() {
             return;
         }

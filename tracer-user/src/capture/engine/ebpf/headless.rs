@@ -6,45 +6,39 @@
 
 use std::fs::File;
 
-use super::{Ebpf, ptrace};
+use super::Ebpf;
 use crate::capture::engine::Processes;
-use crate::capture::os::procfs::Stat;
-use crate::recording::Topic;
+use crate::recording::{Ending, Topic};
+
+const GAP: &str =
+    "the main thread ended before the others, and the kernel then removed the probes. Use --engine preload";
 
 impl Ebpf {
-    /// Handles a thread that is stopped at its end, and may be the last chance to read its process's memory.
-    pub(super) fn thread_ends(&mut self, processes: &mut dyn Processes, thread: u32) {
-        if let Some(probed) = self.probed.get_mut(&thread)
-            && probed.proc.stat(Stat::Threads).is_some_and(|threads| threads > 1)
-            && ptrace::leaves_threads_behind(&probed.proc)
-        {
-            probed.is_headless = true;
-            if !self.linker.multi {
-                let text = "the main thread ended before the others, and kernels before 6.6 then remove the probes";
-                processes.note(thread, Topic::Gap, text.to_owned());
-            }
+    /// Checks the probes of a process that runs.
+    pub(super) fn check_if_headless(&self, processes: &mut dyn Processes, pid: u32) {
+        let Some(probed) = self.probed.get(&pid) else { return };
+        // A thread can end by a system call of its own, which no probe sees.
+        if probed.counters.is_headless.get() == 0 && !probed.proc.is_headless() {
+            return;
         }
-        self.check_headless(processes);
+        probed.counters.is_headless.set(1);
+        let has_lost_a_probe =
+            |memory: File| probed.attached.values().any(|attached| attached.has_lost_a_probe(&memory));
+        if !self.linker.multi || File::open(probed.proc.living().path("mem")).is_ok_and(has_lost_a_probe) {
+            processes.note(pid, Topic::Gap, GAP.to_owned());
+        }
     }
 
-    /// Finds such processes where ptrace does not tell of them.
-    pub(super) fn look_for_headless(&mut self, processes: &mut dyn Processes) {
-        if !self.roots.is_empty() {
-            for probed in self.probed.values_mut() {
-                probed.is_headless |= probed.proc.is_headless();
-            }
-        }
-        self.check_headless(processes);
-    }
-
-    fn check_headless(&self, processes: &mut dyn Processes) {
-        for (&pid, probed) in self.probed.iter().filter(|(_, probed)| probed.is_headless && self.linker.multi) {
-            if let Ok(memory) = File::open(probed.proc.living().path("mem"))
-                && probed.attached.values().any(|attached| attached.has_lost_a_probe(&memory))
-            {
-                let text = "the main thread ended before the others, and the kernel then removed the probes. Use --engine preload";
-                processes.note(pid, Topic::Gap, text.to_owned());
-            }
+    /// A process that has exited without meeting the probe on its way out had lost that, and so the others.
+    pub(super) fn check_headless_end(&self, processes: &mut dyn Processes, pid: u32, ending: Ending) {
+        let Some(probed) = self.probed.get(&pid).filter(|probed| probed.counters.is_headless.get() != 0) else {
+            return;
+        };
+        let counters = &probed.counters;
+        let should_have_waited =
+            matches!(ending, Ending::Exited(_)) && counters.holds.get() != 0 && counters.closed.get() == 0;
+        if !self.linker.multi || (should_have_waited && !probed.has_reached_its_end) {
+            processes.note(pid, Topic::Gap, GAP.to_owned());
         }
     }
 }

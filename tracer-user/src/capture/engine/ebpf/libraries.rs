@@ -35,10 +35,12 @@ impl Probed {
 
 impl Ebpf {
     /// Gives the probes the rows of each new object, and attaches to its functions. `is_running` says that the process
-    /// was not held while it loaded them.
-    pub(super) fn refresh(&mut self, processes: &mut dyn Processes, pid: u32, is_running: bool) {
-        let Some(probed) = self.probed.get_mut(&pid) else { return };
-        let Some(changes) = processes.look_at_libraries(pid, None) else { return };
+    /// has run since it loaded them. Returns the paths of those that have a function which must not be missed.
+    pub(super) fn refresh(&mut self, processes: &mut dyn Processes, pid: u32, is_running: bool) -> Vec<String> {
+        let Some(probed) = self.probed.get_mut(&pid).filter(|probed| probed.counters.closed.get() == 0) else {
+            return Vec::new();
+        };
+        let Some(changes) = processes.look_at_libraries(pid, None) else { return Vec::new() };
         for index in changes.removed {
             self.tables.modules.remove(&module_key(probed.tag, index as u32));
             if let Some(set @ ProbeSet::OfFile { inode, .. }) = probed.sets.remove(&index)
@@ -58,15 +60,7 @@ impl Ebpf {
             _ = self.tables.modules.set(&module_key(probed.tag, *index as u32), &entry);
         }
         probed.counters.modules.set(changes.table_length as u64);
-        let unheld_loads = probed.counters.unheld_loads.get();
-        let was_unheld = std::mem::replace(&mut probed.unheld_loads_seen, unheld_loads) != unheld_loads;
         for module in &changes.added {
-            if was_unheld && module.targets.iter().any(|target| !target.is_optional) {
-                let path = &module.loaded.object.path;
-                let text =
-                    format!("{path} was probed late, as a thread that blocks SIGURG loaded it. Use --engine preload");
-                processes.note(pid, Topic::Gap, text);
-            }
             if is_running && module.is_mpi {
                 processes.assume_in_mpi(pid);
             }
@@ -82,10 +76,9 @@ impl Ebpf {
                 gaps.into_iter().for_each(|gap| processes.note(pid, Topic::Gap, gap));
             }
             module.loaded.object.release_pages();
-            if module.needs_ptrace {
-                self.release_for_sanitizer(processes, pid);
-            }
         }
+        let needed = changes.added.iter().filter(|module| module.targets.iter().any(|target| !target.is_optional));
+        needed.map(|module| module.loaded.object.path.clone()).collect()
     }
 
     /// Spares a job a trap at each Python function, once the iteration function has turned out to be a native one.
@@ -108,12 +101,9 @@ impl Ebpf {
         if probed.attached.contains_key(&set) {
             return Vec::new();
         }
-        // Links that are still open fire in the file's new mapping too, and each call would count twice.
-        if probed.unloaded.remove(&loaded.inode) {
-            self.closer.wait();
-        }
-        let request =
-            links::Request { pid, process: &probed.proc, tag: probed.tag, loaded, file, empty: self.empty_probes };
+        let was_unloaded = probed.unloaded.remove(&loaded.inode);
+        let (process, tag, empty) = (&probed.proc, probed.tag, self.empty_probes);
+        let request = links::Request { pid, process, tag, loaded, file, was_unloaded, empty };
         let path = &loaded.object.path;
         let mut gaps = match links::attach(&self.linker, &request, targets, probed.attached.entry(set).or_default()) {
             Ok(overwritten) => overwritten.into_iter().filter_map(gap_if_overwritten).collect(),

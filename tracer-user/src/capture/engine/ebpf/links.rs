@@ -5,6 +5,7 @@ use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::fs::FileExt as _;
+use std::time::{Duration, Instant};
 
 use tracer_common::arch::BREAKPOINT;
 use tracer_common::calls::{Effect, Exit, Op};
@@ -28,6 +29,20 @@ fn is_overwritten(memory: Option<&File>, loaded: &LoadedModule, target: &Target)
             .iter()
             .zip(loaded.object.bytes_at(target.address))
             .any(|(&found, &original)| found != original && found != BREAKPOINT)
+}
+
+/// A link that is still open fires in its file's new mapping too, and each call would count twice. The end of its `close` cannot
+/// be waited for, since that waits for the thread which is loading the file.
+fn wait_until_unprobed(memory: &File, addresses: impl Iterator<Item = u64> + Clone) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let (started, mut byte) = (Instant::now(), [0]);
+    while addresses.clone().any(|address| memory.read_exact_at(&mut byte, address).is_ok() && byte == [BREAKPOINT]) {
+        if started.elapsed() > PATIENCE {
+            return Err(io::Error::other("the probes from the last time that it was loaded are still there"));
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
 }
 
 /// The probes of one object in one process.
@@ -55,6 +70,8 @@ pub struct Request<'a> {
     pub loaded: &'a LoadedModule,
     /// The very file that the process has mapped, to which the kernel ties the probes.
     pub file: &'a File,
+    /// The process has had this file before, and the links from then may still be closing.
+    pub was_unloaded: bool,
     pub empty: Option<EmptyProbes>,
 }
 
@@ -65,14 +82,14 @@ pub fn attach<'a>(
     targets: &'a [Target],
     attached: &mut Attached,
 ) -> io::Result<Vec<&'a Target>> {
-    let Request { pid, process, tag, loaded, file, empty } = *request;
+    let Request { pid, process, tag, loaded, file, was_unloaded, empty } = *request;
     let (object, pid) = (&loaded.object, NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?);
     let memory = File::open(process.living().path("mem")).ok();
     let (skipped, targets): (Vec<&Target>, Vec<_>) =
         targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
 
     let mut points: Vec<(u64, Probe)> = Vec::new();
-    for target in targets {
+    for target in targets.into_iter().filter(|target| target.probe.effect() != Effect::ChangeSignals) {
         let code = Code::of(object, target.address, target.size);
         let is_no_function = target.probe.effect().is_arena() || target.probe.op == Op::Resume;
         let entry = if is_no_function || empty == Some(EmptyProbes::Symbols) {
@@ -93,6 +110,9 @@ pub fn attach<'a>(
             Exit::Unwatched => {}
         }
         points.push((entry, target.probe));
+    }
+    if let Some(memory) = memory.as_ref().filter(|_| was_unloaded) {
+        wait_until_unprobed(memory, points.iter().map(|(address, _)| address.wrapping_add(loaded.bias)))?;
     }
     // Returns are probed first, so that no call is seen to start and never to end.
     points.sort_by_key(|(_, probe)| probe.phase() == Phase::Enter);

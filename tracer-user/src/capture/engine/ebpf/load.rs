@@ -9,14 +9,14 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use aya::maps::{Map, MapData, RingBuf};
 use aya_log::EbpfLogger;
-use aya_obj::generated::bpf_insn;
+use aya_obj::generated::{BPF_CALL, BPF_JMP, BPF_PSEUDO_KFUNC_CALL, bpf_insn};
 use tracer_common::calls::Op;
-use tracer_common::kernel::Cookie;
+use tracer_common::kernel::{Cookie, SCHEDULE_TASK_WORK};
 use tracer_common::probe::Probe;
 use tracer_common::tally::Process;
 use zerocopy::FromBytes;
 
-use super::syscall::{self, Probes, Table};
+use super::syscall::{self, Hook, Probes, Table};
 use crate::capture::arch;
 use crate::capture::os::maps;
 use crate::capture::os::procfs::{self, Proc};
@@ -33,8 +33,8 @@ pub struct ProbeObject {
 }
 
 impl ProbeObject {
-    /// aya's own loader is not used: it cannot load a program for a uprobe-multi link, and it always parses the
-    /// kernel's types, which the probes do not need.
+    /// aya's own loader is not used: it cannot load a program for a uprobe-multi link, and it always parses all of
+    /// the kernel's types.
     pub fn new(ring_bytes: u32, verbose: bool) -> Result<Self> {
         let mut object = aya_obj::Object::parse(OBJECT)?;
         let features = aya::features().btf().context("eBPF is not allowed to this user, or this kernel lacks it")?;
@@ -53,7 +53,8 @@ impl ProbeObject {
                 "THREADS" => map.set_max_entries(threads),
                 _ => {}
             }
-            maps.insert(name.clone(), syscall::make_map(name, map).context("eBPF maps cannot be made")?);
+            let types = ["JOB", "DELAYS"].contains(&name.as_str()).then(|| types.as_fd());
+            maps.insert(name.clone(), syscall::make_map(name, map, types).context("eBPF maps cannot be made")?);
         }
         let sections = object.functions.keys().map(|(section, _)| *section).collect();
         let descriptors = definitions.iter().map(|(name, map)| (name.as_str(), maps[name].as_raw_fd(), map));
@@ -76,18 +77,37 @@ impl ProbeObject {
         Ok(unsafe { Table::new(descriptor) })
     }
 
-    pub fn ring(&self) -> Result<RingBuf<MapData>> {
-        Ok(Map::RingBuf(MapData::from_fd(self.map("EVENTS")?)?).try_into()?)
+    pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        Ok(Map::RingBuf(MapData::from_fd(self.map(name)?)?).try_into()?)
     }
 
-    /// Loads the program, for the newer kind of link if `multi` is set.
+    fn function(&self, program: &str) -> Result<&aya_obj::Function> {
+        let key =
+            self.object.programs.get(program).with_context(|| format!("the probes have no {program}"))?.function_key();
+        self.object.functions.get(&key).context("the probes have no code")
+    }
+
+    /// Loads a program for a tracepoint. `schedule_task_work` is the id of the kernel's function for that.
+    pub fn tracepoint_program(&self, name: &str, hook: Hook, schedule_task_work: Option<u32>) -> Result<OwnedFd> {
+        const CALL: u8 = (BPF_JMP | BPF_CALL) as u8;
+        let function = self.function(name)?;
+        let (mut instructions, functions) = (function.instructions.clone(), function.func_info.func_info_bytes());
+        for call in instructions.iter_mut().filter(|it| it.code == CALL && it.imm == SCHEDULE_TASK_WORK) {
+            call.set_src_reg(BPF_PSEUDO_KFUNC_CALL as u8);
+            call.imm = schedule_task_work.context("this kernel has no task work")? as i32;
+        }
+        let program =
+            syscall::Program { instructions: &instructions, types: self.types.as_fd(), functions: &functions };
+        syscall::load_program(&program, hook, &mut []).map_err(|error| explain(&program, hook, &error))
+    }
+
+    /// Loads the program of the uprobes, for the newer kind of link if `multi` is set.
     pub fn program(&self, multi: bool, with_empty: bool) -> Result<Linker> {
-        let key = self.object.programs.get("leakrank").context("the probes have no program")?.function_key();
-        let function = self.object.functions.get(&key).context("the probes have no code")?;
+        let (function, hook) = (self.function("leakrank")?, if multi { Hook::UprobeMulti } else { Hook::Uprobe });
         let functions = function.func_info.func_info_bytes();
         let program =
             syscall::Program { instructions: &function.instructions, types: self.types.as_fd(), functions: &functions };
-        let real = syscall::load_program(&program, multi, &mut []).map_err(|error| explain(&program, multi, &error))?;
+        let real = syscall::load_program(&program, hook, &mut []).map_err(|error| explain(&program, hook, &error))?;
         // r0 = 0; exit
         let nothing = [0xb7, 0x95].map(|code| bpf_insn {
             code,
@@ -99,7 +119,7 @@ impl ProbeObject {
         let empty = with_empty.then(|| {
             syscall::load_program(
                 &syscall::Program { instructions: &nothing, functions: &[], ..program },
-                multi,
+                hook,
                 &mut [],
             )
         });
@@ -107,27 +127,17 @@ impl ProbeObject {
     }
 }
 
-fn explain(program: &syscall::Program<'_>, multi: bool, error: &io::Error) -> anyhow::Error {
-    if error.raw_os_error() == Some(libc::EPERM) {
-        return anyhow!("eBPF programs are not allowed to this user");
-    }
+fn explain(program: &syscall::Program<'_>, hook: Hook, error: &io::Error) -> anyhow::Error {
     let mut log = vec![0; 4 << 20];
-    _ = syscall::load_program(program, multi, &mut log);
+    _ = syscall::load_program(program, hook, &mut log);
     let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
     log::debug!("the verifier says:\n{log}");
-    match log.lines().rev().find(|line| !line.starts_with("processed ")) {
-        Some(line)
-            if line.contains("unknown func")
-                || line.contains("invalid func")
-                || log.contains("unrecognized bpf_ld_imm64") =>
-        {
-            anyhow!("this kernel is too old for the eBPF probes, which need bpf_loop (Linux 5.17)")
-        }
-        line => anyhow!(
-            "the kernel refused the eBPF probes, which need Linux 5.17 ({}; -v shows more)",
-            line.map_or(error.to_string(), Into::into)
-        ),
+    let line = log.lines().rev().find(|line| !line.starts_with("processed "));
+    if line.is_none() && error.raw_os_error() == Some(libc::EPERM) {
+        return anyhow!("eBPF programs are not allowed to this user");
     }
+    let reason = line.map_or(error.to_string(), Into::into);
+    anyhow!("the kernel refused the eBPF probes, which need Linux 6.1 ({reason}; -v shows more)")
 }
 
 /// The loaded program, and the way to attach it.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use memmap2::{MmapOptions, MmapRaw};
@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 
 /// An entry of an array map, which is made of atomic words.
 pub struct Mapped<T> {
-    memory: Rc<MmapRaw>,
+    memory: Arc<MmapRaw>,
     index: usize,
     kind: std::marker::PhantomData<T>,
 }
@@ -18,7 +18,7 @@ pub struct Mapped<T> {
 impl<T> Mapped<T> {
     pub fn map(map: &OwnedFd, entries: usize) -> Result<Self> {
         let memory = MmapOptions::new().len(entries * size_of::<T>()).map_raw(map)?;
-        Ok(Self { memory: Rc::new(memory), index: 0, kind: std::marker::PhantomData })
+        Ok(Self { memory: Arc::new(memory), index: 0, kind: std::marker::PhantomData })
     }
 
     /// Another entry of the same map.

@@ -1,27 +1,28 @@
 //! The eBPF engine: uprobes on the allocator, and the ledger in kernel maps.
 
+mod births;
 mod closer;
+mod doorman;
 mod follow;
 mod headless;
+mod kernel_types;
 mod libraries;
 mod links;
 mod load;
 mod mapped;
-pub mod ptrace;
+mod reader;
 mod rows;
 mod seccomp;
-mod signal_mask;
 mod sites;
 mod syscall;
 mod tables;
 mod tiers;
-mod waits;
 
 use std::os::fd::{AsRawFd as _, OwnedFd, RawFd};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use foldhash::{HashMap, HashSet};
@@ -29,19 +30,22 @@ use tracer_common::events::{Event, Message, Notice, SiteEvent};
 use tracer_common::tally::Process;
 use zerocopy::FromBytes as _;
 
+use self::births::{Births, Holding};
 use self::closer::Closer;
+use self::doorman::{Doormen, Waiter};
+use self::kernel_types::KernelTypes;
 use self::libraries::ProbeSet;
 use self::links::Attached;
 use self::load::{Linker, ProbeObject};
 use self::mapped::Mapped;
-use self::ptrace::Follower;
 use self::sites::EVENTS_BETWEEN_CHECKS;
 use self::tables::Tables;
 use super::{Engine, Pause, Processes};
 use crate::capture::options::{EmptyProbes, Options};
 use crate::capture::os::Proc;
-use crate::capture::scan::{self, Deadline, Memory};
-use crate::recording::{Ending, Skipped, Topic, Track};
+use crate::capture::room::Room;
+use crate::capture::scan::Source;
+use crate::recording::{Ending, Track};
 
 /// What to do when probes are not allowed.
 pub const REMEDY: &str =
@@ -54,26 +58,22 @@ const RING_BYTES: u64 = 2 << 20;
 struct Probed {
     proc: Proc,
     tag: u64,
-    counters: Rc<Mapped<Process>>,
+    counters: Arc<Mapped<Process>>,
     /// The keys of its sites.
     sites: Vec<u64>,
     attached: HashMap<ProbeSet, Attached>,
     /// The probes that each module needs, by its index.
     sets: HashMap<usize, ProbeSet>,
-    /// How many of its unheld changes of libraries have been dealt with.
-    unheld_loads_seen: u64,
     /// The inodes of probed objects that it has unloaded. Their links may still be closing.
     unloaded: HashSet<u64>,
-    /// How many of its hold signals have been seen.
-    holds_seen: u64,
-    /// Its main thread has ended, or is about to, and others may go on.
-    is_headless: bool,
+    /// A thread has waited at `_exit` or `MPI_Finalize`.
+    has_reached_its_end: bool,
     /// Its last events are being read, and what it has loaded no longer matters.
     is_closing: bool,
 }
 
 impl Probed {
-    fn new(pid: u32, counters: Rc<Mapped<Process>>) -> Self {
+    fn new(pid: u32, counters: Arc<Mapped<Process>>) -> Self {
         Self {
             proc: Proc::of(pid),
             tag: counters.tag.get(),
@@ -81,10 +81,8 @@ impl Probed {
             sites: Vec::new(),
             attached: HashMap::default(),
             sets: HashMap::default(),
-            unheld_loads_seen: 0,
             unloaded: HashSet::default(),
-            holds_seen: 0,
-            is_headless: false,
+            has_reached_its_end: false,
             is_closing: false,
         }
     }
@@ -94,13 +92,24 @@ impl Probed {
     }
 }
 
+/// What the engine is loaded for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To follow a job from its start, and only where nothing in the job can tell.
+    RunUnasked,
+    /// The same on any kernel, since the user has chosen this engine.
+    Run,
+    Attach,
+}
+
 pub struct Ebpf {
     linker: Linker,
     tables: Tables,
     ring: RingBuf<MapData>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// `None` after an attach.
-    follower: Option<Follower>,
+    births: Option<Births>,
+    doormen: Doormen,
     /// Processes whose new descendants have to be looked for, since nothing holds them.
     roots: Vec<u32>,
     started: Instant,
@@ -109,18 +118,30 @@ pub struct Ebpf {
     probed: HashMap<u32, Probed>,
     pid_of_tag: HashMap<u64, u32>,
     /// Threads that wait for a scan, in the order in which they came.
-    pauses: Vec<Pause>,
+    paused: Vec<(Pause, Waiter)>,
     closer: Closer,
     /// What one probe costs here.
     pub probe_nanos: u32,
 }
 
 impl Ebpf {
-    pub fn load(options: &Options, is_one_rank: bool) -> Result<Self> {
+    pub fn load(options: &Options, is_one_rank: bool, purpose: Purpose, room: Arc<Room>) -> Result<Self> {
         let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 2 * RING_BYTES });
         let ring_bytes = ring_bytes.clamp(4096, 1 << 30).next_power_of_two() as u32;
         let probes = ProbeObject::new(ring_bytes, options.verbose)?;
-        let tables = Tables::new(&probes, options, ring_bytes)?;
+        let (tables, types) = (Tables::new(&probes, options, ring_bytes, room)?, KernelTypes::read());
+        let knows_pids = types.describe_pids(&tables.control.pids);
+        let births =
+            (purpose != Purpose::Attach).then(|| Births::attach(&probes, &types, !options.legacy_links)).transpose()?;
+        let holding = births.as_ref().map_or(Holding::ByItself, |births| births.holding);
+        ensure!(knows_pids || births.is_none(), "this kernel keeps its pids in a way that the eBPF probes do not know");
+        if purpose == Purpose::RunUnasked {
+            ensure!(!seccomp::is_kernel_at_risk(), "on this kernel a seccomp filter can kill a job at an eBPF probe");
+            ensure!(
+                holding == Holding::ByItself,
+                "on this kernel eBPF follows a job with ptrace, which the job can notice"
+            );
+        }
         let attempt = |multi| -> Result<_> {
             let linker = probes.program(multi, options.empty_probes.is_some())?;
             linker.try_out(&tables.trial).map(|trial| (linker, trial))
@@ -129,22 +150,23 @@ impl Ebpf {
             log::debug!("no uprobe-multi links: {error:#}");
             attempt(false)
         })?;
-        signal_mask::find(&tables.control, &tables.trial)?;
+        let doormen = Doormen::start(probes.ring("REQUESTS")?, tables.control.at(0), holding)?;
         let mut closer = Closer::default();
         closer.close(trial);
         Ok(Self {
             logger: options.verbose.then(|| linker.logger()).flatten(),
             linker,
             tables,
-            ring: probes.ring()?,
-            follower: None,
+            ring: probes.ring("EVENTS")?,
+            births,
+            doormen,
             roots: Vec::new(),
             started: Instant::now(),
             release_after: options.release_after,
             empty_probes: options.empty_probes,
             probed: HashMap::default(),
             pid_of_tag: HashMap::default(),
-            pauses: Vec::new(),
+            paused: Vec::new(),
             closer,
             probe_nanos,
         })
@@ -164,20 +186,19 @@ impl Ebpf {
     fn begin(&mut self, processes: &mut dyn Processes, pid: u32, attached: bool) {
         self.close(processes, pid);
         let has_ledger = processes.begin(pid, attached, &mut || {
+            if seccomp::is_at_risk(&Proc::of(pid)) {
+                return Err(seccomp::REFUSAL.to_owned());
+            }
             let counters =
                 self.tables.open().ok_or("one tracer follows 4,095 processes at most. Start one for each rank")?;
             counters.holds.set((!attached).into());
-            let counters = Rc::new(counters);
+            let counters = Arc::new(counters);
             self.pid_of_tag.insert(counters.tag.get(), pid);
             self.probed.insert(pid, Probed::new(pid, counters.clone()));
             Ok(counters)
         });
         if has_ledger {
             self.tables.make_room();
-            if seccomp::is_at_risk(&self.probed[&pid].proc) {
-                crate::say(format_args!("warning: {}", seccomp::WARNING));
-                processes.note(pid, Topic::Advice, seccomp::WARNING.to_owned());
-            }
             self.refresh(processes, pid, attached);
         }
     }
@@ -220,6 +241,7 @@ impl Ebpf {
         probed.is_closing = true;
         self.tables.close(probed.tag);
         self.closer.close(probed.take_links());
+        self.end_pauses(|pause| pause.pid == pid);
         self.drain(processes);
         let Some(probed) = self.probed.remove(&pid) else { return };
         self.pid_of_tag.remove(&probed.tag);
@@ -238,58 +260,60 @@ impl Engine for Ebpf {
         if self.linker.multi { &[Track::MpiObjects, Track::Threads] } else { &[] }
     }
 
-    fn descriptor(&self) -> RawFd {
-        self.ring.as_raw_fd()
+    fn descriptors(&self) -> Vec<RawFd> {
+        vec![self.ring.as_raw_fd(), self.doormen.descriptor()]
     }
 
     fn service(&mut self, processes: &mut dyn Processes) {
         self.drain(processes);
+        self.serve_waiters(processes);
         self.release_if_due(processes);
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
 
-    fn stopped(&mut self, processes: &mut dyn Processes, thread: u32, status: i32) -> bool {
-        self.follow(processes, thread, status)
-    }
-
     fn survey(&mut self, processes: &mut dyn Processes) {
         self.tables.sites.survey(&self.tables.control.touched, |pid, key, tally| processes.take_tally(pid, key, tally));
-        self.look_for_headless(processes);
+        self.probed.keys().for_each(|&pid| self.check_if_headless(processes, pid));
         self.look_for_newcomers(processes);
-        self.review_pauses(processes);
         self.drop_needless_python_probes();
     }
 
-    /// A new process is held until it has begun, and its parent until the tracer has heard of the fork.
+    /// A new process has asked to wait before its parent's `fork` returns.
     fn expects_newcomers(&self) -> bool {
-        self.follower.as_ref().is_some_and(Follower::expects_a_child)
+        self.doormen.has_queue()
     }
 
-    fn leave(&mut self, _: &mut dyn Processes) {}
-
-    fn pause(&self) -> Option<Pause> {
-        self.pauses.first().copied()
+    fn leave(&mut self, _: &mut dyn Processes) {
+        self.births = None;
+        for waiter in self.doormen.take_waiters() {
+            self.doormen.release(waiter);
+        }
     }
 
-    fn resume(&mut self, pid: u32) {
-        self.end_pause(pid);
+    fn pauses(&self) -> Vec<Pause> {
+        self.paused.iter().map(|&(pause, _)| pause).collect()
     }
 
-    fn blocks(
-        &self,
-        pid: u32,
-        _: &Memory,
-        deadline: Deadline,
-        number: &mut dyn FnMut(u64) -> u32,
-    ) -> Result<scan::Ledger, Skipped> {
-        let counters = &self.probed.get(&pid).ok_or(Skipped::Busy)?.counters;
-        Ok(scan::Ledger { blocks: self.tables.blocks_of(counters, deadline, number)?, ..scan::Ledger::default() })
+    fn resume(&mut self, pause: Pause) {
+        self.end_pauses(|other| other == pause);
+    }
+
+    fn source(&self, pid: u32) -> Option<Box<dyn Source>> {
+        Some(Box::new(self.tables.reader(self.probed.get(&pid)?.tag)))
+    }
+
+    fn stop_counting(&mut self, processes: &mut dyn Processes) {
+        self.probed.values().for_each(|probed| probed.counters.closed.set(1));
+        self.tables.drop_blocks();
+        let pids: Vec<u32> = self.probed.keys().copied().collect();
+        pids.into_iter().for_each(|pid| self.close(processes, pid));
+        self.tables.sites.shrink();
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending) {
-        self.follower.iter_mut().for_each(|follower| follower.forget(pid));
-        if ending == Ending::Left {
-            self.look_for_headless(processes);
+        match ending {
+            Ending::Left => self.check_if_headless(processes, pid),
+            _ => self.check_headless_end(processes, pid, ending),
         }
         self.roots.retain(|&root| root != pid);
         self.close(processes, pid);

@@ -27,6 +27,11 @@ impl Rows {
         Self { pages, used: 0, placed: HashMap::new() }
     }
 
+    /// About how much of the kernel's memory they take.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.used) * size_of::<Page>() as u64
+    }
+
     /// Where the rows of `object` are. If there is no room for them, stacks end at its frames, and are marked.
     pub fn place(&mut self, object: &Object) -> Range<u64> {
         let place = self.placed.entry(object.build_hash).or_insert_with(|| {

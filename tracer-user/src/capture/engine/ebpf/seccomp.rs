@@ -2,14 +2,16 @@
 
 use crate::capture::os::procfs::{Proc, field};
 
-pub const WARNING: &str = "the job runs under a seccomp filter, which on this kernel may kill it at a return probe. \
+/// Why such a process gets no probes.
+pub const REFUSAL: &str = "it has a seccomp filter, which on this kernel could kill it at a return probe. \
                            Use --engine preload, or Linux 6.12.14, 6.13.3 or later";
 
-pub fn is_at_risk(process: &Proc) -> bool {
-    /// The mode of a process that has a filter.
-    const FILTER: &str = "2";
+pub fn is_kernel_at_risk() -> bool {
     nix::sys::utsname::uname().is_ok_and(|system| return_probes_meet_seccomp(&system.release().to_string_lossy()))
-        && field(&process.text("status"), "Seccomp:") == Some(FILTER)
+}
+
+pub fn is_at_risk(process: &Proc) -> bool {
+    is_kernel_at_risk() && field(&process.text("status"), "Seccomp:").is_some_and(|mode| mode != "0")
 }
 
 /// Return probes make a system call of their own since Linux 6.11, and until these releases a filter could kill it.

@@ -8,6 +8,7 @@ use tracer_common::tally::Tally;
 
 use super::load::ProbeObject;
 use super::tiers::Tiers;
+use crate::capture::room::Room;
 
 /// [`Sites::make_room`] must be called at least once for this many events that are read.
 pub const EVENTS_BETWEEN_CHECKS: u64 = 4096;
@@ -45,12 +46,23 @@ impl Sites {
         self.owners.insert(key, pid);
     }
 
-    pub fn make_room(&mut self) {
+    pub fn make_room(&mut self, room: &Room) {
         let wanted = self.owners.len() as u64 + self.unseen;
         if wanted + self.dead.len() as u64 > self.tiers.capacity {
             self.remove_dead();
         }
-        self.tiers.reserve(wanted);
+        self.tiers.reserve(wanted, room);
+    }
+
+    /// About how much of the kernel's memory they take.
+    pub fn bytes(&self) -> u64 {
+        self.tiers.bytes((self.owners.len() + self.dead.len()) as u64)
+    }
+
+    /// Forgets all sites, and gives most of their memory back.
+    pub fn shrink(&mut self) {
+        (self.owners, self.dead) = Default::default();
+        self.tiers.shrink();
     }
 
     /// Visits, with their pids, the sites that may have changed.

@@ -1,27 +1,31 @@
 //! The kernel's side of the ledgers: their slots, modules, sites and blocks.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, PoisonError};
 
 use anyhow::Result;
 use foldhash::HashSet;
 use tracer_common::brief::BriefBlocks;
 use tracer_common::kernel::{BlockKey, CROWD_SAMPLE, Control, FIRST_BLOCKS, SLOTS, is_in_crowd, module_key};
-use tracer_common::ledger::{Block, Slot};
+use tracer_common::ledger::Block;
 use tracer_common::tally::Process;
 use tracer_common::unwind::Module;
 
 use super::load::ProbeObject;
 use super::mapped::Mapped;
+use super::reader::{BlockMaps, Reader, ThreadEntry};
 use super::rows::Rows;
 use super::sites::Sites;
 use super::syscall::Table;
 use super::tiers::Tiers;
 use crate::capture::options::Options;
-use crate::capture::scan::{Deadline, large};
-use crate::recording::Skipped;
+use crate::capture::room::Room;
 
 /// A process that runs can add this many blocks before the tracer has made more room.
 const HEADROOM: u64 = 24 << 10;
+
+/// What the maps take that do not grow, with a ring of the usual size.
+const FIXED_BYTES: u64 = 16 << 20;
 
 /// So many processes for each core are taken to be running. Should more get ahead of the tracer, the probes hold them.
 const RUNNING_ON_A_CORE: usize = 2;
@@ -37,6 +41,10 @@ pub struct Tables {
     pub sites: Sites,
     brief: Mapped<BriefBlocks>,
     blocks: Tiers<BlockKey, Block>,
+    /// The same maps, for scans.
+    shared_blocks: BlockMaps,
+    threads: Arc<Table<u32, ThreadEntry>>,
+    room: Arc<Room>,
     /// Closed ledgers that may still have blocks in the table.
     dead: HashSet<u32>,
     /// About how many blocks those are.
@@ -45,7 +53,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(probes: &ProbeObject, options: &Options, ring_bytes: u32) -> Result<Self> {
+    pub fn new(probes: &ProbeObject, options: &Options, ring_bytes: u32, room: Arc<Room>) -> Result<Self> {
         let control = Mapped::<Control>::map(&probes.map("CONTROL")?, 1)?;
         control.wake_at.set((ring_bytes / 8).into());
         let modules = probes.table("MODULES")?;
@@ -64,6 +72,9 @@ impl Tables {
             sites,
             brief,
             blocks,
+            shared_blocks: BlockMaps::default(),
+            threads: probes.table("THREADS")?.into(),
+            room,
             dead: HashSet::default(),
             dead_blocks: 0,
             cores,
@@ -98,48 +109,33 @@ impl Tables {
     /// Keeps the tables well ahead of the sites and of the live blocks.
     pub fn make_room(&mut self) {
         let headroom = (SLOTS - 1 - self.free.len()).min(RUNNING_ON_A_CORE * self.cores) as u64 * HEADROOM;
-        self.sites.make_room();
+        self.sites.make_room(&self.room);
         if self.dead_blocks > self.blocks.capacity / 4 && self.crowd() >= self.blocks.capacity / 2 {
             self.sweep();
         }
         let blocks = self.crowd();
-        self.blocks.reserve((blocks * 2 + CROWD_SAMPLE).max(blocks + headroom));
-        self.control.crowd_limit.set(self.blocks.capacity / 2 / CROWD_SAMPLE);
-        let stop = self.blocks.capacity * 3 / 4 / CROWD_SAMPLE;
+        self.blocks.reserve((blocks + blocks / 2 + CROWD_SAMPLE).max(blocks + headroom), &self.room);
+        self.share_blocks();
+        self.control.crowd_limit.set(self.blocks.capacity * 2 / 3 / CROWD_SAMPLE);
+        let stop = self.blocks.capacity * 5 / 6 / CROWD_SAMPLE;
         self.control.crowd_stop.set(if self.blocks.can_grow() { stop } else { i64::MAX as u64 });
+        self.room.set_kernel_bytes(FIXED_BYTES + self.blocks.bytes(blocks) + self.sites.bytes() + self.rows.bytes());
     }
 
-    /// The blocks of one ledger, with `number` for each site's key.
-    pub fn blocks_of(
-        &self,
-        process: &Process,
-        deadline: Deadline,
-        mut number: impl FnMut(u64) -> u32,
-    ) -> Result<Vec<Slot>, Skipped> {
-        let mut found = large::table((self.crowd() + self.crowd() / 8) as usize);
-        let tag = process.tag.get();
-        let mut add = |address: u64, block: Block| {
-            if (address | block.size) <= Slot::MOST {
-                found.push(Slot::new(address, Block { site: number(block.site).into(), ..block }));
-            }
-            block.size
-        };
-        let mut bytes: u64 = self.brief.of_ledger(tag).map(|(address, block)| add(address, block)).sum();
-        for map in &self.blocks.maps {
-            map.for_each_while(
-                || deadline.check().is_ok(),
-                |key, block| {
-                    if u64::from(key.ledger) == tag {
-                        bytes += add(key.address(), *block);
-                    }
-                },
-            );
-            // A map that is kept in reserve takes as long to read as one that is full.
-            if bytes == process.heap.get() && bytes != 0 {
-                break;
-            }
-        }
-        deadline.check().map(|()| found)
+    /// Gives back the memory of the blocks. No ledger may be open to the probes.
+    pub fn drop_blocks(&mut self) {
+        self.blocks.shrink();
+        self.share_blocks();
+        self.control.crowd.set(0);
+    }
+
+    fn share_blocks(&self) {
+        self.shared_blocks.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&self.blocks.maps);
+    }
+
+    /// What a scan needs to read the ledger that has this tag.
+    pub fn reader(&self, tag: u64) -> Reader {
+        Reader { tag, brief: self.brief.at(0), blocks: self.shared_blocks.clone(), threads: self.threads.clone() }
     }
 
     /// Removes the blocks of closed ledgers.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread::JoinHandle;
 
-use nix::sys::eventfd::EventFd;
 use rustix::thread::futex;
 use tracer_common::lobby::Lobby;
 use tracer_common::word::Word;
 
 use super::shared::SharedFile;
+use crate::capture::os::Bell;
 
 /// No descriptor can wait for a futex, so a thread does. It ends when this is dropped.
 pub struct Listener {
@@ -25,7 +25,7 @@ fn as_futex(word: &Word) -> &AtomicU32 {
 }
 
 pub fn wake(word: &Word) {
-    _ = futex::wake(as_futex(word), futex::Flags::empty(), 1);
+    _ = futex::wake(as_futex(word), futex::Flags::empty(), i32::MAX as u32);
 }
 
 /// Changes a word, and wakes whoever waits for that.
@@ -36,7 +36,7 @@ pub fn announce(word: &Word, value: u64) {
 
 impl Listener {
     /// Each ring makes `rung` readable.
-    pub fn start(lobby: Arc<SharedFile<Lobby>>, rung: Arc<EventFd>) -> io::Result<Self> {
+    pub fn start(lobby: Arc<SharedFile<Lobby>>, rung: Arc<Bell>) -> io::Result<Self> {
         let mut listener = Self { lobby: lobby.clone(), is_dismissed: Arc::default(), thread: None };
         let is_dismissed = listener.is_dismissed.clone();
         listener.thread = Some(std::thread::Builder::new().name("bell".into()).spawn(move || {
@@ -47,7 +47,7 @@ impl Listener {
                 }
                 lobby.heard.set(rings);
                 lobby.is_deserted.set(0);
-                _ = rung.write(1);
+                rung.ring();
                 _ = futex::wait(as_futex(&lobby.rings), futex::Flags::empty(), rings as u32, None);
             }
         })?);

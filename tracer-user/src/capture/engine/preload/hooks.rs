@@ -99,9 +99,11 @@ impl Hooks {
             Effect::StartMpi => Action::Count(address(&process.inits)),
             Effect::CloseWindow => count_and_pause(&process.closed, Point::End),
             Effect::EndSession => Action::Call(shared.end_of_session.get()),
+            Effect::BeginExit => count_and_pause(&process.exits, Point::Exit),
+            Effect::ChangeSignals => Action::Count(address(&shared.signal_changes)),
             Effect::EndProcess => count_and_pause(&process.exits, Point::End),
-            // The library notices the loader by its allocations.
-            Effect::ChangeLibraries => return Ok(()),
+            // The library notices the loader by its allocations, and does not need the main thread.
+            Effect::ChangeLibraries | Effect::QuitThread => return Ok(()),
             Effect::Track(_) => Action::Gate(shared.tracking_gate.get(), target.probe),
             // The library stands in for these by name, though not in a namespace of `dlmopen`'s.
             Effect::Allocate(_) | Effect::Free if module.is_only_libc => return Ok(()),
@@ -125,6 +127,9 @@ impl Hooks {
         hook.mark(HookState::Wanted);
         if target.probe.effect().is_heap() {
             shared.is_gated.set(1);
+        }
+        if target.probe.effect() == Effect::ChangeSignals {
+            shared.signal_changes.add(1);
         }
         self.pending.push(target.clone());
         self.pages.extend(Some(place).filter(|place| place.is_multiple_of(PAGE)));
@@ -164,7 +169,9 @@ fn refusal(target: &Target, reason: &str) -> Option<Note> {
             Some(Note { topic: Topic::Advice, text })
         }
         // The ledger is whole without it, and the report says that the last scan is missing.
-        Effect::EndProcess => None,
+        Effect::BeginExit | Effect::EndProcess => None,
+        // Where no code can be changed, the library asks the kernel each time.
+        Effect::ChangeSignals => None,
         _ => Some(Note { topic: Topic::Gap, text: format!("{start}. Use --engine ebpf") }),
     }
 }

@@ -1,27 +1,33 @@
 //! The supervisor's view of one process's shared ledger. The process can write anything there, so counts are checked.
 
-use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
+use std::os::unix::fs::FileExt as _;
 
-use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use nix::sys::resource::{Resource, getrlimit};
+use rustix::fs::{FallocateFlags, fallocate};
+use tracer_common::arch::PAGE;
 use tracer_common::events::Message;
-use tracer_common::preload::{self, CHUNK_SITES, MOST_SITES, RING, Shared, Site};
-use tracer_common::tally::{Loss, Process, Tally};
+use tracer_common::preload::{RING, Shared};
+use tracer_common::site::{CHUNK_SITES, MOST_SITES, Site, WideTally};
+use tracer_common::tally::{Process, Tally};
+use tracer_common::word::Word;
+use zerocopy::FromBytes;
 
 use super::bell::announce;
 use super::shared::SharedFile;
+use crate::capture::room::Ballast;
 
 /// A job with more distinct stacks than this is better sampled.
 const MAX_SITES: u64 = 1 << 20;
+/// More than the tables of any process come to. Only the pages that are used take memory.
+const TABLE_BYTES: u64 = 1 << 40;
 
 pub struct Ledger {
     shared: SharedFile<Shared>,
-    /// As many as the process has had at the last look.
-    sites: RefCell<MmapRaw>,
-    capacity: usize,
+    /// The process maps it, and the supervisor reads the tables from it.
+    pub file: File,
 }
 
 impl Deref for Ledger {
@@ -32,27 +38,30 @@ impl Deref for Ledger {
     }
 }
 
+/// The offsets of the chunks that have been made.
+fn made(chunks: &[Word]) -> impl Iterator<Item = u64> {
+    chunks.iter().map(Word::get).take_while(|&offset| offset != 0)
+}
+
 impl Ledger {
-    /// Makes a ledger, and the descriptor by which the process maps it.
-    pub fn new(max_sites: Option<u64>, sample: u64) -> io::Result<(Self, File)> {
+    pub fn new(max_sites: Option<u64>, sample: u64) -> io::Result<Self> {
         // A limit on the size of files applies to this one too.
         let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE)?;
-        let capacity = max_sites.unwrap_or(MAX_SITES).min(preload::site_capacity(limit)).min(MOST_SITES as u64);
-        let (shared, file) = SharedFile::<Shared>::new("leakrank-ledger", capacity as usize * size_of::<Site>())?;
+        let table_bytes = limit.saturating_sub(size_of::<Shared>() as u64).min(TABLE_BYTES) / PAGE * PAGE;
+        let (shared, file) = SharedFile::<Shared>::new("leakrank-ledger", table_bytes as usize)?;
         shared.sample.set(sample);
-        shared.site_capacity.set(capacity);
-        let sites = MmapOptions::new().offset(size_of::<Shared>() as u64).len(size_of::<Site>()).map_raw(&file)?;
-        Ok((Self { shared, sites: sites.into(), capacity: capacity as usize }, file))
-    }
-
-    /// Where the process has mapped all but its sites.
-    pub fn in_process(&self) -> Range<u64> {
-        let start = self.shared.address.get();
-        start..start.saturating_add(size_of::<Shared>() as u64)
+        shared.site_capacity.set(max_sites.unwrap_or(MAX_SITES).min(MOST_SITES as u64));
+        shared.file_bytes.set(size_of::<Shared>() as u64 + table_bytes);
+        Ok(Self { shared, file })
     }
 
     pub fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    /// Copies a part of the library's tables.
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(bytes, offset)
     }
 
     /// Takes the events out of the ring.
@@ -66,35 +75,79 @@ impl Ledger {
 
     /// How many sites there are. The events that describe them have been sent by now.
     pub fn site_count(&self) -> usize {
-        (self.shared.sites.get() as usize).min(self.capacity)
+        self.shared.sites.get() as usize
+    }
+
+    /// Visits the first `count` entries of the chunks.
+    fn visit_chunks<T: FromBytes>(&self, chunks: &[Word], count: usize, mut visit: impl FnMut(usize, T)) {
+        let mut bytes = Vec::new();
+        for (first, offset) in (0..count).step_by(CHUNK_SITES).zip(made(chunks)) {
+            bytes.resize(CHUNK_SITES.min(count - first) * size_of::<T>(), 0);
+            if self.read(offset, &mut bytes).is_ok() {
+                let entries = bytes.chunks_exact(size_of::<T>()).filter_map(|entry| T::read_from_bytes(entry).ok());
+                (first..).zip(entries).for_each(|(index, entry)| visit(index, entry));
+            }
+        }
     }
 
     /// Visits the first `count` sites, with their keys.
     pub fn visit_tallies(&self, count: usize, mut visit: impl FnMut(u64, &Tally)) {
-        let mut memory = self.sites.borrow_mut();
-        let wanted = count.next_multiple_of(CHUNK_SITES).min(self.capacity) * size_of::<Site>();
-        // SAFETY: the file is at least that long, and nothing refers to the mapping between two visits.
-        if wanted > memory.len() && unsafe { memory.remap(wanted, RemapOptions::new().may_move(true)) }.is_err() {
-            self.lose(Loss::Sites);
+        let (mut wide_keys, packed) = (Vec::new(), Tally::default());
+        self.visit_chunks(&self.shared.site_chunks, count, |index, site: Site| match site.wide() {
+            Some(wide @ ..MOST_SITES) => {
+                wide_keys.resize(wide_keys.len().max(wide + 1), 0);
+                wide_keys[wide] = index as u32 + 1;
+            }
+            _ => {
+                site.unpack(&packed);
+                visit(index as u64 + 1, &packed);
+            }
+        });
+        self.visit_chunks(&self.shared.tally_chunks, wide_keys.len(), |index, WideTally(tally)| {
+            if wide_keys[index] != 0 {
+                visit(wide_keys[index].into(), &tally);
+            }
+        });
+    }
+
+    fn give_back(&self, offsets: Range<u64>) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        _ = fallocate(&self.file, flags, offsets.start, offsets.end.saturating_sub(offsets.start));
+    }
+
+    /// Gives back the memory of all tables. The window must have been closed.
+    pub fn drop_tables(&self) {
+        self.give_back(size_of::<Shared>() as u64..self.shared.file_bytes.get());
+        self.own_tables.set(0);
+    }
+}
+
+impl Ballast for Ledger {
+    fn bytes(&self) -> u64 {
+        self.own_tables.get().saturating_add(self.shared_tables.get()).min(TABLE_BYTES)
+    }
+
+    /// The sites stay until their tallies have been read.
+    fn drop_at_once(&self) {
+        self.closed.set(1);
+        let of = |chunks, bytes: usize| {
+            made(chunks).map(move |offset| offset..offset.saturating_add((CHUNK_SITES * bytes) as u64))
+        };
+        let sites = of(&self.shared.site_chunks, size_of::<Site>());
+        let mut kept: Vec<Range<u64>> = sites.chain(of(&self.shared.tally_chunks, size_of::<WideTally>())).collect();
+        kept.sort_by_key(|chunk| chunk.start);
+        let mut start = size_of::<Shared>() as u64;
+        for chunk in kept {
+            self.give_back(start..chunk.start);
+            start = start.max(chunk.end);
         }
-        let mapped = count.min(self.capacity).min(memory.len() / size_of::<Site>());
-        // SAFETY: so many lie in the mapping and in the file, and any bytes are valid for words.
-        let sites: &[Site] = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), mapped) };
-        for (first, chunk) in (0..).step_by(CHUNK_SITES).zip(sites.chunks(CHUNK_SITES)) {
-            (first as u64 + 1..).zip(chunk).for_each(|(key, site)| visit(key, &site.tally));
-            // The pages of all ranks' sites would be most of the tracer's resident memory.
-            // SAFETY: the mapping is shared, so the pages keep their contents.
-            _ = unsafe {
-                memory.unchecked_advise_range(UncheckedAdvice::DontNeed, first * size_of::<Site>(), size_of_val(chunk))
-            };
-        }
+        self.give_back(start..self.shared.file_bytes.get());
     }
 }
 
 impl Drop for Ledger {
     /// The process may outlive the tracer, and must not pause for it.
     fn drop(&mut self) {
-        let pauses = &self.pauses;
-        [&pauses.at_call, &pauses.at_end, &pauses.reached].into_iter().for_each(|word| announce(word, 0));
+        self.pauses.words().for_each(|word| announce(word, 0));
     }
 }

@@ -1,48 +1,48 @@
 //! The supervisor of the preload engine: gives each process its ledger, its list of objects and its hooks.
 
 mod bell;
-mod blocks;
 mod hooks;
 mod ledger;
 mod library;
 mod newcomers;
+mod reader;
 mod requirements;
 mod shared;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, IoSlice, Read as _};
 use std::os::fd::{AsRawFd as _, RawFd};
 use std::os::linux::net::SocketAddrExt as _;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use nix::unistd::getuid;
 use tracer_common::lobby::{Hello, SOCKET_VARIABLE};
+use tracer_common::pause::Point;
 use zerocopy::IntoBytes as _;
 
-use self::bell::{Listener, announce};
+use self::bell::{Listener, announce, wake};
 use self::hooks::Hooks;
 use self::ledger::Ledger;
 use self::library::Library;
 use self::newcomers::{Newcomers, WHY_NOT_TRACED};
+use self::reader::Reader;
 pub use self::requirements::check;
 use super::{Engine, Pause, Processes};
 use crate::capture::options::Options;
-use crate::capture::os::{Proc, descriptors};
-use crate::capture::scan::{self, Deadline, Memory, Paused};
-use crate::recording::{Ending, Note, Skipped, Topic, Track};
+use crate::capture::os::{Bell, Proc, descriptors};
+use crate::capture::room::Room;
+use crate::capture::scan::Source;
+use crate::recording::{Ending, Note, Topic, Track};
 
 /// A process that has been given a ledger.
 struct Served {
     proc: Proc,
-    ledger: Rc<Ledger>,
+    ledger: Arc<Ledger>,
     hooks: Hooks,
     /// It is a forked child that has yet to be given its first list of objects, which are hooked already.
     inherits_hooks: bool,
@@ -55,19 +55,20 @@ pub struct Preload {
     waiting: Vec<UnixStream>,
     ready: Epoll,
     /// Readable once a process has rung the bell.
-    rung: Arc<EventFd>,
+    rung: Arc<Bell>,
     newcomers: Newcomers,
     has_scans: bool,
     served: HashMap<u32, Served>,
     max_sites: Option<u64>,
     sample: u64,
+    room: Arc<Room>,
     _library: Library,
     _bell: Listener,
 }
 
 impl Preload {
     /// Returns the variables that the job must be given.
-    pub fn start(options: &Options) -> Result<(Self, Vec<OsString>)> {
+    pub fn start(options: &Options, room: Arc<Room>) -> Result<(Self, Vec<OsString>)> {
         let library = library::install().context(
             "the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place",
         )?;
@@ -78,7 +79,7 @@ impl Preload {
         listener.set_nonblocking(true)?;
         let ready = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         ready.add(&listener, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        let rung = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let rung = Arc::new(Bell::new()?);
         ready.add(&*rung, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         let variables = [
             format!("LD_PRELOAD={}", library.0.display()),
@@ -97,6 +98,7 @@ impl Preload {
                 served: HashMap::new(),
                 max_sites: options.max_sites,
                 sample: options.sample,
+                room,
                 _library: library,
             },
             variables.map(Into::into).into(),
@@ -128,26 +130,29 @@ impl Preload {
             return Ok(());
         }
         let ledger = self.begin(processes, peer.pid() as u32, hello.inherits_hooks != 0);
-        self.newcomers.meet(hello.pid);
-        let descriptors: Vec<RawFd> = [&self.newcomers.file].into_iter().chain(&ledger).map(File::as_raw_fd).collect();
+        self.newcomers.greet(hello.pid);
+        let files = [&self.newcomers.file].into_iter().chain(ledger.iter().map(|ledger| &ledger.file));
+        let descriptors: Vec<RawFd> = files.map(|file| file.as_raw_fd()).collect();
         let rights = [ControlMessage::ScmRights(&descriptors)];
         sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
     }
 
-    fn begin(&mut self, processes: &mut dyn Processes, pid: u32, inherits_hooks: bool) -> Option<File> {
+    fn begin(&mut self, processes: &mut dyn Processes, pid: u32, inherits_hooks: bool) -> Option<Arc<Ledger>> {
         self.served.remove(&pid);
         processes.watch(pid);
         let mut made = None;
         processes.begin(pid, false, &mut || {
-            let (ledger, file) = Ledger::new(self.max_sites, self.sample)
+            let ledger = Ledger::new(self.max_sites, self.sample)
                 .map_err(|error| format!("its ledger could not be made: {}", descriptors::explain(&error)))?;
-            let ledger = Rc::new(ledger);
+            let ledger = Arc::new(ledger);
+            self.room.add_ballast(&ledger, &Proc::of(pid));
+            ledger.shared().signal_changes.set(inherits_hooks.into());
             ledger.holds.set(self.has_scans.into());
             let served =
                 Served { proc: Proc::of(pid), ledger: ledger.clone(), hooks: Hooks::default(), inherits_hooks };
             self.served.insert(pid, served);
-            made = Some(file);
+            made = Some(ledger.clone());
             Ok(ledger)
         });
         made
@@ -212,15 +217,15 @@ impl Engine for Preload {
         &[Track::MpiObjects, Track::Threads, Track::Mmap]
     }
 
-    fn descriptor(&self) -> RawFd {
-        self.ready.0.as_raw_fd()
+    fn descriptors(&self) -> Vec<RawFd> {
+        vec![self.ready.0.as_raw_fd()]
     }
 
     fn service(&mut self, processes: &mut dyn Processes) {
         // An `accept` that finds nobody has made a socket all the same, which costs far more than asking first.
         let is_called = self.ready.wait(&mut [EpollEvent::empty()], 0u8) != Ok(0);
         if is_called {
-            _ = self.rung.read();
+            self.rung.clear();
             self.accept(processes);
         }
         for mut stream in std::mem::take(&mut self.waiting) {
@@ -233,10 +238,6 @@ impl Engine for Preload {
         }
         self.newcomers.admit(|pid| processes.executable(pid).is_some());
         self.served.iter_mut().for_each(|(&pid, served)| served.serve(processes, pid));
-    }
-
-    fn stopped(&mut self, _: &mut dyn Processes, _: u32, _: i32) -> bool {
-        true
     }
 
     fn survey(&mut self, processes: &mut dyn Processes) {
@@ -262,27 +263,31 @@ impl Engine for Preload {
         self.newcomers.missed(true).into_iter().for_each(|note| processes.note_on_job(note));
     }
 
-    fn pause(&self) -> Option<Pause> {
-        self.served.iter().find_map(|(&pid, Served { ledger, .. })| {
-            let point = ledger.pauses.waiting()?;
-            Some(Pause { pid, point, thread: Paused::InHook(ledger.shared().saved_registers.get()) })
-        })
+    fn pauses(&self) -> Vec<Pause> {
+        let pause = |(&pid, served): (&u32, &Served)| {
+            Some(Pause { pid, point: Point::from_number(served.ledger.pauses.reached.get())? })
+        };
+        self.served.iter().filter_map(pause).collect()
     }
 
-    fn resume(&mut self, pid: u32) {
-        if let Some(served) = self.served.get(&pid) {
-            announce(&served.ledger.pauses.reached, 0);
+    fn resume(&mut self, pause: Pause) {
+        if let Some(reached) = self.served.get(&pause.pid).map(|served| &served.ledger.pauses.reached) {
+            reached.replace_if(pause.point as u64, 0);
+            wake(reached);
         }
     }
 
-    fn blocks(
-        &self,
-        pid: u32,
-        memory: &Memory,
-        deadline: Deadline,
-        number: &mut dyn FnMut(u64) -> u32,
-    ) -> Result<scan::Ledger, Skipped> {
-        blocks::read(&self.served.get(&pid).ok_or(Skipped::Busy)?.ledger, memory, deadline, number)
+    fn source(&self, pid: u32) -> Option<Box<dyn Source>> {
+        Some(Box::new(Reader(self.served.get(&pid)?.ledger.clone())))
+    }
+
+    fn stop_counting(&mut self, processes: &mut dyn Processes) {
+        for (&pid, served) in &mut self.served {
+            served.ledger.closed.set(1);
+            processes.begin_last_survey(pid);
+            served.read(processes, pid);
+            served.ledger.drop_tables();
+        }
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, _: Ending) {

@@ -26,6 +26,8 @@ pub struct Newcomers {
     pub filters: u64,
     /// For each place that was taken at the last survey, how many have found its process alive.
     seen: HashMap<Ticket, u32>,
+    /// How many programs have said hello without having had a place. The command itself is the first.
+    unannounced: u64,
 }
 
 fn is_alive(ticket: Ticket) -> bool {
@@ -48,7 +50,7 @@ impl Newcomers {
     pub fn new() -> io::Result<Self> {
         let (lobby, file) = SharedFile::new("leakrank-lobby", 0)?;
         let filters = seccomp_filters(&Proc::own().bytes("status"));
-        Ok(Self { lobby: Arc::new(lobby), file, filters, seen: HashMap::new() })
+        Ok(Self { lobby: Arc::new(lobby), file, filters, seen: HashMap::new(), unannounced: 0 })
     }
 
     fn taken(&self) -> impl Iterator<Item = (&Place, Ticket)> {
@@ -65,6 +67,18 @@ impl Newcomers {
         }
     }
 
+    /// Takes the hello of a process that now has a file.
+    pub fn greet(&mut self, pid: u32) {
+        let is_unannounced = self.taken().all(|(_, ticket)| ticket.pid != pid);
+        self.unannounced += u64::from(is_unannounced);
+        self.meet(pid);
+    }
+
+    /// How many programs have been started where `execve` is not hooked, and have not said hello.
+    fn blind_starts_missed(&self) -> u64 {
+        (self.lobby.blind_starts.get() + 1).saturating_sub(self.unannounced.max(1))
+    }
+
     /// Frees the places of a process that now has a file, which says what became of it.
     pub fn meet(&self, pid: u32) {
         self.taken().filter(|(_, ticket)| ticket.pid == pid).for_each(|(place, ticket)| place.leave(ticket));
@@ -72,7 +86,9 @@ impl Newcomers {
 
     /// Whether one may yet say hello.
     pub fn are_expected(&self) -> bool {
-        self.lobby.forks.get() != 0 || self.taken().any(|(_, ticket)| is_alive(ticket))
+        self.lobby.forks.get() != 0
+            || self.blind_starts_missed() != 0
+            || self.taken().any(|(_, ticket)| is_alive(ticket))
     }
 
     /// Notes on those that have ended without a ledger, or at the end on all that are left.
@@ -92,6 +108,13 @@ impl Newcomers {
         self.seen = seen;
         if is_last && self.lobby.turned_away.get() != 0 {
             let text = "too many processes started at once to keep track of. Use --engine ebpf".to_owned();
+            notes.push(Note { topic: Topic::Gap, text });
+        }
+        if is_last && self.blind_starts_missed() != 0 {
+            let text = format!(
+                "the job started a program that may have run untraced: {WHY_NOT_TRACED}. This system forbids changing code, \
+                 so leakrank cannot tell which, or whether it did start. Use --engine ebpf"
+            );
             notes.push(Note { topic: Topic::Gap, text });
         }
         notes

@@ -14,9 +14,9 @@ use tracer_common::preload::Shared;
 /// The type must be made of words alone, for which any bytes are valid and which any process may change at any time.
 pub unsafe trait Words: Sync {}
 
-// SAFETY: it is.
+// SAFETY: each of its fields is a `Word`, or an array or a structure of those.
 unsafe impl Words for Lobby {}
-// SAFETY: it is.
+// SAFETY: each of its fields is a `Word`, or an array or a structure of those.
 unsafe impl Words for Shared {}
 
 pub struct SharedFile<T>(MmapRaw, PhantomData<T>);

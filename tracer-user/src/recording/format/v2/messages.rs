@@ -31,7 +31,7 @@ same_variants!(Topic, Topic: Advice Iteration Gap);
 same_variants!(Loss, LossCause: RingFull BlocksFull SitesFull UnpairedCalls);
 same_variants!(RootKind, RootKind: Global ThreadLocal Stack Mapping);
 same_variants!(Occasion, Occasion: Time Boundary End);
-same_variants!(Skipped, Skipped: Off Sampled NotAllowed TooSlow CutShort Busy LostEvents);
+same_variants!(Skipped, Skipped: Off Sampled NotAllowed TooSlow CutShort Busy LostEvents NoRoom);
 
 /// Converts between two structs whose fields have the same names and types.
 macro_rules! same_fields {

@@ -250,6 +250,12 @@ impl Writer {
         self.program.has_hole = true;
     }
 
+    /// Gives back the memory that later sites and scans would need. None may follow.
+    pub fn forget_sites(&mut self) {
+        self.close_block();
+        self.program = Program::default();
+    }
+
     fn close_block_if_full(&mut self) {
         let rows = self.rows.count() + self.program.tree.unwritten_rows();
         if rows >= BLOCK_ROWS || self.code.len() + self.others.len() >= BLOCK_BYTES {

@@ -1,4 +1,4 @@
-//! Attaching a program to places in a file, for one process.
+//! Attaching a program to places in a file, for one process, or to a tracepoint.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -56,6 +56,13 @@ pub fn link_each(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<Vec
         unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
     };
     probes.offsets.iter().zip(probes.cookies).map(link).collect()
+}
+
+/// Attaches a program to the tracepoint that it was loaded for.
+pub fn link_tracepoint(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attributes = attributes!(raw_tracepoint, |link| link.prog_fd = number(program));
+    // SAFETY: with no name, the command takes no address.
+    unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }
 }
 
 fn perf_event(source: u32, path: &CStr, offset: u64, probes: &Probes<'_>) -> io::Result<OwnedFd> {

@@ -10,11 +10,12 @@ use zerocopy::FromBytes;
 use super::{attributes, bpf, label, number, open};
 
 /// Makes a map as the probes declare it. A section of constants is filled and frozen, so that the verifier can read it.
-pub fn make_map(name: &str, map: &aya_obj::Map) -> io::Result<OwnedFd> {
+/// `types` are for a map whose entries the kernel has to look into.
+pub fn make_map(name: &str, map: &aya_obj::Map, types: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
     // A map of maps is given a sample of them, whose size does not matter.
     let mut inner = map.inner();
     inner.iter_mut().for_each(|inner| inner.set_max_entries(1));
-    let inner = inner.map(|inner| make_map("", &inner)).transpose()?;
+    let inner = inner.map(|inner| make_map("", &inner, None)).transpose()?;
     let mut attributes = attributes!(__bindgen_anon_1, |create| {
         create.map_name = label(name);
         create.map_type = map.map_type();
@@ -23,6 +24,10 @@ pub fn make_map(name: &str, map: &aya_obj::Map) -> io::Result<OwnedFd> {
         create.max_entries = map.max_entries();
         create.map_flags = map.map_flags();
         create.inner_map_fd = inner.as_ref().map_or(0, |inner| number(inner.as_fd()));
+        if let (Some(types), aya_obj::Map::Btf(map)) = (types, map) {
+            create.btf_fd = number(types);
+            (create.btf_key_type_id, create.btf_value_type_id) = (map.def.btf_key_type_id, map.def.btf_value_type_id);
+        }
     });
     // SAFETY: making a map takes no address.
     let made = unsafe { open(bpf_cmd::BPF_MAP_CREATE, &mut attributes) }?;
@@ -105,9 +110,10 @@ impl<K: FromBytes, V: FromBytes> Table<K, V> {
 
     /// The same, for as long as `may_go_on` agrees before each batch.
     pub fn for_each_while(&self, may_go_on: impl Fn() -> bool, mut visit: impl FnMut(&K, &V)) {
-        const BATCH: usize = 2048;
-        let mut keys: Vec<K> = std::iter::repeat_with(K::new_zeroed).take(BATCH).collect();
-        let mut values: Vec<V> = std::iter::repeat_with(V::new_zeroed).take(BATCH).collect();
+        const BATCH_BYTES: usize = 128 << 10;
+        let length = BATCH_BYTES / size_of::<(K, V)>();
+        let mut keys: Vec<K> = std::iter::repeat_with(K::new_zeroed).take(length).collect();
+        let mut values: Vec<V> = std::iter::repeat_with(V::new_zeroed).take(length).collect();
         // The kernel notes here how far it has got. The first batch starts from no address.
         let mut position = 0u64;
         let position = &raw mut position as u64;
@@ -119,7 +125,7 @@ impl<K: FromBytes, V: FromBytes> Table<K, V> {
                 batch.out_batch = position;
                 batch.keys = keys.as_mut_ptr() as u64;
                 batch.values = values.as_mut_ptr() as u64;
-                batch.count = BATCH as u32;
+                batch.count = length as u32;
             });
             // SAFETY: both arrays have room for the count, the position is a live word, and the count stays an integer.
             let (outcome, count) =

@@ -12,9 +12,9 @@ use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
 
 use aya_obj::generated::{bpf_attr, bpf_cmd};
 
-pub use self::link::{Probes, link_each, link_multi};
+pub use self::link::{Probes, link_each, link_multi, link_tracepoint};
 pub use self::map::{Table, make_map};
-pub use self::program::{Program, load_program, load_types};
+pub use self::program::{Hook, Program, load_program, load_types};
 
 /// Fills in one member of the union, and leaves the rest zero, as the kernel demands.
 macro_rules! attributes {

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_func_info, bpf_insn, bpf_prog_type};
+use aya_obj::generated::{BPF_F_SLEEPABLE, bpf_attach_type, bpf_cmd, bpf_func_info, bpf_insn, bpf_prog_type};
 
 use super::{attributes, label, number, open};
 
@@ -24,10 +24,20 @@ pub struct Program<'a> {
     pub functions: &'a [u8],
 }
 
-/// Loads a program for uprobe-multi links or else for perf events. The verifier writes to `log` unless it is empty.
-pub fn load_program(program: &Program<'_>, multi: bool, log: &mut [u8]) -> io::Result<OwnedFd> {
+/// What a program is to be attached to.
+#[derive(Clone, Copy)]
+pub enum Hook {
+    /// Uprobes, through perf events.
+    Uprobe,
+    /// Uprobes, many to a link.
+    UprobeMulti,
+    /// The tracepoint that has this id among the kernel's types.
+    Tracepoint { id: u32, may_sleep: bool },
+}
+
+/// The verifier writes to `log` unless it is empty.
+pub fn load_program(program: &Program<'_>, hook: Hook, log: &mut [u8]) -> io::Result<OwnedFd> {
     let mut attributes = attributes!(__bindgen_anon_3, |load| {
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load.prog_name = label("leakrank");
         load.license = c"Dual MIT/GPL".as_ptr() as u64;
         load.insns = program.instructions.as_ptr() as u64;
@@ -36,8 +46,16 @@ pub fn load_program(program: &Program<'_>, multi: bool, log: &mut [u8]) -> io::R
         load.func_info = program.functions.as_ptr() as u64;
         load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
         load.func_info_cnt = (program.functions.len() / size_of::<bpf_func_info>()) as u32;
-        if multi {
-            load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+        // A uprobe's program may give up its core, which a thread that waits for the tracer does.
+        (load.prog_type, load.prog_flags) = (bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32, BPF_F_SLEEPABLE);
+        match hook {
+            Hook::Uprobe => {}
+            Hook::UprobeMulti => load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32,
+            Hook::Tracepoint { id, may_sleep } => {
+                (load.prog_type, load.prog_flags) =
+                    (bpf_prog_type::BPF_PROG_TYPE_TRACING as u32, if may_sleep { BPF_F_SLEEPABLE } else { 0 });
+                (load.expected_attach_type, load.attach_btf_id) = (bpf_attach_type::BPF_TRACE_RAW_TP as u32, id);
+            }
         }
         if !log.is_empty() {
             load.log_level = 1;

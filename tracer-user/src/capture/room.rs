@@ -1,0 +1,214 @@
+//! Keeps the tracer from being the reason for an OOM kill.
+//!
+//! Nobody knows how much the job will yet take. So a guard watches the memory that is free, and has the tracer give back its own
+//! while the job can still not use up the rest.
+
+use std::io;
+use std::os::fd::{AsFd as _, AsRawFd as _, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use super::os::cgroup::Limits;
+use super::os::scheduling::Priority;
+use super::os::{Bell, Proc, procfs};
+
+/// The tracers of a job keep this much, whatever happens. It leaves a margin in the 64 MiB that a job is asked to spare.
+const ALLOWANCE: u64 = 44 << 20;
+/// What one core can fill in a second, with huge pages.
+const FILL_RATE: u64 = 8 << 30;
+/// What one core can fill before the guard has had its turn and has acted, which takes a few milliseconds.
+const REACTION_BYTES: u64 = 16 << 20;
+/// For each byte that the tracer or the kernel takes its time to free, the job can fill this many meanwhile.
+const SLOWNESS: u64 = 1;
+/// So much is left free for each use that outranks the one in question.
+const STEP_BYTES: u64 = 8 << 20;
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+
+/// What the tracer needs memory for. The last is given up first.
+#[derive(Clone, Copy)]
+pub enum Use {
+    Counting,
+    Scans,
+    Names,
+}
+
+/// A process's tables, which any thread can take from it at any moment.
+pub trait Ballast: Send + Sync {
+    fn bytes(&self) -> u64;
+
+    /// Ends its counting.
+    fn drop_at_once(&self);
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    /// Under the tightest limit.
+    free: u64,
+    /// All that the tracer is the cause of...
+    held: u64,
+    /// ...and the part of that which is ballast.
+    ballast: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Rules {
+    allowance: u64,
+    cores: u64,
+}
+
+impl Rules {
+    /// By how much the free memory exceeds what has to stay free, once `bytes` more are taken for `purpose`.
+    fn slack(self, reading: Reading, purpose: Use, bytes: u64) -> Option<u64> {
+        let excess = (reading.held + bytes).saturating_sub(self.allowance);
+        let quick = excess.min(self.cores * REACTION_BYTES);
+        let slow = excess.saturating_sub(reading.ballast) * SLOWNESS;
+        let needed = match purpose {
+            Use::Counting if excess == 0 => return Some(reading.free.max(self.allowance - reading.held - bytes)),
+            _ => quick + slow + purpose as u64 * (quick / 2 + STEP_BYTES),
+        };
+        reading.free.checked_sub(bytes + needed)
+    }
+}
+
+#[derive(Default)]
+struct Watched {
+    limits: Limits,
+    ballast: Vec<Weak<dyn Ballast>>,
+    /// What to do in place of all else, once the job has ended.
+    last_resort: Option<Box<dyn FnOnce() + Send>>,
+}
+
+pub struct Room {
+    rules: Rules,
+    watched: Mutex<Watched>,
+    kernel_bytes: AtomicU64,
+    /// For each [`Use`]. That for counting stays set.
+    is_short: [AtomicBool; 3],
+    bell: Bell,
+}
+
+impl Room {
+    /// `tracers` is how many may share the job's limit. The guard ends when the room is dropped.
+    pub fn start(tracers: u32) -> io::Result<Arc<Self>> {
+        let cores = aya::util::online_cpus().map_or(1, |cores| cores.len() as u64);
+        let rules = Rules { allowance: ALLOWANCE / u64::from(tracers.max(1)), cores };
+        let (watched, kernel_bytes, is_short) = Default::default();
+        let room = Arc::new(Self { rules, watched, kernel_bytes, is_short, bell: Bell::new()? });
+        room.watched().limits.add(&Proc::own().text("cgroup"));
+        let guarded = Arc::downgrade(&room);
+        std::thread::Builder::new().name("guard".into()).spawn(move || {
+            Priority::of_this_thread().set_urgent(true);
+            while let Some(wait) = guarded.upgrade().map(|room| room.guard()) {
+                std::thread::sleep(wait);
+            }
+        })?;
+        Ok(room)
+    }
+
+    fn watched(&self) -> MutexGuard<'_, Watched> {
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Becomes readable once counting has to end.
+    pub fn descriptor(&self) -> RawFd {
+        self.bell.as_fd().as_raw_fd()
+    }
+
+    /// It is charged to `process`, whose limits then count too.
+    pub fn add_ballast(&self, ballast: &Arc<impl Ballast + 'static>, process: &Proc) {
+        let (membership, mut watched) = (process.text("cgroup"), self.watched());
+        watched.limits.add(&membership);
+        watched.ballast.push(Arc::<_>::downgrade(ballast) as _);
+    }
+
+    pub fn set_kernel_bytes(&self, bytes: u64) {
+        self.kernel_bytes.store(bytes, SeqCst);
+    }
+
+    /// From now on `give_up` is called if the room runs short.
+    pub fn set_last_resort(&self, give_up: impl FnOnce() + Send + 'static) {
+        self.set_kernel_bytes(0);
+        self.watched().last_resort = Some(Box::new(give_up));
+    }
+
+    /// As of the guard's last look.
+    pub fn is_short_for(&self, purpose: Use) -> bool {
+        self.is_short[purpose as usize].load(SeqCst)
+    }
+
+    /// Looks whether `bytes` more can be taken. If they are for counting and cannot, counting ends.
+    pub fn allows(&self, purpose: Use, bytes: u64) -> bool {
+        let is_allowed = self.rules.slack(self.read(), purpose, bytes).is_some();
+        if !is_allowed && matches!(purpose, Use::Counting) {
+            self.end_counting();
+        }
+        is_allowed
+    }
+
+    fn read(&self) -> Reading {
+        let mut watched = self.watched();
+        watched.ballast.retain(|ballast| ballast.strong_count() != 0);
+        let ballast: u64 = watched.ballast.iter().filter_map(Weak::upgrade).map(|ballast| ballast.bytes()).sum();
+        let held = Proc::own().anonymous_bytes() + self.kernel_bytes.load(SeqCst) + ballast;
+        Reading { free: watched.limits.free_bytes(procfs::available_bytes()), held, ballast }
+    }
+
+    fn end_counting(&self) {
+        if !self.is_short[Use::Counting as usize].swap(true, SeqCst) {
+            let ballast = self.watched().ballast.clone();
+            self.bell.ring();
+            ballast.iter().filter_map(Weak::upgrade).for_each(|ballast| ballast.drop_at_once());
+        }
+    }
+
+    /// Returns how long it can be until the next look.
+    fn guard(&self) -> Duration {
+        let reading = self.read();
+        let [counting, scans, names] =
+            [Use::Counting, Use::Scans, Use::Names].map(|it| self.rules.slack(reading, it, 0));
+        self.is_short[Use::Names as usize].store(names.is_none(), SeqCst);
+        self.is_short[Use::Scans as usize].store(scans.is_none(), SeqCst);
+        let (is_reporting, give_up) = {
+            let last_resort = &mut self.watched().last_resort;
+            (last_resort.is_some(), last_resort.take_if(|_| scans.is_none()))
+        };
+        give_up.into_iter().for_each(|give_up| give_up());
+        if counting.is_none() {
+            log::debug!("{} bytes are free, and the tracer holds {}", reading.free, reading.held);
+            self.end_counting();
+        }
+        if self.is_short_for(Use::Counting) && !is_reporting {
+            return LONGEST_WAIT;
+        }
+        let slack = names.or(scans).or(counting).unwrap_or(0);
+        Duration::from_secs_f64(slack as f64 / (self.rules.cores * FILL_RATE) as f64).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+    }
+}
+
+/// Gives the kernel what this process has freed.
+pub fn trim_heap() {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which uses are allowed, from counting on.
+    fn allowed(free_mebibytes: u64, held_mebibytes: u64) -> [bool; 3] {
+        let reading = Reading { free: free_mebibytes << 20, held: held_mebibytes << 20, ballast: 0 };
+        [Use::Counting, Use::Scans, Use::Names]
+            .map(|it| Rules { allowance: ALLOWANCE, cores: 2 }.slack(reading, it, 0).is_some())
+    }
+
+    #[test]
+    fn names_go_first_and_counting_last_and_never_for_the_sake_of_a_little() {
+        let mut seen: Vec<[bool; 3]> = (0..1000).rev().map(|free| allowed(free, 150)).collect();
+        seen.dedup();
+        assert_eq!(seen, [[true; 3], [true, true, false], [true, false, false], [false; 3]]);
+        assert_eq!([allowed(40, 24), allowed(0, 24)], [[true; 3], [true, false, false]]);
+    }
+}
