@@ -1,7 +1,7 @@
 //! How a thread of the job waits for the eBPF engine's tracer.
 //!
 //! The thread takes a ticket, sends a [`Request`], and stays in the kernel until the tracer has answered the ticket. It does so
-//! inside a probe, or on its way to a new program's first instruction, so it is in no system call. It gets no signal, and no
+//! at a probe, or on its way to a new program's first instruction, so it is in no system call. It gets no signal, and no
 //! other thread is touched.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};

@@ -3,20 +3,16 @@
 //! The tracepoints fire for the whole host. A task is the job's if it has an entry in [`maps::JOB`], which it gets from the task
 //! that made it, and any other is dropped before anything of it is read.
 
-use core::ffi::c_void;
-
 use aya_ebpf::bindings::{BPF_LOCAL_STORAGE_GET_F_CREATE, task_struct};
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs, bpf_task_storage_get};
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::kernel::SCHEDULE_TASK_WORK;
 use tracer_common::waiting::Reason;
 use tracer_common::word::Word;
 
 use crate::arch::Registers;
-use crate::maps::{self, Delay};
 use crate::memory::read_in_kernel;
-use crate::{tasks, wait};
+use crate::{delay, maps, tasks, wait};
 
 /// The flag of a thread, and of a child that borrows its parent's memory until it starts a program.
 const CLONE_VM: u64 = 0x100;
@@ -46,7 +42,11 @@ pub fn mark_program(_: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "sys_exit")]
 pub fn hold(_: BtfTracePointContext) -> u32 {
     if let Some(mark) = entry_of(current_task(), 0).filter(|mark| mark.get() != 0) {
-        delay(mark.get());
+        // SAFETY: the task is the current one, and its registers stay as they are while it is in the kernel.
+        let registers = unsafe { &*(bpf_task_pt_regs(current_task()) as *const Registers) };
+        // The kernel skips a program that is running on the same core, as one that has been preempted is.
+        maps::tickets().map(|tickets| tickets.missed.add(u64::from(!registers.ends_fork_or_exec())));
+        delay::begin(mark.get());
         mark.set(0);
     }
     0
@@ -56,7 +56,7 @@ pub fn hold(_: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "task_newtask")]
 pub fn catch_child(context: BtfTracePointContext) -> u32 {
     if let Some(child) = new_process(&context) {
-        wait::until_answered::<false>(ask_for(child, Reason::Newborn));
+        wait::in_place::<false>(ask_for(child, Reason::Newborn));
     }
     0
 }
@@ -64,7 +64,7 @@ pub fn catch_child(context: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn catch_program(_: BtfTracePointContext) -> u32 {
     if entry_of(current_task(), 0).is_some() {
-        wait::until_answered::<false>(ask_for(current_task(), Reason::Newborn));
+        wait::in_place::<false>(ask_for(current_task(), Reason::Newborn));
     }
     0
 }
@@ -110,32 +110,4 @@ fn mark(task: *mut task_struct, reason: Reason) {
     if let Some(mark) = entry_of(task, 0) {
         mark.set(ask_for(task, reason));
     }
-}
-
-/// Makes the current task wait before its next instruction. It cannot wait here: the kernel skips a tracepoint's program while
-/// that runs on the same core.
-#[inline(always)]
-fn delay(ticket: u64) -> Option<()> {
-    type Callback = extern "C" fn(*mut c_void, *mut c_void, &Delay) -> u64;
-    type Schedule = unsafe extern "C" fn(*mut task_struct, *const c_void, *const c_void, Callback, u64) -> i32;
-    extern "C" fn callback(_: *mut c_void, _: *mut c_void, delay: &Delay) -> u64 {
-        wait::until_answered::<true>(delay.ticket.get());
-        0
-    }
-    let task = current_task();
-    // SAFETY: the task is the current one, and its registers stay as they are while it is in the kernel.
-    if !unsafe { &*(bpf_task_pt_regs(task) as *const Registers) }.ends_fork_or_exec() {
-        maps::tickets()?.missed.add(1);
-    }
-    let delay = maps::DELAYS.get(ticket as u32 % maps::DELAY_COUNT as u32)?;
-    delay.ticket.set(ticket);
-    // SAFETY: the tracer makes this a call of the kernel's function of that signature. The work lies in the map that is named.
-    let failure = unsafe {
-        let schedule = core::mem::transmute::<usize, Schedule>(SCHEDULE_TASK_WORK as usize);
-        schedule(task, (&raw const delay.work).cast(), (&raw const maps::DELAYS).cast(), callback, 0)
-    };
-    if failure != 0 {
-        maps::tickets()?.close(ticket);
-    }
-    Some(())
 }

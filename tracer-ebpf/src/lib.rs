@@ -6,6 +6,7 @@
 mod arch;
 mod births;
 mod calls;
+mod delay;
 mod maps;
 mod memory;
 mod python;
@@ -43,7 +44,18 @@ use crate::thread::Thread;
 const GO_ON: u64 = 0;
 
 #[uprobe]
-pub fn leakrank(context: ProbeContext) -> u32 {
+pub fn with_delays(context: ProbeContext) -> u32 {
+    on_probe::<true>(context)
+}
+
+/// For kernels that have no delays, and for `attach`.
+#[uprobe]
+pub fn without_delays(context: ProbeContext) -> u32 {
+    on_probe::<false>(context)
+}
+
+#[inline(always)]
+fn on_probe<const HAS_DELAYS: bool>(context: ProbeContext) -> u32 {
     // SAFETY: the context is the one that the kernel passed.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     if let Some(Cookie { tag, probe }) = Cookie::from_bits(cookie)
@@ -56,7 +68,7 @@ pub fn leakrank(context: ProbeContext) -> u32 {
             reason => reason,
         };
         if reason != GO_ON && process.holds.get() != 0 {
-            wait_for_tracer(process, Registers::of(&context), reason);
+            wait_for_tracer::<HAS_DELAYS>(process, Registers::of(&context), reason);
         }
     }
     0
@@ -123,23 +135,21 @@ fn in_thread(process: &Process, registers: &Registers, probe: Probe, thread: &mu
 }
 
 #[inline(never)]
-fn wait_for_tracer(process: &Process, registers: &Registers, reason: u64) {
-    // The entry may go to another thread during a long wait, so it is looked up again afterwards.
+fn wait_for_tracer<const HAS_DELAYS: bool>(process: &Process, registers: &Registers, reason: u64) {
     let is_pause = reason <= Reason::Pause(Point::End).number();
     let has_block = reason == Reason::Pause(Point::Allocation).number();
     let show = |thread: &mut Thread| {
         registers.show(has_block, &thread.head.registers);
         GO_ON
     };
-    let hide = |thread: &mut Thread| {
-        thread.head.registers.is_paused.set(0);
-        GO_ON
-    };
-    // SAFETY: each call has returned before the next, as has that of `handle`.
-    unsafe {
-        is_pause.then(|| thread::with_current(process, show));
-        wait::in_probe(reason, process.tag.get());
-        is_pause.then(|| thread::with_current(process, hide));
+    // SAFETY: the call in `handle` has returned.
+    is_pause.then(|| unsafe { thread::with_current(process, show) });
+    let ticket = wait::ask_for_self(reason, process.tag.get());
+    if HAS_DELAYS {
+        delay::begin(ticket);
+    } else {
+        wait::in_place::<true>(ticket);
+        thread::end_pause();
     }
 }
 

@@ -4,7 +4,7 @@ use core::ptr::null;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use tracer_common::brief::BriefBlocks;
 use tracer_common::events::Event;
@@ -16,9 +16,6 @@ use tracer_common::python::CodeCache;
 use tracer_common::tally::{Process, Tally};
 use tracer_common::unwind::{self, Module};
 use tracer_common::waiting::{Request, Tickets};
-use tracer_common::word::Word;
-
-use crate::thread::Thread;
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
@@ -27,20 +24,6 @@ pub type Cache = unwind::Cache<{ 1 << 14 }, 4>;
 type Zeroes = [u64; THREAD_BYTES / size_of::<u64>()];
 pub type Blocks = HashMap<BlockKey, Block, FIRST_BLOCKS, ON_DEMAND>;
 pub type Sites = HashMap<u64, Tally, FIRST_SITES, ON_DEMAND>;
-
-pub const DELAY_COUNT: usize = 4096;
-
-/// A wait that a task is to begin before it returns to user space.
-#[repr(C)]
-pub struct Delay {
-    pub work: bpf_task_work,
-    pub ticket: Word,
-}
-
-/// The kernel knows this type by its name, and keeps its own state in it.
-#[repr(C)]
-#[allow(non_camel_case_types)]
-pub struct bpf_task_work(Word);
 
 /// A map with an entry for each task, which aya has no type for. A loader reads only the types of these fields.
 #[repr(C)]
@@ -68,9 +51,6 @@ pub static REQUESTS: RingBuf<Request, { 256 << 10 }> = RingBuf::new();
 /// Each of the job's tasks has an entry, which the kernel frees with it. It is zero, or a ticket to wait for.
 #[btf_map]
 pub static JOB: TaskStorage = TaskStorage { r#type: null(), key: null(), value: null(), map_flags: null() };
-/// By ticket.
-#[btf_map]
-pub static DELAYS: Array<Delay, DELAY_COUNT> = Array::new();
 
 #[btf_map]
 pub static BRIEF_BLOCKS: Array<BriefBlocks, 1, SHARED> = Array::new();
@@ -83,9 +63,6 @@ pub static SITES: Sites = HashMap::new();
 #[btf_map]
 pub static MORE_SITES: ArrayOfMaps<Sites, TIERS> = ArrayOfMaps::new();
 
-/// By thread id. Entries of threads that have ended are pushed out. User space sets its size.
-#[btf_map]
-pub static THREADS: LruHashMap<u32, Thread, 1024> = LruHashMap::new();
 /// Never written: the value that a new thread or site starts from, too large for the BPF stack.
 #[btf_map]
 pub static ZEROES: Array<Zeroes, 1> = Array::new();

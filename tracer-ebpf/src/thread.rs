@@ -1,8 +1,10 @@
 //! The traced calls that a thread is inside, which pair each return with its entry.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::btf_maps::LruHashMap;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_get_current_task;
+use aya_ebpf::macros::btf_map;
 use tracer_common::calls::{Effect, Exit, Resource};
 use tracer_common::interpreter::Offsets;
 use tracer_common::kernel::{THREAD_BYTES, ThreadHead};
@@ -79,6 +81,19 @@ pub struct Thread {
 // If the two differ, the compiler says what the size is.
 const _: [(); THREAD_BYTES] = [(); size_of::<Thread>()];
 
+/// By thread id. Entries of threads that have ended are pushed out. User space sets its size.
+#[btf_map]
+static THREADS: LruHashMap<u32, Thread, 1024> = LruHashMap::new();
+
+/// Says that the calling thread no longer waits for a scan.
+#[inline(always)]
+pub fn end_pause() {
+    if let Some(thread) = THREADS.get_ptr(bpf_get_current_pid_tgid() as u32) {
+        // SAFETY: the entry stays for as long as the program runs, and only a word in it is touched.
+        unsafe { (*thread).head.registers.is_paused.set(0) };
+    }
+}
+
 /// Runs `work` on the calling thread's entry, which no other thread uses. Returns what that does, or zero if there is no room.
 ///
 /// # Safety
@@ -86,10 +101,10 @@ const _: [(); THREAD_BYTES] = [(); size_of::<Thread>()];
 #[inline(always)]
 pub unsafe fn with_current(process: &Process, work: impl FnOnce(&mut Thread) -> u64) -> u64 {
     let id = bpf_get_current_pid_tgid() as u32;
-    let found = maps::THREADS.get_ptr_mut(id).or_else(|| {
+    let found = THREADS.get_ptr_mut(id).or_else(|| {
         // SAFETY: all zeroes is a thread with no calls, and the zeroes are never written.
-        _ = maps::THREADS.insert(id, unsafe { &*maps::zeroed::<Thread>()? }, BPF_NOEXIST.into());
-        maps::THREADS.get_ptr_mut(id)
+        _ = THREADS.insert(id, unsafe { &*maps::zeroed::<Thread>()? }, BPF_NOEXIST.into());
+        THREADS.get_ptr_mut(id)
     });
     let Some(found) = found else {
         process.lose(Loss::Calls);

@@ -1,25 +1,27 @@
 //! Makes a thread [wait for the tracer](tracer_common::waiting).
 //!
-//! A BPF program has no way to sleep, so the thread polls its ticket, and lets any other thread have its core meanwhile.
+//! A BPF program has no way to sleep, so the thread polls its ticket. Where the kernel allows a [delay](crate::delay), it does
+//! so there, and elsewhere in place.
 
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, task_struct};
 use aya_ebpf::helpers::generated::{
     bpf_copy_from_user_task, bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
 };
 use tracer_common::waiting::{Request, Tickets};
+use tracer_common::word::Word;
 
 use crate::arch::Registers;
 use crate::repeat::{CONTINUE, STOP, hidden_zero, repeat};
 use crate::{maps, tasks};
 
 /// A tracer whose pulse has stood still for so long has died or been stopped. A host that is merely overloaded takes less.
-const PATIENCE_NANOS: u64 = 2_000_000_000;
+pub const PATIENCE_NANOS: u64 = 2_000_000_000;
 /// Where the thread cannot give up its core, it waits only this long for the tracer to stop it by other means.
 const PATIENCE_WITHOUT_YIELDING_NANOS: u64 = 50_000_000;
-/// The most that the kernel allows. With the polls below, no wait lasts longer than about half a minute.
+/// The most that the kernel allows. With the polls below, no wait lasts longer than about two minutes.
 const ROUNDS: u32 = 1 << 23;
-/// Between two offers of its core, a thread looks at its ticket so often, which takes a few microseconds.
-const POLLS: u32 = 1024;
+/// Between two offers of its core, a thread looks at its ticket so often, which takes some microseconds.
+const POLLS: u32 = 4096;
 
 /// Tells the tracer that `thread` is going to wait. Returns its ticket, or zero if it cannot wait.
 #[inline(never)]
@@ -35,22 +37,11 @@ pub fn ask(reason: u64, ledger: u64, thread: u64) -> u64 {
     0
 }
 
-/// Makes the calling thread wait inside its probe.
+/// The same for the current thread.
 #[inline(always)]
-pub fn in_probe(reason: u64, ledger: u64) {
+pub fn ask_for_self(reason: u64, ledger: u64) -> u64 {
     // SAFETY: it has no preconditions.
-    let task = unsafe { bpf_get_current_task() };
-    until_answered::<true>(ask(reason, ledger, tasks::id_of(task)));
-}
-
-struct Waiting<'a> {
-    tickets: &'a Tickets,
-    ticket: u64,
-    pulse: u64,
-    /// When that last changed.
-    since: u64,
-    /// Not zero if the thread has been killed.
-    is_killed: u64,
+    ask(reason, ledger, tasks::id_of(unsafe { bpf_get_current_task() }))
 }
 
 #[inline(always)]
@@ -59,44 +50,92 @@ fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
-/// `CAN_YIELD` is for programs that may sleep.
-#[inline(never)]
-pub fn until_answered<const CAN_YIELD: bool>(ticket: u64) {
-    extern "C" fn poll(_: u64, waiting: &mut Waiting) -> u64 {
-        u64::from(!waiting.tickets.is_open(waiting.ticket))
+/// One thread's.
+#[repr(C)]
+#[derive(Default)]
+pub struct Wait {
+    pub ticket: Word,
+    /// The tracer's...
+    pulse: Word,
+    /// ...and when that last changed.
+    since: Word,
+}
+
+impl Wait {
+    #[inline(always)]
+    pub fn begin(&self, tickets: &Tickets, ticket: u64) {
+        self.ticket.set(ticket);
+        self.pulse.set(tickets.pulse.get());
+        self.since.set(now());
     }
-    extern "C" fn round<const CAN_YIELD: bool>(_: u64, waiting: &mut Waiting) -> u64 {
-        repeat(POLLS, poll, waiting);
-        let (tickets, pulse) = (waiting.tickets, waiting.tickets.pulse.get());
-        if !tickets.is_open(waiting.ticket) {
-            return STOP;
+
+    #[inline(always)]
+    pub fn take_over(&self, other: &Self) {
+        self.ticket.set(other.ticket.get());
+        self.pulse.set(other.pulse.get());
+        self.since.set(other.since.get());
+    }
+
+    /// Returns after a moment, or sooner if the ticket has been answered.
+    #[inline(always)]
+    pub fn poll(&self, tickets: &Tickets) {
+        extern "C" fn look(_: u64, (tickets, ticket): &mut (&Tickets, u64)) -> u64 {
+            u64::from(!tickets.is_open(*ticket))
         }
-        if CAN_YIELD && core::mem::replace(&mut waiting.pulse, pulse) != pulse {
-            waiting.since = now();
+        repeat(POLLS, look, &mut (tickets, self.ticket.get()));
+    }
+
+    /// `patience` is how long the tracer's pulse may stand still, unless it has claimed the ticket.
+    #[inline(always)]
+    pub fn goes_on(&self, tickets: &Tickets, patience: u64) -> bool {
+        let (ticket, pulse) = (self.ticket.get(), tickets.pulse.get());
+        if patience == PATIENCE_NANOS && pulse != self.pulse.get() {
+            self.begin(tickets, ticket);
         }
-        let patience = if CAN_YIELD { PATIENCE_NANOS } else { PATIENCE_WITHOUT_YIELDING_NANOS };
-        let waited = now() - waiting.since;
+        let waited = now() - self.since.get();
+        if !tickets.is_open(ticket) {
+            return false;
+        }
         if waited > PATIENCE_NANOS {
             tickets.is_deserted.set(1);
+            return false;
+        }
+        !((waited > patience || tickets.is_deserted.get() != 0) && tickets.close(ticket))
+    }
+}
+
+/// Waits in the running program. `CAN_YIELD` is for those that may sleep.
+#[inline(never)]
+pub fn in_place<const CAN_YIELD: bool>(ticket: u64) {
+    struct Rounds<'a> {
+        tickets: &'a Tickets,
+        wait: Wait,
+        /// Not zero if the thread has been killed.
+        is_killed: u64,
+    }
+    extern "C" fn round<const CAN_YIELD: bool>(_: u64, rounds: &mut Rounds) -> u64 {
+        rounds.wait.poll(rounds.tickets);
+        if !rounds
+            .wait
+            .goes_on(rounds.tickets, if CAN_YIELD { PATIENCE_NANOS } else { PATIENCE_WITHOUT_YIELDING_NANOS })
+        {
             return STOP;
         }
-        if (waited > patience || tickets.is_deserted.get() != 0) && tickets.close(waiting.ticket) {
-            return STOP;
-        }
-        waiting.is_killed = u64::from(CAN_YIELD && !offer_core());
-        if waiting.is_killed == 0 { CONTINUE } else { STOP }
+        rounds.is_killed = u64::from(CAN_YIELD && !offer_core());
+        if rounds.is_killed == 0 { CONTINUE } else { STOP }
     }
     let (Some(tickets), Some(zero)) = (maps::tickets(), hidden_zero()) else { return };
-    let mut waiting = Waiting { tickets, ticket, pulse: tickets.pulse.get(), since: now(), is_killed: zero };
-    repeat(ROUNDS, round::<CAN_YIELD>, &mut waiting);
+    let mut rounds = Rounds { tickets, wait: Wait::default(), is_killed: zero };
+    rounds.wait.begin(tickets, ticket);
+    repeat(ROUNDS, round::<CAN_YIELD>, &mut rounds);
     // A killed thread runs no more of the program, so for the tracer it has waited long enough.
-    if waiting.is_killed == 0 {
+    if rounds.is_killed == 0 {
         tickets.close(ticket);
     }
 }
 
-/// Reading a task's memory is a point at which even a kernel without preemption runs another thread. Returns false if
-/// neither its code nor its stack can be read, as is the case once it has been killed.
+/// Reading a task's memory is a point at which even a kernel without preemption runs another thread. It then holds the lock
+/// on its mappings, which attaching a probe needs, so this is for brief waits. Returns false if neither its code nor its stack can be read, as is the case once it has been killed.
 #[inline(always)]
 fn offer_core() -> bool {
     let read = |task: *mut task_struct, address: u64| {

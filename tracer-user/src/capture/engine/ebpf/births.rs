@@ -24,8 +24,6 @@ pub struct Births {
     pub holding: Holding,
     job: Table<i32, u64>,
     _links: Vec<OwnedFd>,
-    /// The kernel takes no work from a map that nobody has open.
-    _delays: OwnedFd,
 }
 
 impl Births {
@@ -35,15 +33,10 @@ impl Births {
         let [new_task, exec] = [new_task, exec].map(|id| Hook::Tracepoint { id, may_sleep: false });
         let attach = |holding, programs: &[(&str, Hook)]| -> Result<Self> {
             let link = |&(name, hook): &(&str, Hook)| -> Result<OwnedFd> {
-                let program = probes.tracepoint_program(name, hook, types.schedule_task_work)?;
+                let program = probes.load(name, hook, types.schedule_task_work)?;
                 syscall::link_tracepoint(program.as_fd()).context("the kernel's tracepoints cannot be used")
             };
-            Ok(Self {
-                holding,
-                job: probes.table("JOB")?,
-                _delays: probes.map("DELAYS")?,
-                _links: programs.iter().map(link).collect::<Result<_>>()?,
-            })
+            Ok(Self { holding, job: probes.table("JOB")?, _links: programs.iter().map(link).collect::<Result<_>>()? })
         };
         if let Some(id) = types.call_exit_tracepoint.filter(|_| may_use_task_work && types.schedule_task_work.is_some())
         {

@@ -87,8 +87,8 @@ impl ProbeObject {
         self.object.functions.get(&key).context("the probes have no code")
     }
 
-    /// Loads a program for a tracepoint. `schedule_task_work` is the id of the kernel's function for that.
-    pub fn tracepoint_program(&self, name: &str, hook: Hook, schedule_task_work: Option<u32>) -> Result<OwnedFd> {
+    /// Loads one of the programs. `schedule_task_work` is the id of the kernel's function for that.
+    pub fn load(&self, name: &str, hook: Hook, schedule_task_work: Option<u32>) -> Result<OwnedFd> {
         const CALL: u8 = (BPF_JMP | BPF_CALL) as u8;
         let function = self.function(name)?;
         let (mut instructions, functions) = (function.instructions.clone(), function.func_info.func_info_bytes());
@@ -101,13 +101,12 @@ impl ProbeObject {
         syscall::load_program(&program, hook, &mut []).map_err(|error| explain(&program, hook, &error))
     }
 
-    /// Loads the program of the uprobes, for the newer kind of link if `multi` is set.
-    pub fn program(&self, multi: bool, with_empty: bool) -> Result<Linker> {
-        let (function, hook) = (self.function("leakrank")?, if multi { Hook::UprobeMulti } else { Hook::Uprobe });
-        let functions = function.func_info.func_info_bytes();
-        let program =
-            syscall::Program { instructions: &function.instructions, types: self.types.as_fd(), functions: &functions };
-        let real = syscall::load_program(&program, hook, &mut []).map_err(|error| explain(&program, hook, &error))?;
+    /// Loads the program of the uprobes, for the newer kind of link if `multi` is set. Without `schedule_task_work`, its threads
+    /// wait in place.
+    pub fn program(&self, multi: bool, with_empty: bool, schedule_task_work: Option<u32>) -> Result<Linker> {
+        let name = if schedule_task_work.is_some() { "with_delays" } else { "without_delays" };
+        let hook = if multi { Hook::UprobeMulti } else { Hook::Uprobe };
+        let real = self.load(name, hook, schedule_task_work)?;
         // r0 = 0; exit
         let nothing = [0xb7, 0x95].map(|code| bpf_insn {
             code,
@@ -118,7 +117,7 @@ impl ProbeObject {
         });
         let empty = with_empty.then(|| {
             syscall::load_program(
-                &syscall::Program { instructions: &nothing, functions: &[], ..program },
+                &syscall::Program { instructions: &nothing, functions: &[], types: self.types.as_fd() },
                 hook,
                 &mut [],
             )

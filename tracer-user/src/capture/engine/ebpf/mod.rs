@@ -109,6 +109,8 @@ pub struct Ebpf {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// `None` after an attach.
     births: Option<Births>,
+    /// The kernel takes no work from a map that nobody has open.
+    _delays: OwnedFd,
     doormen: Doormen,
     /// Processes whose new descendants have to be looked for, since nothing holds them.
     roots: Vec<u32>,
@@ -142,8 +144,9 @@ impl Ebpf {
                 "on this kernel eBPF follows a job with ptrace, which the job can notice"
             );
         }
+        let task_work = types.schedule_task_work.filter(|_| births.is_some() && holding == Holding::ByItself);
         let attempt = |multi| -> Result<_> {
-            let linker = probes.program(multi, options.empty_probes.is_some())?;
+            let linker = probes.program(multi, options.empty_probes.is_some(), task_work)?;
             linker.try_out(&tables.trial).map(|trial| (linker, trial))
         };
         let (linker, (trial, probe_nanos)) = attempt(!options.legacy_links).or_else(|error| {
@@ -159,6 +162,7 @@ impl Ebpf {
             tables,
             ring: probes.ring("EVENTS")?,
             births,
+            _delays: probes.map("DELAYS")?,
             doormen,
             roots: Vec::new(),
             started: Instant::now(),
