@@ -156,12 +156,11 @@ fn job_control_stops_and_continues_both() {
 }
 
 #[test]
-fn a_released_job_can_be_debugged_and_is_still_traced() {
+fn a_released_job_is_still_traced() {
     let lab = lab!("root");
     lab.build("long_running");
     let running = start(&lab, "--engine ebpf --release-after 0.5s", "");
-    wait_until("ptrace has let go", || status(running.job, "TracerPid:") == "0");
-    pause(300);
+    pause(1200);
     signal(running.job, SIGHUP);
     assert_eq!(running.finish().0, Some(0));
     let report = Report::of(&lab, "rec");

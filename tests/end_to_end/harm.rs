@@ -3,7 +3,11 @@
 use crate::support::*;
 
 pub fn build_habits(lab: &Lab) {
-    lab.build_with("cc", "habits.c", "habits", "-Wl,-z,now");
+    build_habits_with(lab, "");
+}
+
+pub fn build_habits_with(lab: &Lab, flags: &str) {
+    lab.build_with("cc", "habits.c", "habits", &format!("-Wl,-z,now {flags}"));
     lab.build_with("cc", "habits.c", "plugin.so", "-DPLUGIN -shared -fPIC");
     lab.run("mkdir copies");
 }
@@ -54,6 +58,16 @@ fn the_wrappers_take_under_512_bytes_of_the_callers_stack() {
 #[test]
 fn no_lock_hangs_a_forked_child_or_a_real_time_thread() {
     assert_unharmed_and_exact(&lab!("root"), &["./habits fork_in_loader", "./habits real_time"]);
+}
+
+#[test]
+fn a_thread_may_free_the_record_that_has_its_id() {
+    let lab = lab!("root");
+    build_habits(&lab);
+    for engine in engines() {
+        assert!(compare(&lab, engine, "./habits freed_records"));
+        assert!(Report::of(&lab, "rec").leaks_of("thread").is_empty(), "{engine}");
+    }
 }
 
 #[test]
@@ -142,22 +156,26 @@ fn a_stopped_tracer_holds_a_preloaded_job_up_only_briefly_and_counts_the_gap() {
     expect(&lab, "leakrank check rec", 3, &["counting ended early", "a forked child was not traced"]);
 }
 
-#[test]
-fn a_seeded_mix_of_habits_runs_as_untraced_and_is_exact_or_incomplete() {
+/// `./habits` must have been built.
+pub fn assert_mixes_run_as_untraced(lab: &Lab, seeds: u64) {
     const HABITS: &str = "small_thread signal_stack switched_stacks fibers plugin other_namespace rewritten_copy fork_in_loader \
         no_sockets own_network large_block no_descriptors child child_without_descriptors own_pids spawn bare_spawn \
         failed_exec ignored_signals caught_signal waits_for_signals";
-    let lab = lab!("root");
-    build_habits(&lab);
     let habits: Vec<&str> = HABITS.split_whitespace().collect();
-    let seeds = std::env::var("LEAKRANK_SEEDS").map_or(16, |count| count.parse().unwrap());
     let mut whole_under_preload = 0;
     for seed in 0..seeds {
         let mut random = fastrand::Rng::with_seed(seed);
         let chosen: Vec<&str> = (0..random.usize(3..9)).map(|_| habits[random.usize(..habits.len())]).collect();
         let job = format!("./habits {}", chosen.join(" "));
-        assert!(compare(&lab, "ebpf", &job), "{job}: {}", Report::of(&lab, "rec").warnings());
-        whole_under_preload += u64::from(compare(&lab, "preload", &job));
+        assert!(compare(lab, "ebpf", &job), "{job}: {}", Report::of(lab, "rec").warnings());
+        whole_under_preload += u64::from(compare(lab, "preload", &job));
     }
     assert!((seeds / 4..seeds).contains(&whole_under_preload), "{whole_under_preload}");
+}
+
+#[test]
+fn a_seeded_mix_of_habits_runs_as_untraced_and_is_exact_or_incomplete() {
+    let lab = lab!("root");
+    build_habits(&lab);
+    assert_mixes_run_as_untraced(&lab, std::env::var("LEAKRANK_SEEDS").map_or(16, |count| count.parse().unwrap()));
 }

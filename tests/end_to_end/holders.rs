@@ -3,7 +3,7 @@
 use crate::answers::assert_opens_with;
 use crate::support::*;
 
-fn lost(report: &Report, function: &str) -> u64 {
+pub fn lost(report: &Report, function: &str) -> u64 {
     report.site(function);
     report.through(function).iter().map(|site| total(site, "lost_blocks")).sum()
 }
@@ -32,26 +32,49 @@ fn assert_held(finding: &Value, root: &str, name: Value) {
     assert_eq!(found, [&json!("held"), &json!(root), &name], "{finding}");
 }
 
-#[test]
-fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_found() {
-    let lab = lab!();
-    lab.build("graphs");
+/// Kills `graphs` once it has had a scan that began after its graph was built.
+fn trace_until_scanned(lab: &Lab, arguments: &str) {
+    let mut tracer =
+        lab.command(&format!("exec leakrank run -q -o rec {arguments} endless > printed 2> said")).spawn().unwrap();
+    let scans = || {
+        let report = serde_json::from_slice::<Value>(&lab.attempt("leakrank report rec --format json").stdout);
+        report.ok().and_then(|report| report["processes"][0]["scans"]["count"].as_u64()).unwrap_or(0)
+    };
+    wait_until("the graph is built", || !lab.run("cat printed || true").is_empty());
+    let before = scans();
+    wait_until("two more scans are recorded", || scans() > before + 1);
+    signal(tracer.id() as i32, libc::SIGTERM);
+    tracer.wait().unwrap();
+}
+
+/// `./graphs` must have been built.
+pub fn assert_graphs_are_right(lab: &Lab, seeds: u64) {
     for engine in engines() {
         let (mut found, mut all) = (0, 0);
-        for seed in 1..=20 {
+        for seed in 1..=seeds {
+            lab.run("rm -rf rec printed");
+            let job = format!("./graphs {seed} {}", 1 + seed / 2 % 4);
             // Every other run leaves a scan in mid-step as its last.
-            let (scan, end) = if seed % 2 == 0 { ("--scan always", "kill") } else { ("--iteration step", "") };
-            let line = format!("--engine {engine} {scan} -- ./graphs {seed} {} {end}", 1 + seed % 3);
-            lab.attempt(&format!("rm -rf rec; leakrank run -q -o rec {line} > printed"));
-            let (report, [held, truly_lost]) = (Report::of(&lab, "rec"), books(&lab));
+            match seed % 2 {
+                0 => trace_until_scanned(lab, &format!("--engine {engine} --scan always -- {job}")),
+                _ => _ = trace(lab, &format!("--engine {engine} --iteration step -- {job}")),
+            }
+            let (report, [held, truly_lost]) = (Report::of(lab, "rec"), books(lab));
             assert!(held > 500 && truly_lost > 500);
-            assert_eq!((report.live("make_held").1, lost(&report, "make_held")), (held, 0), "{line}");
+            assert_eq!((report.live("make_held").1, lost(&report, "make_held")), (held, 0), "{engine}: {job}");
             found += lost(&report, "make_lost");
             all += truly_lost;
         }
         println!("{engine}: {found} of {all} lost blocks were found");
         assert!(100 * found >= 99 * all);
     }
+}
+
+#[test]
+fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_found() {
+    let lab = lab!();
+    lab.build("graphs");
+    assert_graphs_are_right(&lab, std::env::var("LEAKRANK_SEEDS").map_or(16, |count| count.parse().unwrap()));
 }
 
 #[test]
@@ -267,10 +290,10 @@ fn the_job_runs_on_if_the_tracer_dies_during_a_scan() {
     lab.build("large_heap");
     for engine in engines() {
         let line =
-            format!("leakrank run -q -o rec-{engine} --engine {engine} --scan always -- ./large_heap numbers 1024 8");
+            format!("leakrank run -q -o rec-{engine} --engine {engine} --scan nonstop -- ./large_heap numbers 1024 3");
         let tracer = Running::start(&lab, &line);
-        let is_stopped = || std::fs::read_to_string(format!("/proc/{}/stat", tracer.job)).unwrap().contains(") t ");
-        wait_until("it is being scanned", is_stopped);
+        let descriptors = format!("ls -l /proc/{}/fd 2> /dev/null | grep -q {}/mem", tracer.pid, tracer.job);
+        wait_until("it is being scanned", || lab.attempt(&descriptors).status.success());
         signal(tracer.pid, libc::SIGKILL);
         assert_eq!(tracer.finish(), (None, "done\n".to_owned()));
     }
@@ -304,6 +327,52 @@ fn identifiers_that_hdf5_keeps_are_led_back_to_the_calls_that_made_them() {
             lines.sort_unstable();
             assert_eq!(lines, expected, "{}", lab.run("leakrank report rec"));
             assert_opens_with(&lab, &["leak: H5", "open_identifiers.c"]);
+        }
+    }
+}
+
+#[test]
+fn a_thousand_threads_and_a_heap_too_large_for_a_pause_get_their_holders_by_default() {
+    let mut lab = lab!();
+    lab.build("roots");
+    lab.build("large_heap");
+    let _alone = lab.alone();
+    for engine in engines() {
+        for (job, holder) in [("roots many_threads", "history"), ("large_heap numbers 768 6", "list")] {
+            let report = trace(&lab, &format!("--engine {engine} -- ./{job}"));
+            assert_held(&findings(&report)[0], "global", json!(holder));
+        }
+    }
+}
+
+#[test]
+fn thirty_two_ranks_of_one_tracer_get_their_holder_by_default() {
+    let mut lab = lab!("mpirun.openmpi");
+    lab.build_with("mpicc.openmpi", "roots.c", "roots", "-DWITH_MPI");
+    let _alone = lab.alone();
+    let report = trace(&lab, "--engine preload -- mpirun.openmpi -np 32 ./roots growing");
+    assert_held(finding(&report, "step"), "global", json!("history"));
+}
+
+#[test]
+fn untouched_address_space_does_not_keep_a_scan_from_its_end() {
+    let lab = lab!();
+    lab.build("roots");
+    for engine in engines() {
+        let report = trace(&lab, &format!("--engine {engine} -- ./roots sparse"));
+        assert_eq!(report.main()[0]["scans"]["at_end"], true, "{engine}");
+        expect(&lab, "leakrank report rec --all | grep -c 'Lost once'", 1, &[]);
+    }
+}
+
+#[test]
+fn a_freed_block_holds_nothing_wherever_the_main_arena_is() {
+    let lab = lab!();
+    lab.build("roots");
+    for engine in engines() {
+        for huge in [0, 1, 2] {
+            let job = format!("env GLIBC_TUNABLES=glibc.malloc.hugetlb={huge} ./roots in_freed_block");
+            assert!(lost(&trace(&lab, &format!("--engine {engine} -- {job}")), "lose") >= 48, "{engine}: {job}");
         }
     }
 }

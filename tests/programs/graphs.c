@@ -1,14 +1,12 @@
 /* Builds a random graph of blocks, and works out by itself which of them its roots reach.
  *
- *   graphs SEED THREADS [kill]
+ *   graphs SEED THREADS [endless]
  *
  * What it should reach is allocated in make_held, and the rest in make_lost. It prints how many of each there are.
- * Its threads keep moving and resizing the blocks that they hold. With "kill" it ends by SIGKILL, and so leaves only
- * scans that stopped it in mid-step.
+ * Its threads keep moving the pointers that they hold: the first two through blocks that they resize, and the others
+ * between all kinds of root, with no call at all. With "endless" it waits to be killed, and so leaves only scans in mid-step.
  */
 #include "common.h"
-
-#include <time.h>
 
 enum { NODES = 4000, LINKS = 3, SLOTS = 24, MOST_THREADS = 4 };
 enum root { GLOBAL, THREAD_LOCAL, STACK, MAPPING, ROOTS };
@@ -20,7 +18,7 @@ static struct node {
 } nodes[NODES];
 /* For each thread and kind of root, the nodes that it points to. */
 static int plan[MOST_THREADS][ROOTS][SLOTS];
-static int threads, seed;
+static int threads, seed, held;
 static pthread_barrier_t together;
 
 static void *volatile global[MOST_THREADS][SLOTS];
@@ -98,46 +96,47 @@ KEEP static void step(void) {
     growing = block;
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
+/* Passes all of a thread's pointers on, each to the next kind of root and through a block of the heap. */
+KEEP static void rotate(void *volatile *roots[ROOTS], void *volatile *block) {
+    for (int slot = 0; slot < SLOTS; slot++) {
+        for (int root = 0; root < ROOTS; root++) {
+            void *moved = roots[root][slot];
+            roots[root][slot] = block[slot];
+            block[slot] = moved;
+        }
+    }
 }
 
-static int is_killed;
-static double started;
+static int is_endless;
 
 KEEP static void *work(void *argument) {
     int thread = (intptr_t)argument;
     void *volatile frame[SLOTS] = {0};
     void *mapping = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     void *volatile *roots[ROOTS] = {global[thread], local, frame, mapping};
+    void *block = calloc(SLOTS, sizeof(void *));
     build(thread, roots);
     scrub();
     pthread_barrier_wait(&together);
-    /* Scans lie ever further apart, so the run goes on for several times as long as it has. */
-    double until = is_killed ? now() + 4 * (now() - started) + 0.3 : 0;
+    if (thread == 0)
+        dprintf(1, "%d %d\n", held, NODES - held);
     uint64_t state = thread;
-    for (int round = 0; thread != 0 || round < 20 || now() < until; round++) {
-        if (threads > 1)
+    for (int round = 0; thread != 0 || round < 20 || is_endless; round++) {
+        if (thread >= 2)
+            rotate(roots, block);
+        else if (threads > 1)
             juggle(&roots[round % ROOTS][0], &state);
         if (thread == 0)
-            step();
+            step(), usleep(100);
     }
-    if (is_killed)
-        raise(SIGKILL);
     exit(0);
 }
 
 int main(int argc, char **argv) {
-    seed = atoi(argv[1]), threads = atoi(argv[2]), is_killed = argc > 3;
-    /* Under valgrind the heap lies so low that a count of nanoseconds, left on the stack, can point into it. */
-    started = is_killed ? now() : 0;
+    seed = atoi(argv[1]), threads = atoi(argv[2]), is_endless = argc > 3;
     design(seed);
-    int held = 0;
     for (int node = 0; node < NODES; node++)
         held += nodes[node].is_held != 0;
-    dprintf(1, "%d %d\n", held, NODES - held);
     pthread_barrier_init(&together, NULL, threads);
     for (intptr_t thread = 1; thread < threads; thread++)
         pthread_create(&(pthread_t){0}, NULL, work, (void *)thread);

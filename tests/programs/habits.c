@@ -19,6 +19,7 @@ KEEP void leak(void) { hold(malloc(777)); }
 #include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -218,6 +219,42 @@ static void outrank_a_lock_holder(void) {
 
 static int real_time(void) { return in_child(outrank_a_lock_holder); }
 
+/* ---- Threads ---- */
+
+struct task {
+    pthread_t thread;
+    char buffer[40 << 20];
+};
+static atomic_int tasks_done;
+
+static void *free_own_record(void *task) {
+    pthread_detach(pthread_self());
+    free(task);
+    tasks_done++;
+    return NULL;
+}
+
+/* The new thread outranks its maker on their one core, so its record is unmapped by the time `pthread_create` returns. */
+static void start_tasks(void) {
+    cpu_set_t one;
+    pthread_attr_t attributes;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    pthread_attr_init(&attributes);
+    pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED);
+    pthread_attr_setschedpolicy(&attributes, SCHED_FIFO);
+    pthread_attr_setschedparam(&attributes, &(struct sched_param){1});
+    for (int index = 0; index < 200; index++) {
+        struct task *task = malloc(sizeof *task);
+        if (pthread_create(&task->thread, &attributes, free_own_record, task) != 0) _exit(2);
+        usleep(1000);
+    }
+    while (tasks_done < 200) usleep(1000);
+}
+
+static int freed_records(void) { return in_child(start_tasks); }
+
 /* ---- Limits, which stay in force ---- */
 
 static int no_sockets(void) {
@@ -295,6 +332,19 @@ static int bare_spawn(void) { return spawn_with((char *[]){NULL}); }
 static int failed_exec(void) {
     int is_missing = execl("./no-such-program", "x", NULL) < 0 && errno == ENOENT;
     return !(is_missing && execve(hold((void *)8), (char *[]){self, NULL}, environ) < 0 && errno == EFAULT);
+}
+
+/* Attaches to its own child again and again, as a watchdog does. */
+static int own_ptrace(void) {
+    pid_t watched = fork();
+    for (void *volatile list = NULL; watched == 0; usleep(500)) *(void **)hold(malloc(100)) = list;
+    int refused = 0;
+    for (int turn = 0; turn < 200; turn++, usleep(2000)) {
+        if (ptrace(PTRACE_SEIZE, watched, 0, 0) != 0) refused++;
+        else ptrace(PTRACE_INTERRUPT, watched, 0, 0), status_of(watched), ptrace(PTRACE_DETACH, watched, 0, 0);
+    }
+    kill(watched, SIGKILL), status_of(watched);
+    return refused;
 }
 
 /* The parent does not come back from this. */
@@ -393,13 +443,16 @@ static const struct {
     HABIT(own_pids),        HABIT(spawn),          HABIT(bare_spawn),
     HABIT(failed_exec),     HABIT(become_daemon),  HABIT(ignored_signals),
     HABIT(caught_signal),   HABIT(waits_for_signals), HABIT(wait_for_go),
-    HABIT(crowd),           HABIT(show_sizes),
+    HABIT(crowd),           HABIT(show_sizes),     HABIT(freed_records),
+    HABIT(own_ptrace),
 };
 
 int main(int argc, char **argv) {
     self = argv[0];
     leaked = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (IS("spawned")) return leak_some(SPAWNED_BLOCKS), 0;
+    /* Runs a command that may not make its code writable. This is PR_SET_MDWE. */
+    if (IS("with_fixed_code")) return prctl(65, 1, 0, 0, 0) == 0 ? execvp(argv[2], argv + 2) : 2;
     leak();
     for (int index = 1; index < argc; index++) {
         size_t found = 0;

@@ -1,7 +1,9 @@
 /* Processes that a pointer scan could misread, or be slow on. The first argument names one. */
 #include "common.h"
 
-#include <time.h>
+#ifdef WITH_MPI
+#include <mpi.h>
+#endif
 
 enum { LOST = 50 };
 static pthread_barrier_t ready;
@@ -65,6 +67,12 @@ int main(int argc, char **argv) {
     } else if (IS("many_threads")) {
         for (int number = 0; number < 1000; number++) pthread_create(&thread, NULL, sleep_for_good, NULL);
         grow(600);
+#ifdef WITH_MPI
+    } else if (IS("growing")) {
+        MPI_Init(&argc, &argv);
+        grow(1200);
+        MPI_Finalize();
+#endif
     } else {
         return 2;
     }

@@ -232,6 +232,13 @@ pub enum Exit {
 }
 
 impl Op {
+    /// Whether a thread may pause for a scan once this has given it `block`. After a `realloc` it may not: the variable that holds
+    /// the block still has its old address.
+    #[inline(always)]
+    pub fn may_pause_with(self, block: u64) -> bool {
+        block != 0 && !matches!(self, Self::Realloc | Self::Reallocarray)
+    }
+
     /// Its row of the table.
     #[inline(always)]
     pub const fn meaning(self) -> Meaning {

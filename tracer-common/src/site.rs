@@ -87,7 +87,7 @@ impl Site {
     #[inline(always)]
     pub fn unpack(&self, tally: &Tally) {
         let mut packed = self.packed.each_ref().map(Word::get);
-        for (counter, (word, bits)) in tally.words().iter().zip(LAYOUT) {
+        for (counter, &(word, bits)) in tally.words().iter().zip(&LAYOUT) {
             counter.set(packed[word] % (1 << bits));
             packed[word] >>= bits;
         }
@@ -97,7 +97,7 @@ impl Site {
     #[inline(always)]
     pub fn pack(&self, tally: &Tally) -> bool {
         let (mut packed, mut excess) = ([0; 3], 0);
-        for (counter, (word, bits)) in tally.words().iter().zip(LAYOUT).rev() {
+        for (counter, &(word, bits)) in tally.words().iter().zip(&LAYOUT).rev() {
             packed[word] = packed[word] << bits | counter.get();
             excess |= counter.get() >> bits;
         }

@@ -69,7 +69,7 @@ fn leave(process: &Process, registers: &Registers, probe: Probe, thread: &mut Th
     };
     finish(process, &call.request, block, site);
     registers.remember(block, &thread.head.registers);
-    true
+    caller.probe.op.may_pause_with(block)
 }
 
 /// Before an instruction of Python's that calls `mmap`, and after it. Returns the index of the call, once that has ended.

@@ -2,7 +2,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tracer_common::arch::SavedRegisters;
+use tracer_common::arch::{SavedRegisters, SeenRegisters};
+use tracer_common::calls::Op;
 use tracer_common::pause::{Pauses, Point};
 use tracer_common::word::Word;
 
@@ -37,7 +38,7 @@ pub fn in_hook(pauses: &Pauses, point: Point, count: u64, saved: &SavedRegisters
 
 /// Notes the block that the call from `caller` has been given, and pauses if the supervisor has asked for that.
 #[inline(always)]
-pub fn after_allocation(block: u64, caller: Caller) {
+pub fn after_allocation(op: Op, block: u64, caller: Caller) {
     #[cold]
     #[inline(never)]
     fn pause(pauses: &Pauses, caller: Caller) {
@@ -46,12 +47,14 @@ pub fn after_allocation(block: u64, caller: Caller) {
         if seen.sp.get() == caller.stack_pointer() && is_own_process() && pauses.take(Point::Allocation, 1) {
             seen.scratch.iter().for_each(|word| word.set(seen.block.get()));
             seen.pause_in_call(caller.return_address(), caller.stack_pointer());
+            seen.is_paused.set(SeenRegisters::WITH_NEW_BLOCK);
             wait(pauses, Point::Allocation);
         }
     }
     local().registers.block.set(block);
     if let Some(pauses) = mapping::current().map(|shared| &shared.process.pauses)
         && pauses.due(Point::Allocation).get() != 0
+        && op.may_pause_with(block)
         && !local().busy.get()
     {
         pause(pauses, caller);

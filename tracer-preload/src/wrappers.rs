@@ -8,7 +8,7 @@ use tracer_common::probe::Probe;
 
 use crate::arch::{Caller, Gated, define_gate, export_with_caller};
 use crate::ledger::Ledger;
-use crate::local::{IN_ALLOCATOR, local};
+use crate::local::{IN_ALLOCATOR, Local, local};
 use crate::next::{self, Next};
 use crate::own_code::is_ours;
 use crate::state::STATE;
@@ -27,7 +27,7 @@ export_with_caller! {
 }
 export_with_caller!(plainly free => wrap_free);
 
-define_gate!(fn gate, before: before_gate, after: after_gate);
+define_gate!(fn gate, before: before_gate, after: after_gate, nested_if: core::mem::offset_of!(Local, last_block) => IN_ALLOCATOR);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -270,7 +270,7 @@ fn record(probe: Probe, request: &Request, block: u64, counted: bool, caller: Ca
             count(ledger, request, block, if wanted { site::of_call(ledger, probe, caller) } else { 0 });
         },
     );
-    pause::after_allocation(block, caller);
+    pause::after_allocation(probe.op, block, caller);
 }
 
 #[inline(never)]

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 
-use crate::shell::{as_root, cache, command, output, run};
+use crate::shell::{as_root, cache, command, fresh_directory, output, run};
 
 pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
     pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
     python3-numpy python3-petsc4py libpetsc-real-dev python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin \
-    util-linux procps tmux strace debuginfod dwz xz-utils";
+    util-linux procps tmux strace debuginfod dwz xz-utils gdb";
 pub const BENCH: &str = "heaptrack liblsan0 linux-perf quantum-espresso quantum-espresso-data cp2k cp2k-data gromacs openfoam \
     openfoam-examples python3-dolfinx freefem++ calculix-ccx python3-meep python3-matplotlib python3-pip";
 
@@ -71,6 +71,35 @@ pub fn pythons() -> Result<()> {
         run(command("micromamba create -y -q -c conda-forge -p").arg(&prefix).arg(format!("python={version}")))?;
     }
     Ok(())
+}
+
+/// Unpacks the C library of Debian's unstable release in the cache, from the mirror that this machine uses.
+pub fn newest_glibc() -> Result<()> {
+    let root = cache("newest-glibc")?;
+    if root.exists() {
+        return Ok(());
+    }
+    let targets = output(command("apt-get indextargets --format $(REPO_URI)").arg("Label: Debian")).unwrap_or_default();
+    let Some(mirror) = targets.lines().next() else {
+        eprintln!("The newest glibc is not installed, since that takes Debian's package lists. Run `apt-get update`.");
+        return Ok(());
+    };
+    let work = fresh_directory("target/newest-glibc")?;
+    ["lists", "parts", "cache"].iter().try_for_each(|name| std::fs::create_dir(work.join(name)))?;
+    let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    std::fs::write(work.join("sources.list"), format!("deb [signed-by={keys}] {mirror} unstable main\n"))?;
+    // With lists of its own, apt leaves the system's alone.
+    let places = [
+        ("Etc::SourceList", "sources.list"),
+        ("Etc::SourceParts", "parts"),
+        ("State::Lists", "lists"),
+        ("Cache", "cache"),
+    ];
+    let options = places.map(|(setting, name)| format!("-oDir::{setting}={}", work.join(name).display()));
+    for action in ["update", "download libc6/unstable"] {
+        run(command(&format!("apt-get -qq {action}")).args(&options).current_dir(&work))?;
+    }
+    run(command("sh -c").arg("dpkg-deb --extract libc6_*.deb \"$0\"").arg(root).current_dir(&work))
 }
 
 /// Installs in the cache the MPI libraries that Debian 12 lacks, and a `libgcc_s` that runs on an old C library.

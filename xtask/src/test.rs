@@ -18,7 +18,7 @@ const LINTS: [&str; 10] = [
     "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
     "pyflakes3 tests/programs tests/apps",
     "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh \
-     tests/end_to_end/on_stack.sh tests/recordings/record.sh xtask/guest-init.sh",
+     tests/end_to_end/on_stack.sh tests/recordings/record.sh tests/programs/in_cgroup.sh xtask/guest-init.sh",
 ];
 
 fn prepare(more: &str) -> Result<()> {
@@ -44,6 +44,7 @@ fn privileged(targets: &str, verb: &str, arguments: &[String]) -> Result<()> {
 pub fn run() -> Result<()> {
     prepare("")?;
     setup::pythons()?;
+    setup::newest_glibc()?;
     setup::rust_component("rustfmt", "cargo fmt --version")?;
     setup::rust_component("clippy", "cargo clippy --version")?;
     LINTS.iter().try_for_each(|lint| run_command(&mut command(lint)))?;

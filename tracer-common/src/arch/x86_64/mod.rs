@@ -76,6 +76,9 @@ pub struct SeenRegisters {
 }
 
 impl SeenRegisters {
+    /// The value of `is_paused` on the way out of the allocator, when the program has yet to see its `block`.
+    pub const WITH_NEW_BLOCK: u64 = 2;
+
     /// Notes that the thread pauses in a call that has its return address at `sp`. The scan starts from the caller.
     #[inline(always)]
     pub fn pause_in_call(&self, return_address: u64, sp: u64) {

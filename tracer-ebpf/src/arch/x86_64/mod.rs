@@ -110,7 +110,7 @@ impl Registers {
         result.set(if has_block { seen.block.get() } else { 0 });
         (0..).zip(arguments).for_each(|(index, word)| word.set(if has_block { 0 } else { self.argument(index) }));
         seen.instruction.set(self.instruction());
-        seen.is_paused.set(1);
+        seen.is_paused.set(if has_block { SeenRegisters::WITH_NEW_BLOCK } else { 1 });
     }
 }
 

@@ -131,9 +131,10 @@ const _: () = assert!(size_of::<Gated>() == 112);
 
 /// Defines the gate, which stands around a hooked function of an allocator and calls `before` and `after` with a
 /// [`Gated`]. The hook's stub jumps to it with the probe in `r10` and the way back into the function in `r11`. No Rust
-/// frame is on the stack during the call, so `operator new` may throw.
+/// frame is on the stack during the call, so `operator new` may throw. `nested_if` gives the offset of a thread-local, and the value
+/// that this has inside another call of the allocator.
 macro_rules! define_gate {
-    (fn $gate:ident, before: $before:path, after: $after:path) => {
+    (fn $gate:ident, before: $before:path, after: $after:path, nested_if: $offset:expr => $value:expr) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $gate() {
             core::arch::naked_asm!(
@@ -175,8 +176,8 @@ macro_rules! define_gate {
                 ".cfi_def_cfa_offset 8",
                 "ret",
                 ".cfi_endproc",
-                last_block = const core::mem::offset_of!($crate::local::Local, last_block),
-                in_allocator = const $crate::local::IN_ALLOCATOR as i64,
+                last_block = const $offset,
+                in_allocator = const $value as i64,
                 before = sym $before,
                 after = sym $after,
             )

@@ -80,16 +80,29 @@ impl<'a> Changes<'a> {
         found
     }
 
-    /// The pointers of `again`, which is of the blocks now, with those of `pass` that still join live blocks. The regions of
-    /// the latter's seeds are `regions_of_pass`, and are numbered from `first_region` on.
-    pub fn merge(&self, pass: &Pointers, regions_of_pass: &[Region], first_region: u32, again: Pointers) -> Pointers {
+    /// The pointers of `again`, which is of the blocks and the `regions` now, with those of `pass` that join live blocks. The
+    /// regions of the latter's seeds are `regions_of_pass`, and are numbered after the others.
+    pub fn merge(&self, pass: &Pointers, regions_of_pass: &[Region], regions: &Regions, again: Pointers) -> Pointers {
+        // Unless all stood still, such a word leads by now to a still newer block, which the ledger lacks.
+        let to_new = || pass.misses.iter().filter_map(|&(address, value)| Some((address, block_at(self.now, value)?)));
+        let mut from_blocks =
+            to_new().filter_map(|(address, target)| Some((block_at(self.now, address)?, target))).peekable();
         let mut all = Pointers::default();
         for block in 0..self.now.len() {
             let earlier = self.before_of(block).into_iter().flat_map(|old| pass.targets_of(old as u32));
             let targets =
                 again.targets_of(block as u32).iter().copied().chain(earlier.filter_map(|&old| self.now_of(old)));
             targets.for_each(|target| all.add(block, target));
+            while let Some((_, target)) = from_blocks.next_if(|&(source, _)| source as usize <= block) {
+                all.add(block, target);
+            }
         }
+        let from_roots = to_new().filter_map(|(address, block)| {
+            let region = regions.at(address).filter(|_| block_at(self.now, address).is_none())?;
+            let is_lasting = !is_frame(&regions.all[region as usize]) && !regions.is_of_libc(region);
+            is_lasting.then_some(Seed { block, region, address })
+        });
+        let first_region = regions.all.len() as u32;
         let carry = |seed: &Seed| {
             let region = &regions_of_pass[seed.region as usize];
             // A new block's own mapping was taken for a root.
@@ -97,7 +110,7 @@ impl<'a> Changes<'a> {
             let block = self.now_of(seed.block).filter(|_| is_root && !is_frame(region))?;
             Some(Seed { block, region: first_region + seed.region, ..*seed })
         };
-        all.seeds = again.seeds.into_iter().chain(pass.seeds.iter().filter_map(carry)).collect();
+        all.seeds = again.seeds.into_iter().chain(pass.seeds.iter().filter_map(carry)).chain(from_roots).collect();
         Pointers::join(vec![all], self.now.len())
     }
 }

@@ -48,6 +48,8 @@ pub struct Scan {
     regions: Regions,
     /// For each block, whether any pass has reached it. Empty until that matters.
     was_reached: Vec<bool>,
+    /// The addresses of blocks that the program had yet to see when the ledger was read. They are not counted.
+    unseen: Vec<u64>,
     /// A thread was running at the start of a pass.
     is_busy: bool,
     /// How long the last pass took.
@@ -74,7 +76,7 @@ impl Scan {
         }
         let (memory, stamp) = (Memory::open(&subject.proc)?, 1 + number % Process::STAMPS);
         counters.scan_stamp.set(stamp);
-        let (sites, ledger, pointers, regions, was_reached, is_busy, pass_time) = Default::default();
+        let (sites, ledger, pointers, regions, was_reached, unseen, is_busy, pass_time) = Default::default();
         Ok(Self {
             subject,
             source,
@@ -87,6 +89,7 @@ impl Scan {
             pointers,
             regions,
             was_reached,
+            unseen,
             is_busy,
             pass_time,
         })
@@ -135,6 +138,7 @@ impl Scan {
     /// Returns true if it is exact, because no thread has run meanwhile. If not, [`Scan::confirm`] and [`Scan::catch_up`] must follow.
     pub fn first_pass(&mut self, deadline: &Deadline) -> Result<bool, Skipped> {
         let mut threads = self.look();
+        self.unseen = threads.unseen_blocks();
         let is_whole;
         (self.ledger, is_whole) = self.read_ledger(deadline)?;
         self.pass(&mut threads, deadline)?;
@@ -176,13 +180,14 @@ impl Scan {
     /// `has_read` is called once that is no longer of use.
     pub fn catch_up(&mut self, deadline: &Deadline, has_read: impl FnOnce()) -> Result<(), Skipped> {
         let mut threads = self.look();
+        self.unseen = threads.unseen_blocks();
         let (ledger, _) = self.read_ledger(deadline)?;
         let Roots { mut regions, spans } = self.roots(&ledger, &mut threads, deadline)?;
         let changes = Changes::between(&self.ledger.blocks, &ledger.blocks);
         let pages = changes.pages_to_read(&self.pointers, &regions, &spans);
         let again = sweep(&ledger.blocks, &regions, (&self.memory, &pages), deadline)?;
         has_read();
-        let pointers = changes.merge(&self.pointers, &self.regions.all, regions.all.len() as u32, again);
+        let pointers = changes.merge(&self.pointers, &self.regions.all, &regions, again);
         regions.all.append(&mut self.regions.all);
         // An old block that the first reading of the ledger missed has not been looked for often enough.
         let was_reached =
@@ -209,9 +214,14 @@ impl Scan {
 
     /// `number` gives a site's number in the file by its key.
     pub fn finish(mut self, number: impl Fn(u64) -> Option<u32>) -> Snapshot {
-        let (Ledger { blocks, .. }, mut pointers) =
+        let (Ledger { mut blocks, .. }, mut pointers) =
             (std::mem::take(&mut self.ledger), std::mem::take(&mut self.pointers));
         pointers.misses = Vec::new();
+        for address in &self.unseen {
+            if let Ok(index) = blocks.binary_search_by_key(address, |block| block.address()) {
+                blocks[index] = with_site(blocks[index], NO_SITE);
+            }
+        }
         Snapshot {
             clues: seeds_of(&self.regions.clues, &blocks).collect(),
             graph: Graph { blocks, pointers },

@@ -106,9 +106,13 @@ impl Regions {
         if range.is_empty() {
             return;
         }
-        let after = self.starts.range(..=range.end).next_back().and_then(|(_, &region)| region);
+        let after = self.at(range.end);
         self.starts.extract_if(range.clone(), |_, _| true).for_each(drop);
         self.starts.extend([(range.start, region), (range.end, after)]);
+    }
+
+    pub fn at(&self, address: u64) -> Option<u32> {
+        self.starts.range(..=address).next_back().and_then(|(_, &region)| region)
     }
 
     /// Whether the region is a frame of the C library's, or its variables.

@@ -36,6 +36,8 @@ pub struct Thread {
     pub registers: Registers,
     /// The block that it was last given.
     pub last_block: u64,
+    /// The program has yet to see that.
+    is_in_allocator: bool,
     /// How often it had left its core. `None` if it was on one, or ready to be.
     switches: Option<u64>,
     profile: Option<Profile<GeneralRegisters>>,
@@ -62,8 +64,16 @@ impl Thread {
     /// `None` if it has ended.
     fn look(process: &Proc, name: ThreadName, seen: &SeenRegisters) -> Option<Self> {
         let (proc, last_block) = (process.thread(name.id), seen.block.get());
-        let thread =
-            |activity, registers, switches| Self { name, activity, registers, last_block, switches, profile: None };
+        let is_in_allocator = seen.is_paused.get() == SeenRegisters::WITH_NEW_BLOCK;
+        let thread = |activity, registers, switches| Self {
+            name,
+            activity,
+            registers,
+            last_block,
+            is_in_allocator,
+            switches,
+            profile: None,
+        };
         if seen.is_paused.get() != 0 {
             return Some(thread(Activity::Paused, Registers::paused(seen), None));
         }
@@ -106,6 +116,11 @@ impl Threads {
             all: names.iter().zip(&seen).filter_map(|(&name, seen)| Thread::look(process, name, seen)).collect(),
             ids,
         }
+    }
+
+    /// The blocks that paused threads are about to be given.
+    pub fn unseen_blocks(&self) -> Vec<u64> {
+        self.all.iter().filter(|thread| thread.is_in_allocator).map(|thread| thread.last_block).collect()
     }
 
     pub fn are_any_running(&self) -> bool {
