@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use tracer_common::arch::PAGE;
 use tracer_common::site::{MOST_SITES, Site};
 
-use crate::room::{Room, Table};
+use crate::room::{self, Room, Table};
 
 /// There are two to this power at first, and four times as many whenever the sites outnumber them.
 const FIRST_BITS: u32 = 14;
@@ -80,6 +80,11 @@ impl Buckets {
         // SAFETY: the mapping is of this size, and all zeroes.
         let buckets = unsafe { core::slice::from_raw_parts(memory as *const AtomicU32, count) };
         sites.for_each(|(key, site)| link(buckets, key, site));
-        self.grown.store(memory + u64::from(count.ilog2()), Ordering::Release);
+        let old = self.grown.swap(memory + u64::from(count.ilog2()), Ordering::Release);
+        if old != 0 {
+            // SAFETY: to a reader that still has them, empty buckets mean only that it has missed its site.
+            unsafe { room::wipe(old - old % PAGE, bytes / 4) };
+            room.count_resident((bytes / 4).wrapping_neg());
+        }
     }
 }

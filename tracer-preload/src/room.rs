@@ -60,7 +60,17 @@ pub fn populate(table: Table, bytes: u64) -> bool {
     outcome == 0 || outcome == -i64::from(libc::EINVAL)
 }
 
-/// Gives a table's memory back.
+/// Gives a table's memory back, and leaves zeroes in its place.
+///
+/// # Safety
+/// It must come from [`Room::map`] with this size, and whatever reads it must be ready for that.
+#[inline(always)]
+pub unsafe fn wipe(address: u64, bytes: u64) {
+    // SAFETY: passed on to the caller.
+    unsafe { sys::call(libc::SYS_madvise, [address, bytes, libc::MADV_REMOVE as u64]) };
+}
+
+/// Gives its addresses back too.
 ///
 /// # Safety
 /// It must come from [`Room::map`] with this size, and nothing may refer to it any more.
@@ -68,7 +78,7 @@ pub fn populate(table: Table, bytes: u64) -> bool {
 pub unsafe fn unmap(address: u64, bytes: u64) {
     // SAFETY: passed on to the caller.
     unsafe {
-        sys::call(libc::SYS_madvise, [address, bytes, libc::MADV_REMOVE as u64]);
+        wipe(address, bytes);
         sys::call(libc::SYS_munmap, [address, bytes]);
     }
 }

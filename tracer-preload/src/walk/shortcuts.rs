@@ -15,7 +15,7 @@ use crate::room::Room;
 /// A table's index has two to the power of its *bits* entries. A full table is left for a larger one. The last has room for
 /// some 100,000 shortcuts, in 22 MiB. CP2K's loop needs 40,000.
 const FIRST_BITS: u32 = 13;
-const MORE_BITS: u32 = 3;
+const MORE_BITS: u32 = 2;
 const LAST_BITS: u32 = 19;
 /// A shortcut's number is its place, in its units. There are so many for each entry of the index.
 const NUMBERS_PER_ENTRY: usize = 2;

@@ -19,15 +19,21 @@ const ALLOWANCE: u64 = 44 << 20;
 const FILL_RATE: u64 = 8 << 30;
 /// What one core can fill before the guard has had its turn and has acted, which takes a few milliseconds.
 const REACTION_BYTES: u64 = 16 << 20;
-/// For each byte that the tracer or the kernel takes its time to free, the job can fill this many meanwhile.
-const SLOWNESS: u64 = 1;
+/// While the tracer frees a byte of its own, the job can fill about this many...
+const FILLED_PER_OWN_BYTE: u64 = 2;
+/// ...and while the kernel frees one of its tables, this many.
+const FILLED_PER_KERNEL_BYTE: u64 = 8;
+/// The kernel also takes a quarter of a second to begin, in which the job can fill this much. That counts in full once the
+/// kernel has a part in this many of it to give back.
+const FILLED_BEFORE_KERNEL: u64 = 512 << 20;
+const KERNEL_RAMP: u64 = 24;
 /// So much is left free for each use that outranks the one in question.
 const STEP_BYTES: u64 = 8 << 20;
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 /// What the tracer needs memory for. The last is given up first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Counting,
     Scans,
@@ -42,13 +48,13 @@ pub trait Ballast: Send + Sync {
     fn drop_at_once(&self);
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Reading {
     /// Under the tightest limit.
     free: u64,
-    /// All that the tracer is the cause of...
-    held: u64,
-    /// ...and the part of that which is ballast.
+    /// What the tracer is the cause of, from what is slowest to give back to what is quickest.
+    kernel: u64,
+    own: u64,
     ballast: u64,
 }
 
@@ -61,14 +67,17 @@ struct Rules {
 impl Rules {
     /// By how much the free memory exceeds what has to stay free, once `bytes` more are taken for `purpose`.
     fn slack(self, reading: Reading, purpose: Use, bytes: u64) -> Option<u64> {
-        let excess = (reading.held + bytes).saturating_sub(self.allowance);
-        let quick = excess.min(self.cores * REACTION_BYTES);
-        let slow = excess.saturating_sub(reading.ballast) * SLOWNESS;
-        let needed = match purpose {
-            Use::Counting if excess == 0 => return Some(reading.free.max(self.allowance - reading.held - bytes)),
-            _ => quick + slow + purpose as u64 * (quick / 2 + STEP_BYTES),
-        };
-        reading.free.checked_sub(bytes + needed)
+        let beyond = |held: u64| held.saturating_sub(self.allowance);
+        let Reading { free, kernel, own, ballast } = reading;
+        let (held, kernel_excess) = (kernel + own + ballast + bytes, beyond(kernel + own).min(kernel));
+        if purpose == Use::Counting && held <= self.allowance {
+            return Some(free.max(self.allowance - held));
+        }
+        let reaction = beyond(held).min(self.cores * REACTION_BYTES);
+        let for_own = (beyond(kernel + own) - kernel_excess) * FILLED_PER_OWN_BYTE;
+        let for_kernel = kernel_excess * FILLED_PER_KERNEL_BYTE + FILLED_BEFORE_KERNEL.min(kernel_excess * KERNEL_RAMP);
+        let for_others = purpose as u64 * (reaction / 2 + STEP_BYTES);
+        free.checked_sub(bytes + reaction + for_own + for_kernel + for_others)
     }
 }
 
@@ -92,6 +101,11 @@ pub struct Room {
 impl Room {
     /// `tracers` is how many may share the job's limit. The guard ends when the room is dropped.
     pub fn start(tracers: u32) -> io::Result<Arc<Self>> {
+        // The allocator would otherwise keep the tables of a scan, once it has seen some come and go.
+        for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 2 << 20)] {
+            // SAFETY: it takes no pointers.
+            unsafe { libc::mallopt(setting, bytes) };
+        }
         let cores = aya::util::online_cpus().map_or(1, |cores| cores.len() as u64);
         let rules = Rules { allowance: ALLOWANCE / u64::from(tracers.max(1)), cores };
         let (watched, kernel_bytes, is_short) = Default::default();
@@ -141,18 +155,23 @@ impl Room {
     /// Looks whether `bytes` more can be taken. If they are for counting and cannot, counting ends.
     pub fn allows(&self, purpose: Use, bytes: u64) -> bool {
         let is_allowed = self.rules.slack(self.read(), purpose, bytes).is_some();
-        if !is_allowed && matches!(purpose, Use::Counting) {
+        if !is_allowed && purpose == Use::Counting {
             self.end_counting();
         }
         is_allowed
+    }
+
+    /// Whether tables in the kernel could grow to a million blocks, with the margin that they need.
+    pub fn is_ample_for_kernel(&self) -> bool {
+        self.read().free >= 4 * FILLED_BEFORE_KERNEL
     }
 
     fn read(&self) -> Reading {
         let mut watched = self.watched();
         watched.ballast.retain(|ballast| ballast.strong_count() != 0);
         let ballast: u64 = watched.ballast.iter().filter_map(Weak::upgrade).map(|ballast| ballast.bytes()).sum();
-        let held = Proc::own().anonymous_bytes() + self.kernel_bytes.load(SeqCst) + ballast;
-        Reading { free: watched.limits.free_bytes(procfs::available_bytes()), held, ballast }
+        let (kernel, own) = (self.kernel_bytes.load(SeqCst), Proc::own().anonymous_bytes());
+        Reading { free: watched.limits.free_bytes(procfs::available_bytes()), kernel, own, ballast }
     }
 
     fn end_counting(&self) {
@@ -175,8 +194,8 @@ impl Room {
             (last_resort.is_some(), last_resort.take_if(|_| scans.is_none()))
         };
         give_up.into_iter().for_each(|give_up| give_up());
-        if counting.is_none() {
-            log::debug!("{} bytes are free, and the tracer holds {}", reading.free, reading.held);
+        if counting.is_none() && !self.is_short_for(Use::Counting) {
+            log::debug!("counting ends: {reading:?}");
             self.end_counting();
         }
         if self.is_short_for(Use::Counting) && !is_reporting {
@@ -199,7 +218,7 @@ mod tests {
 
     /// Which uses are allowed, from counting on.
     fn allowed(free_mebibytes: u64, held_mebibytes: u64) -> [bool; 3] {
-        let reading = Reading { free: free_mebibytes << 20, held: held_mebibytes << 20, ballast: 0 };
+        let reading = Reading { free: free_mebibytes << 20, kernel: 0, own: held_mebibytes << 20, ballast: 0 };
         [Use::Counting, Use::Scans, Use::Names]
             .map(|it| Rules { allowance: ALLOWANCE, cores: 2 }.slack(reading, it, 0).is_some())
     }

@@ -79,7 +79,7 @@ impl Root {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Holder<S = u32> {
     pub root: Arc<Root>,
-    /// The sites of the blocks on the way, from the root on, each once.
+    /// The sites of the blocks on the way, from the root on, each once. A long way has only its two ends.
     pub through: Vec<S>,
 }
 

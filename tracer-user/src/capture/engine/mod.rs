@@ -48,11 +48,43 @@ pub trait Engine {
     /// What a scan reads a process's ledger through. `None` if it has none.
     fn source(&self, pid: u32) -> Option<Box<dyn Source>>;
 
-    /// Closes the window of every process, hands over the last tallies, and gives back the tables' memory.
-    fn stop_counting(&mut self, processes: &mut dyn Processes);
-
     /// Hands over the last tallies of a process.
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending);
+}
+
+/// Takes the place of an engine whose memory has had to be given back.
+pub struct NoEngine;
+
+impl Engine for NoEngine {
+    fn default_tracks(&self) -> &'static [Track] {
+        &[]
+    }
+
+    fn descriptors(&self) -> Vec<RawFd> {
+        Vec::new()
+    }
+
+    fn service(&mut self, _: &mut dyn Processes) {}
+
+    fn survey(&mut self, _: &mut dyn Processes) {}
+
+    fn expects_newcomers(&self) -> bool {
+        false
+    }
+
+    fn leave(&mut self, _: &mut dyn Processes) {}
+
+    fn pauses(&self) -> Vec<Pause> {
+        Vec::new()
+    }
+
+    fn resume(&mut self, _: Pause) {}
+
+    fn source(&self, _: u32) -> Option<Box<dyn Source>> {
+        None
+    }
+
+    fn end(&mut self, _: &mut dyn Processes, _: u32, _: Ending) {}
 }
 
 /// What an engine may ask of the session, and tell it. Whatever is said of a pid that has not begun is dropped.

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindSection as _};
-use memmap2::Mmap;
 use object::elf::{
     DT_SONAME, PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP, PT_LOAD, PT_TLS, ProgramHeader64, STT_FUNC, STT_OBJECT, STT_TLS,
 };
@@ -16,7 +15,13 @@ use object::read::elf::{Dyn as _, ElfFile64, ProgramHeader as _, Rela as _, Sect
 use object::{LittleEndian as Le, Object as _, ObjectSection as _, ObjectSymbol as _, ObjectSymbolTable as _};
 use tracer_common::arch::cfi::Bytes;
 use tracer_common::arch::{ELF_MACHINE, PAGE};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::capture::os::mapped_files::MappedFile;
+
+/// A long read gives its pages back after so many bytes of code, or so many symbols.
+const BYTES_AT_ONCE: usize = 8 << 20;
+const SYMBOLS_AT_ONCE: usize = 1 << 16;
 
 /// A file as it was at one moment. One that is rewritten in place is another version.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +51,7 @@ pub struct Object {
     pub entry: u64,
     file: File,
     version: FileVersion,
-    bytes: Mmap,
+    bytes: MappedFile,
     segments: Vec<ProgramHeader64<Le>>,
 }
 
@@ -79,13 +84,17 @@ impl Object {
     /// `None` if the file is not an ELF file for this architecture.
     pub fn new(file: File, path: &str, number: u32) -> Option<Self> {
         let version = FileVersion::of(&file.metadata().ok()?);
-        // SAFETY: the file is only read, by parsers that check all bounds. If it is cut short, the rest reads as zeroes.
-        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        let bytes = MappedFile::new(&file).ok()?;
         let elf =
             ElfFile64::<Le>::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine.get(Le) == ELF_MACHINE)?;
         let code = || elf.section_by_name(".text").and_then(|section| section.data().ok()).unwrap_or(&bytes);
         let build_id = elf.build_id().ok().flatten().map(<[u8]>::to_vec);
-        let build_hash = xxh3_64(build_id.as_deref().unwrap_or_else(code));
+        let mut hasher = Xxh3::new();
+        for part in build_id.as_deref().unwrap_or_else(code).chunks(BYTES_AT_ONCE) {
+            hasher.update(part);
+            bytes.release();
+        }
+        let build_hash = hasher.digest();
         let (entry, segments) = (elf.entry(), elf.elf_program_headers().to_vec());
         Some(Self { number, path: path.to_owned(), build_id, build_hash, entry, file, version, bytes, segments })
     }
@@ -115,8 +124,7 @@ impl Object {
 
     /// Gives back the pages that reading the file has brought into this process.
     pub fn release_pages(&self) {
-        // SAFETY: the mapping is a read-only view of a file, so dropped pages come back the same.
-        _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        self.bytes.release();
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<Le>> {
@@ -207,6 +215,9 @@ impl Object {
         for (table, versions) in [(elf.elf_dynamic_symbol_table(), versions.as_ref()), (elf.elf_symbol_table(), None)] {
             for (index, symbol) in table
                 .enumerate()
+                .inspect(|(index, _)| {
+                    _ = (index.0 % SYMBOLS_AT_ONCE == SYMBOLS_AT_ONCE - 1).then(|| self.release_pages())
+                })
                 .filter(|(_, symbol)| is_wanted(symbol.st_type(), symbol.st_value(Le)) && !symbol.is_undefined(Le))
             {
                 if let Some(name) = symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok()) {
@@ -218,6 +229,19 @@ impl Object {
                 }
             }
         }
+    }
+
+    /// Where in the file a name is that one of the visits above has given.
+    pub fn place_of(&self, name: &str) -> Range<u32> {
+        let start = self.bytes.element_offset(name.as_bytes().first().unwrap_or(&0)).unwrap_or(0);
+        u32::try_from(start + name.len()).map_or(0..0, |end| start as u32..end)
+    }
+
+    pub fn name_at(&self, place: Range<u32>) -> &str {
+        self.bytes
+            .get(place.start as usize..place.end as usize)
+            .and_then(|name| str::from_utf8(name).ok())
+            .unwrap_or_default()
     }
 
     /// Empty if there is none that can be read in place.

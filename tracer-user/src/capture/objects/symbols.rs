@@ -10,6 +10,7 @@ use super::elf::Object;
 use super::facts;
 use super::namer::Namer;
 use super::variables::Variables;
+use crate::capture::os::mapped_files;
 use crate::capture::room::{Room, Use, trim_heap};
 use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 
@@ -17,6 +18,9 @@ use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The room is looked at between so many. Each may bring in the debug information of another source file.
 const FRAMES_AT_ONCE: usize = 64;
+
+/// About 7 MB.
+const MOST_FRAMES: usize = 28 << 10;
 
 pub struct Symbols {
     room: Arc<Room>,
@@ -60,6 +64,13 @@ impl Symbols {
         Some((object, self.variables.entry(number).or_insert_with(|| Variables::of(object))))
     }
 
+    /// Forgets the names so far, if they are many. Each process's file needs a frame only once, and ranks come to it together.
+    pub fn limit_frames(&mut self) {
+        if self.frames.len() > MOST_FRAMES {
+            self.frames.clear();
+        }
+    }
+
     /// Looks up those of `frames` that are new.
     pub fn prepare(&mut self, frames: impl Iterator<Item = Address>) {
         let mut wanted: BTreeMap<u32, Vec<Address>> = BTreeMap::new();
@@ -89,6 +100,13 @@ impl Symbols {
         if !object.has_changed() {
             self.frames.extend(frames.iter().copied().zip(named));
         }
+        self.release_pages();
+    }
+
+    /// Gives back the pages of files that naming has read, if they are many.
+    pub fn release_pages(&mut self) {
+        // SAFETY: the only other views are those of namers, and while a job is traced all of those are in this value.
+        unsafe { mapped_files::release_if_many() };
     }
 
     pub fn is_resting(&self) -> bool {
@@ -98,17 +116,22 @@ impl Symbols {
     /// Gives memory back if room is short, or no new frame has come for a while. Most jobs show nearly all their frames as they start.
     pub fn rest_if_due(&mut self) {
         let is_idle = |used: &Instant| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE;
-        if self.used.take_if(|used| is_idle(used) || self.room.is_short_for(Use::Names)).is_some() {
-            self.namers.clear();
+        if self.used.is_some_and(|used| is_idle(&used) || self.room.is_short_for(Use::Names)) {
             self.rests += 1;
-            trim_heap();
+            self.rest();
         }
+    }
+
+    /// Drops the debug information.
+    pub fn rest(&mut self) {
+        (self.used, self.namers) = Default::default();
+        trim_heap();
     }
 
     /// No site will come any more.
     pub fn forget_frames(&mut self) {
-        (self.frames, self.namers, self.variables) = Default::default();
-        trim_heap();
+        (self.frames, self.variables) = Default::default();
+        self.rest();
     }
 }
 

@@ -1,6 +1,7 @@
 //! The variables of an object that outlast every call: their names, and where they are declared.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::{AttributeValue, DebuggingInformationEntry, Dwarf, EndianSlice, LittleEndian, Operation, UnitRef};
@@ -20,6 +21,15 @@ pub enum Storage {
     ThreadLocal(u64),
 }
 
+impl Storage {
+    fn plus(self, bytes: u64) -> Self {
+        match self {
+            Self::Global(address) => Self::Global(address.saturating_add(bytes)),
+            Self::ThreadLocal(offset) => Self::ThreadLocal(offset.saturating_add(bytes)),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Declaration {
     pub file: String,
@@ -28,8 +38,9 @@ pub struct Declaration {
 
 struct Variable {
     start: Storage,
-    end: Storage,
-    name: Box<str>,
+    size: u64,
+    /// In the object's file.
+    name: Range<u32>,
 }
 
 pub struct Variables {
@@ -43,17 +54,23 @@ impl Variables {
         let mut all = Vec::new();
         object.variables(|symbol, is_thread_local| {
             let storage = if is_thread_local { Storage::ThreadLocal } else { Storage::Global };
-            let end = storage(symbol.address.saturating_add(symbol.size));
-            all.push(Variable { start: storage(symbol.address), end, name: symbol.name.into() });
+            all.push(Variable {
+                start: storage(symbol.address),
+                size: symbol.size,
+                name: object.place_of(symbol.name),
+            });
         });
         // Of several names, the shortest is the one that programs use.
         all.sort_unstable_by_key(|variable| (variable.start, variable.name.len()));
         all.dedup_by_key(|variable| variable.start);
+        all.shrink_to_fit();
         Self { all, declarations: OnceCell::new() }
     }
 
     fn around(&self, at: Storage) -> Option<&Variable> {
-        self.all[..self.all.partition_point(|variable| variable.start <= at)].last().filter(|found| at < found.end)
+        self.all[..self.all.partition_point(|variable| variable.start <= at)]
+            .last()
+            .filter(|found| at < found.start.plus(found.size))
     }
 
     /// The start of the variable that has this byte.
@@ -62,8 +79,8 @@ impl Variables {
     }
 
     /// As the linker spells it.
-    pub fn name(&self, at: Storage) -> Option<&str> {
-        self.around(at).map(|variable| &*variable.name)
+    pub fn name<'a>(&self, object: &'a Object, at: Storage) -> Option<&'a str> {
+        self.around(at).map(|variable| object.name_at(variable.name.clone()))
     }
 
     pub fn declaration(&self, object: &Object, start: Storage) -> Option<&Declaration> {

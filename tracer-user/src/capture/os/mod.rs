@@ -5,6 +5,7 @@ pub mod bus_errors;
 pub mod cgroup;
 pub mod descriptors;
 pub mod exits;
+pub mod mapped_files;
 pub mod maps;
 pub mod pagemap;
 pub mod perf;

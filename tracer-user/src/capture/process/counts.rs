@@ -1,6 +1,5 @@
 //! The latest counts of each site, in little room. A job can have a million sites, and nearly all have small counts.
 
-use foldhash::HashMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 #[repr(C)]
@@ -29,14 +28,18 @@ impl Counts {
 
 const FIELDS: usize = size_of::<Counts>() / size_of::<u64>();
 
-/// Stands first in the place of counts that do not fit there.
-const WIDE: u32 = u32::MAX;
+/// Stands first in the place of counts that do not fit there. The next two fields are then the halves of their index.
+const WIDE: u16 = u16::MAX;
 
 /// By the site's number.
 #[derive(Default)]
 pub struct CountTable {
-    narrow: Vec<[u32; FIELDS]>,
-    wide: HashMap<u32, Counts>,
+    narrow: Vec<[u16; FIELDS]>,
+    wide: Vec<Counts>,
+}
+
+fn index_of(low: u16, high: u16) -> usize {
+    usize::from(high) << u16::BITS | usize::from(low)
 }
 
 impl CountTable {
@@ -48,18 +51,20 @@ impl CountTable {
     #[inline(always)]
     pub fn get(&self, site: u32) -> Counts {
         match self.narrow[site as usize] {
-            [WIDE, ..] => self.wide[&site],
+            [WIDE, low, high, ..] => self.wide[index_of(low, high)],
             narrow => transmute!(narrow.map(u64::from)),
         }
     }
 
     pub fn set(&mut self, site: u32, counts: Counts) {
-        let fields: [u64; FIELDS] = transmute!(counts);
-        if fields.iter().all(|&field| field < WIDE.into()) {
-            self.narrow[site as usize] = fields.map(|field| field as u32);
-        } else {
-            self.narrow[site as usize][0] = WIDE;
-            self.wide.insert(site, counts);
+        let (fields, index): ([u64; FIELDS], usize) = (transmute!(counts), self.wide.len());
+        match &mut self.narrow[site as usize] {
+            &mut [WIDE, low, high, ..] => self.wide[index_of(low, high)] = counts,
+            narrow if fields.iter().all(|&field| field < WIDE.into()) => *narrow = fields.map(|field| field as u16),
+            [mark, low, high, ..] => {
+                (*mark, *low, *high) = (WIDE, index as u16, (index >> u16::BITS) as u16);
+                self.wide.push(counts);
+            }
         }
     }
 }

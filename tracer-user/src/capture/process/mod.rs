@@ -215,6 +215,7 @@ impl TracedProcess {
             if let Some(build) = &plan.python {
                 self.admit_interpreter(&mut module, build);
             }
+            module.loaded.object.release_pages();
             added.push(module);
         }
         added.iter().for_each(|module| self.sites.start_up.add_module(module));
@@ -223,7 +224,6 @@ impl TracedProcess {
 
     pub fn receive(&mut self, message: Message) {
         match message {
-            _ if self.has_stopped_counting => {}
             Message::Site(event) => {
                 if let SiteEvent::Beat(beat) = &event {
                     self.watched.hear(beat);
@@ -308,23 +308,17 @@ impl TracedProcess {
         self.sites.news.write();
     }
 
-    /// Gives back its memory, once the engine has handed over its last tallies.
+    /// Gives back the memory of its sites. Their counts stay as the last survey found them.
     pub fn stop_counting(&mut self) {
-        if self.counters.is_some() {
-            if !self.schedule.is_over() {
-                self.end_scans();
-                self.skip_scan(Skipped::NoRoom);
-            }
-            // A window that had closed by itself is whole.
-            if !self.clock.has_stopped {
-                self.note(Topic::Gap, format!("counting ended early: {NO_ROOM}"));
-            }
-            self.tell_changes(true);
-            self.has_stopped_counting = true;
-            self.resources = Resources::default();
-            self.sites.forget();
-            self.sites.news.write();
+        if !self.schedule.is_over() {
+            self.end_scans();
+            self.skip_scan(Skipped::NoRoom);
         }
+        self.note(Topic::Gap, format!("counting ended early: {NO_ROOM}"));
+        self.tell_changes(false);
+        (self.has_stopped_counting, self.resources) = (true, Resources::default());
+        self.sites.forget();
+        self.sites.news.write();
     }
 
     /// Ends its file, once the engine has handed over its last tallies.

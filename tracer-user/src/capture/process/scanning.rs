@@ -16,6 +16,10 @@ use crate::recording::{Occasion, Scan, Skipped, Update};
 const HELPER_TICKS: u64 = 50;
 /// A start-up that lasts longer than this may be all that there is.
 const LONG_START_UP: Duration = Duration::from_secs(5);
+/// The scan of a heap of so many blocks takes as much memory as the names of a start-up's frames. The two are kept apart...
+const MANY_BLOCKS: u64 = 100_000;
+/// ...for this long.
+const LONG_START_UP_OF_MANY: Duration = Duration::from_secs(30);
 /// A scan by time waits for a thread to allocate for one part in this many of the run so far...
 const PATIENCE_PARTS: u32 = 10;
 /// ...and at most this long.
@@ -63,7 +67,8 @@ impl TracedProcess {
         // In mid-step, the heap as a whole is up or down by chance.
         let has_grown = now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap);
         let is_starting_up = self.sites.start_up.goes_on() || self.sites.python.is_importing || awaits_function;
-        let counts = has_grown && (!is_starting_up || self.has_iterations() || self.age() >= LONG_START_UP);
+        let patience = if self.live_blocks() < MANY_BLOCKS { LONG_START_UP } else { LONG_START_UP_OF_MANY };
+        let counts = has_grown && (!is_starting_up || self.has_iterations() || self.age() >= patience);
         self.schedule.rises += u32::from(counts);
         counts
     }
@@ -108,6 +113,10 @@ impl TracedProcess {
         let has_unknown_blocks = self.is_attached || self.proc.is_forked_copy();
         let subject = self.coverage.subject(&self.proc, &self.executable, has_unknown_blocks, &self.sites.arena_sites);
         self.schedule.scans += 1;
+        if self.live_blocks() >= MANY_BLOCKS {
+            self.sites.news.push(News::LargeScanBegins);
+            self.sites.news.write();
+        }
         scan::Scan::begin(subject, source, counters, knowledge, self.schedule.scans)
     }
 

@@ -36,8 +36,8 @@ enum RootKey<'a> {
 }
 
 impl Snapshot {
-    /// What became of the blocks of each site that has any.
-    pub fn search(mut self, symbols: &mut Symbols) -> Vec<(u32, SiteScan)> {
+    /// Hands `take` what became of the blocks of each site that has any, once the pointers have been followed.
+    pub fn search(mut self, symbols: &mut Symbols, take: impl FnOnce(&mut dyn Iterator<Item = (u32, SiteScan)>)) {
         for block in &mut self.graph.blocks {
             *block = with_site(*block, self.site_numbers.get(site_of(*block) as usize).copied().unwrap_or(NO_SITE));
         }
@@ -65,7 +65,7 @@ impl Snapshot {
             });
             (site, SiteScan { held, lost, holder, lost_with })
         };
-        reach::search(&self.graph, &waves, &clues).into_iter().filter(|(site, _)| *site != NO_SITE).map(found).collect()
+        take(&mut reach::search(self.graph, &waves, &clues).filter(|(site, _)| *site != NO_SITE).map(found));
     }
 }
 
@@ -88,6 +88,7 @@ fn key<'a>(place: &'a Place, address: u64, symbols: &mut Symbols) -> RootKey<'a>
 }
 
 fn describe(key: RootKey<'_>, symbols: &mut Symbols) -> Option<Root> {
+    symbols.release_pages();
     let unnamed = |kind: RootKind, object: u32, symbols: &Symbols| Root {
         kind,
         name: String::new(),
@@ -100,7 +101,7 @@ fn describe(key: RootKey<'_>, symbols: &mut Symbols) -> Option<Root> {
             let root = unnamed(kind, object, symbols);
             let Some((start, (object, variables))) = start.zip(symbols.variables(object)) else { return Some(root) };
             let Declaration { file, line } = variables.declaration(object, start).cloned().unwrap_or_default();
-            Root { name: variables.name(start).unwrap_or_default().to_owned(), file, line, ..root }
+            Root { name: variables.name(object, start).unwrap_or_default().to_owned(), file, line, ..root }
         }
         RootKey::Frame(instruction) => {
             let root = unnamed(RootKind::Stack, instruction.module, symbols);

@@ -24,7 +24,7 @@ use crate::recording::Skipped;
 /// A pass is *calm* if it finds no block that those before it missed. A pointer that never rests is missed by about one pass
 /// in three, so by this many in a row about once in a million times.
 const CALM_PASSES: u32 = 12;
-/// These do when time is short, if a pointer has been seen to move, and if no thread was running at the start of any pass.
+/// These do if no thread was running at the start of any pass. When time is short, no more are made, calm or not.
 const FEWER_CALM_PASSES: u32 = 3;
 /// A job whose pointers keep turning up for longer than this has shown all that it will.
 const MOST_PASSES: u32 = 60;
@@ -160,13 +160,14 @@ impl Scan {
     pub fn confirm(&mut self, deadline: &Deadline, has_time: impl Fn(Duration) -> bool) -> Result<(), Skipped> {
         let at_first = self.note_reached();
         let (mut missing, mut calm) = (at_first, 0);
-        for _ in 0..MOST_PASSES {
-            let needed = match (has_time(self.pass_time), missing < at_first) {
+        for made in 0..MOST_PASSES {
+            let has_time = has_time(self.pass_time);
+            let needed = match (has_time, missing < at_first) {
                 (true, has_moved) if has_moved || self.is_busy => CALM_PASSES,
                 (true, _) | (false, true) => FEWER_CALM_PASSES,
                 (false, false) => 1,
             };
-            if missing == 0 || calm >= needed {
+            if missing == 0 || calm >= needed || (!has_time && made >= FEWER_CALM_PASSES) {
                 break;
             }
             self.pass(&mut self.look(), deadline)?;

@@ -12,6 +12,8 @@ use crate::capture::arch::prefetch;
 use crate::recording::Amount;
 
 const NONE: u32 = u32::MAX;
+/// So many sites are kept at each end of a way. Those through an interpreter's tables have hundreds.
+const ENDS_OF_A_WAY: usize = 12;
 
 /// A block that a root points to. Roots are numbered by the caller.
 #[derive(Clone, Copy)]
@@ -30,20 +32,24 @@ pub struct Reached {
     pub lost_with: Option<u32>,
 }
 
-/// By site. Each of `waves` gets the blocks that those before it do not reach. Each of `clues` that is left then gets the
-/// whole structure that its block is a part of.
-pub fn search(graph: &Graph, waves: &[Vec<Start>], clues: &[Start]) -> BTreeMap<u32, Reached> {
+/// Gives each site that has a block, once. Each of `waves` gets the blocks that those before it do not reach. Each of `clues` that
+/// is left then gets the whole structure that its block is a part of.
+pub fn search(graph: Graph, waves: &[Vec<Start>], clues: &[Start]) -> impl Iterator<Item = (u32, Reached)> + use<> {
     let (mut paths, mut path_to) = (Paths::default(), large::filled(NONE, graph.blocks.len()));
-    waves.iter().for_each(|wave| mark(graph, wave, &mut paths, &mut path_to));
+    waves.iter().for_each(|wave| mark(&graph, wave, &mut paths, &mut path_to));
     let mut clues: Vec<Start> = clues.iter().copied().filter(|clue| path_to[clue.block as usize] == NONE).collect();
     if !clues.is_empty() {
-        let outermost = outermost(graph, &unreached(graph, &path_to), &path_to);
+        let outermost = outermost(&graph, &unreached(&graph, &path_to), &path_to);
         clues.iter_mut().for_each(|clue| clue.block = outermost[clue.block as usize]);
-        mark(graph, &clues, &mut paths, &mut path_to);
+        mark(&graph, &clues, &mut paths, &mut path_to);
     }
-    let mut sites = paths.by_site();
-    count_lost(graph, &path_to, &mut sites);
-    sites
+    let (mut held, mut lost) = (paths.by_site(), count_lost(&graph, &path_to));
+    std::iter::from_fn(move || match held.next() {
+        Some((site, Reached { held, way, .. })) => {
+            Some((site, Reached { held, way, ..lost.remove(&site).unwrap_or_default() }))
+        }
+        None => lost.pop_first(),
+    })
 }
 
 fn amount(graph: &Graph, block: u32) -> Amount {
@@ -102,27 +108,38 @@ impl Paths {
         }
     }
 
-    fn by_site(mut self) -> BTreeMap<u32, Reached> {
-        self.onwards = HashMap::default();
-        let mut paths: Vec<&Path> = self.all.iter().filter(|path| path.before != NONE).collect();
-        paths.sort_by_key(|path| (path.site, path.root, Reverse(weight(path.held))));
-        let sum = |paths: &[&Path]| {
-            let mut sum = Amount::default();
-            paths.iter().for_each(|path| sum.add(path.held));
-            sum
-        };
-        let reached = |of_site: &[&Path]| {
-            let most = of_site.chunk_by(|a, b| a.root == b.root).min_by_key(|of_root| Reverse(weight(sum(of_root))));
-            let way = most.map(|of_root| {
-                let sites = backwards(&self.all, of_root[0].before).map(|path| self.all[path as usize].site);
-                let mut through: Vec<u32> = sites.collect();
-                through.reverse();
-                (of_root[0].root, through)
-            });
-            (of_site[0].site, Reached { held: sum(of_site), way, ..Reached::default() })
-        };
-        paths.chunk_by(|a, b| a.site == b.site).map(reached).collect()
+    /// A job can have hundreds of thousands of sites, so each is worked out only when it is asked for.
+    fn by_site(self) -> impl Iterator<Item = (u32, Reached)> {
+        let Self { all, .. } = self;
+        let mut order: Vec<u32> = (0..all.len() as u32).filter(|&path| all[path as usize].before != NONE).collect();
+        order.sort_unstable_by_key(|&number| {
+            let path = &all[number as usize];
+            (path.site, path.root, Reverse(weight(path.held)), number)
+        });
+        let mut order = order.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let site = all[*order.peek()? as usize].site;
+            let of_site = std::iter::from_fn(|| order.next_if(|&path| all[path as usize].site == site));
+            Some((site, reached_by(&of_site.map(|path| &all[path as usize]).collect::<Vec<_>>(), &all)))
+        })
     }
+}
+
+/// `of_site` are in order of root, and then with the one that leads to most first.
+fn reached_by(of_site: &[&Path], all: &[Path]) -> Reached {
+    let sum = |paths: &[&Path]| {
+        let mut sum = Amount::default();
+        paths.iter().for_each(|path| sum.add(path.held));
+        sum
+    };
+    let most = of_site.chunk_by(|a, b| a.root == b.root).min_by_key(|of_root| Reverse(weight(sum(of_root))));
+    let way = most.map(|of_root| {
+        let mut through: Vec<u32> = backwards(all, of_root[0].before).map(|path| all[path as usize].site).collect();
+        through.reverse();
+        let (first, rest) = through.split_at(through.len().min(ENDS_OF_A_WAY));
+        (of_root[0].root, [first, &rest[rest.len().saturating_sub(ENDS_OF_A_WAY)..]].concat())
+    });
+    Reached { held: sum(of_site), way, ..Reached::default() }
 }
 
 /// A path and each shorter one that it begins with, but for the root alone.
@@ -173,8 +190,8 @@ fn unreached(graph: &Graph, path_to: &[u32]) -> Vec<u32> {
     lost
 }
 
-fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut BTreeMap<u32, Reached>) {
-    let lost = unreached(graph, path_to);
+fn count_lost(graph: &Graph, path_to: &[u32]) -> BTreeMap<u32, Reached> {
+    let (lost, mut sites) = (unreached(graph, path_to), BTreeMap::<u32, Reached>::new());
     let outermost = outermost(graph, &lost, path_to);
     for of_site in lost.chunk_by(|&a, &b| graph.site(a) == graph.site(b)) {
         let site = graph.site(of_site[0]);
@@ -186,6 +203,7 @@ fn count_lost(graph: &Graph, path_to: &[u32], sites: &mut BTreeMap<u32, Reached>
         let has_most = |&(other, share): &(u32, u64)| other != site && 2 * share > weight(reached.lost);
         reached.lost_with = by_outermost.into_iter().find(has_most).map(|(other, _)| other);
     }
+    sites
 }
 
 /// For each lost block, the one from which it can be reached and that no other leads to. That may be itself.
@@ -240,7 +258,7 @@ mod tests {
         }
         let starts = |wave: &&[(u32, u32)]| wave.iter().map(|&(root, block)| Start { block, root }).collect();
         let graph = Graph { pointers: Pointers::join(vec![pointers], slots.len()), blocks: slots };
-        search(&graph, &waves.iter().map(starts).collect::<Vec<_>>(), clues)
+        search(graph, &waves.iter().map(starts).collect::<Vec<_>>(), clues).collect()
     }
 
     #[test]

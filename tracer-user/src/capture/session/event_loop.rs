@@ -15,7 +15,7 @@ use super::scanner::Scanner;
 use super::signals::{Inbox, Relay};
 use super::slowdown::SlowdownWatch;
 use super::table::ProcessTable;
-use crate::capture::engine::{Engine, Processes as _};
+use crate::capture::engine::{Engine, NoEngine, Processes as _};
 use crate::capture::os::exits;
 use crate::capture::room::{Room, Use};
 use crate::recording::Ending;
@@ -83,7 +83,7 @@ impl Session {
     }
 
     async fn serve(&mut self) -> io::Result<Option<Ending>> {
-        // SAFETY: the descriptors belong to parts of `self`, which keep them open for longer than this call.
+        // SAFETY: the descriptors belong to parts of `self`, which keep them open for as long as they are watched.
         let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
         let own = [
             self.inbox.descriptor(),
@@ -91,7 +91,7 @@ impl Session {
             self.scanner.descriptor(),
             self.room.descriptor(),
         ];
-        let watched = own.into_iter().chain(self.engine.descriptors()).map(watch).collect::<Result<Vec<_>, _>>()?;
+        let mut watched = own.into_iter().chain(self.engine.descriptors()).map(watch).collect::<Result<Vec<_>, _>>()?;
         let mut is_counting = true;
         let (started, mut child) = (Instant::now(), ChildState::default());
         let (mut next_tick, mut next_flush) = (started, started + FIRST_FLUSH);
@@ -105,7 +105,8 @@ impl Session {
             }
             if is_counting && self.room.is_short_for(Use::Counting) {
                 is_counting = false;
-                self.engine.stop_counting(&mut self.processes);
+                watched.truncate(own.len());
+                self.engine = Box::new(NoEngine);
                 self.processes.stop_counting();
             }
             let has_more = self.reap(&mut child);

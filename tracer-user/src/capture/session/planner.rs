@@ -101,7 +101,9 @@ impl Planner {
         let in_pause = self.pauses.grant(elapsed, worth, cost * kept_for);
         if process.can_pause() && suffices(in_pause, cost) {
             Decision::InPause(in_pause)
-        } else if suffices(self.beside.grant(elapsed, worth, Duration::ZERO), cost * PASSES_BESIDE) {
+        } else if worth != Worth::Slight
+            && suffices(self.beside.grant(elapsed, worth, Duration::ZERO), cost * PASSES_BESIDE)
+        {
             Decision::Beside
         } else if is_wanted {
             Decision::Skip(Skipped::TooSlow)

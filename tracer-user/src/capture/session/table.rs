@@ -147,7 +147,6 @@ impl ProcessTable {
         self.processes.values_mut().for_each(|process| process.stop_clock_for(time));
     }
 
-    /// Must come after the engine has stopped.
     pub fn stop_counting(&mut self) {
         self.processes.values_mut().for_each(TracedProcess::stop_counting);
     }
@@ -231,7 +230,10 @@ impl Processes for ProcessTable {
     }
 
     fn take_tally(&mut self, pid: u32, site: u64, tally: &Tally) {
-        self.with(pid, |process| process.take_tally(site, tally));
+        // The tables are then being wiped.
+        if !self.room.is_short_for(Use::Counting) {
+            self.with(pid, |process| process.take_tally(site, tally));
+        }
     }
 
     fn read_peak_rss(&mut self, pid: u32) {

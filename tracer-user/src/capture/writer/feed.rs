@@ -8,9 +8,9 @@ use super::{Message, News, Outbox, ProgramId};
 /// About 400 kB.
 const BATCH: usize = 4096;
 /// With this many batches unfinished, the writer is given time to catch up...
-const MOST_UNFINISHED: usize = 8;
-/// ...but only a few times what one batch takes it. A slow disk must not hold up the job.
-const PATIENCE: Duration = Duration::from_millis(8);
+const MOST_UNFINISHED: usize = 24;
+/// ...but only a few times what a batch of new frames takes it. A slow disk must not hold up the job for long.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Feed {
     pub program: ProgramId,

@@ -15,7 +15,7 @@ use crate::capture::arch::loops::can_repeat;
 use crate::capture::objects::Symbols;
 use crate::capture::os::descriptors;
 use crate::capture::python::{NamedFrame, Names};
-use crate::capture::room::Room;
+use crate::capture::room::{Room, trim_heap};
 use crate::capture::scan::Snapshot;
 use crate::recording::{Address, Claim, Ending, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
 
@@ -40,6 +40,7 @@ pub enum News {
     /// Its pointers have yet to be followed.
     Scan(Scan, Box<Snapshot>),
     Update(Update),
+    LargeScanBegins,
     /// Counting has ended for want of room.
     NoMoreSites,
 }
@@ -126,17 +127,23 @@ impl Files {
             News::Site(site) => site.own_frames.as_slice(),
             _ => &[],
         });
-        self.symbols.prepare(frames.copied().filter(|&frame| !Names::is_python(frame)));
+        self.symbols.limit_frames();
+        self.symbols
+            .prepare(frames.copied().filter(|&frame| !Names::is_python(frame) && !open.writer.has_frame(frame)));
         for news in news {
             match news {
                 News::Site(site) => open.writer.add_site(&site, &open.python.beside(&self.symbols)),
                 News::PythonFrame(frame) => open.python.add(frame),
                 News::Scan(scan, snapshot) => {
                     let started = Instant::now();
-                    let sites = snapshot.search(&mut self.symbols);
-                    let scan = Scan { search_micros: started.elapsed().as_micros() as u64, ..scan };
-                    open.writer.update(Update::Scan { scan, sites });
+                    snapshot.search(&mut self.symbols, |sites| {
+                        open.writer
+                            .add_scan(Scan { search_micros: started.elapsed().as_micros() as u64, ..scan }, sites);
+                    });
+                    self.symbols.release_pages();
+                    trim_heap();
                 }
+                News::LargeScanBegins => self.symbols.rest(),
                 News::NoMoreSites => {
                     open.python = Names::default();
                     open.writer.forget_sites();

@@ -128,6 +128,10 @@ pub struct Ebpf {
 
 impl Ebpf {
     pub fn load(options: &Options, is_one_rank: bool, purpose: Purpose, room: Arc<Room>) -> Result<Self> {
+        ensure!(
+            purpose != Purpose::RunUnasked || room.is_ample_for_kernel(),
+            "the job has little memory, and eBPF's tables take more and are slow to give back"
+        );
         let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 2 * RING_BYTES });
         let ring_bytes = ring_bytes.clamp(4096, 1 << 30).next_power_of_two() as u32;
         let probes = ProbeObject::new(ring_bytes, options.verbose)?;
@@ -257,6 +261,17 @@ impl Ebpf {
     }
 }
 
+impl Drop for Ebpf {
+    fn drop(&mut self) {
+        self.end_pauses(|_| true);
+        for probed in self.probed.values_mut() {
+            probed.counters.closed.set(1);
+            probed.counters.holds.set(0);
+            self.closer.close(probed.take_links());
+        }
+    }
+}
+
 impl Engine for Ebpf {
     /// MPI libraries save and restore the start of `mmap`, where a probe would be. And with the older kind of link, each
     /// probe takes a tenth of a second to remove.
@@ -304,14 +319,6 @@ impl Engine for Ebpf {
 
     fn source(&self, pid: u32) -> Option<Box<dyn Source>> {
         Some(Box::new(self.tables.reader(self.probed.get(&pid)?.tag)))
-    }
-
-    fn stop_counting(&mut self, processes: &mut dyn Processes) {
-        self.probed.values().for_each(|probed| probed.counters.closed.set(1));
-        self.tables.drop_blocks();
-        let pids: Vec<u32> = self.probed.keys().copied().collect();
-        pids.into_iter().for_each(|pid| self.close(processes, pid));
-        self.tables.sites.shrink();
     }
 
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, ending: Ending) {

@@ -59,12 +59,6 @@ impl Sites {
         self.tiers.bytes((self.owners.len() + self.dead.len()) as u64)
     }
 
-    /// Forgets all sites, and gives most of their memory back.
-    pub fn shrink(&mut self) {
-        (self.owners, self.dead) = Default::default();
-        self.tiers.shrink();
-    }
-
     /// Visits, with their pids, the sites that may have changed.
     pub fn survey(&mut self, touched: &Marks, mut visit: impl FnMut(u32, u64, &Tally)) {
         self.remove_dead();

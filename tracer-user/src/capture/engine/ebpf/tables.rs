@@ -115,22 +115,11 @@ impl Tables {
         }
         let blocks = self.crowd();
         self.blocks.reserve((blocks + blocks / 2 + CROWD_SAMPLE).max(blocks + headroom), &self.room);
-        self.share_blocks();
+        self.shared_blocks.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&self.blocks.maps);
         self.control.crowd_limit.set(self.blocks.capacity * 2 / 3 / CROWD_SAMPLE);
         let stop = self.blocks.capacity * 5 / 6 / CROWD_SAMPLE;
         self.control.crowd_stop.set(if self.blocks.can_grow() { stop } else { i64::MAX as u64 });
         self.room.set_kernel_bytes(FIXED_BYTES + self.blocks.bytes(blocks) + self.sites.bytes() + self.rows.bytes());
-    }
-
-    /// Gives back the memory of the blocks. No ledger may be open to the probes.
-    pub fn drop_blocks(&mut self) {
-        self.blocks.shrink();
-        self.share_blocks();
-        self.control.crowd.set(0);
-    }
-
-    fn share_blocks(&self) {
-        self.shared_blocks.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&self.blocks.maps);
     }
 
     /// What a scan needs to read the ledger that has this tag.

@@ -65,13 +65,4 @@ impl<K: FromBytes, V: FromBytes> Tiers<K, V> {
             (self.capacity, self.last_capacity) = (self.capacity + added, added);
         }
     }
-
-    /// Gives all maps but the first back to the kernel, the largest first. It grows no more.
-    pub fn shrink(&mut self) {
-        self.limit = 0;
-        while self.maps.len() > 1 {
-            self.maps.pop();
-            self.added.remove(&(self.maps.len() as u32 - 1));
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 use std::os::unix::fs::FileExt as _;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -109,17 +109,6 @@ impl Ledger {
             }
         });
     }
-
-    fn give_back(&self, offsets: Range<u64>) {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        _ = fallocate(&self.file, flags, offsets.start, offsets.end.saturating_sub(offsets.start));
-    }
-
-    /// Gives back the memory of all tables. The window must have been closed.
-    pub fn drop_tables(&self) {
-        self.give_back(size_of::<Shared>() as u64..self.shared.file_bytes.get());
-        self.own_tables.set(0);
-    }
 }
 
 impl Ballast for Ledger {
@@ -127,21 +116,11 @@ impl Ballast for Ledger {
         self.own_tables.get().saturating_add(self.shared_tables.get()).min(TABLE_BYTES)
     }
 
-    /// The sites stay until their tallies have been read.
     fn drop_at_once(&self) {
         self.closed.set(1);
-        let of = |chunks, bytes: usize| {
-            made(chunks).map(move |offset| offset..offset.saturating_add((CHUNK_SITES * bytes) as u64))
-        };
-        let sites = of(&self.shared.site_chunks, size_of::<Site>());
-        let mut kept: Vec<Range<u64>> = sites.chain(of(&self.shared.tally_chunks, size_of::<WideTally>())).collect();
-        kept.sort_by_key(|chunk| chunk.start);
-        let mut start = size_of::<Shared>() as u64;
-        for chunk in kept {
-            self.give_back(start..chunk.start);
-            start = start.max(chunk.end);
-        }
-        self.give_back(start..self.shared.file_bytes.get());
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        _ = fallocate(&self.file, flags, size_of::<Shared>() as u64, TABLE_BYTES);
+        self.own_tables.set(0);
     }
 }
 

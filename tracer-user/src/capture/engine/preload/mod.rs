@@ -281,15 +281,6 @@ impl Engine for Preload {
         Some(Box::new(Reader(self.served.get(&pid)?.ledger.clone())))
     }
 
-    fn stop_counting(&mut self, processes: &mut dyn Processes) {
-        for (&pid, served) in &mut self.served {
-            served.ledger.closed.set(1);
-            processes.begin_last_survey(pid);
-            served.read(processes, pid);
-            served.ledger.drop_tables();
-        }
-    }
-
     fn end(&mut self, processes: &mut dyn Processes, pid: u32, _: Ending) {
         let Some(served) = self.served.remove(&pid) else { return };
         processes.begin_last_survey(pid);

@@ -24,26 +24,28 @@ pub struct ScanWriter {
 
 impl ScanWriter {
     /// `sites` has each site that has a live block.
-    pub fn records(&mut self, scan: Scan, sites: Vec<(u32, SiteScan)>) -> Vec<Body> {
-        let hash = |found: &SiteScan| BuildHasherDefault::<DefaultHasher>::new().hash_one(found);
-        let mut before =
-            std::mem::replace(&mut self.written, sites.iter().map(|(site, found)| (*site, hash(found))).collect());
-        let mut changed = sites;
-        changed.retain(|(site, _)| before.remove(site).as_ref() != self.written.get(site));
+    pub fn write(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, SiteScan)>, mut put: impl FnMut(Body)) {
+        let (mut before, mut changed) = (std::mem::take(&mut self.written), Vec::new());
+        let mut flush = |writer: &mut Self, rows: &[(u32, SiteScan)]| {
+            let table = writer.table(rows, &mut put);
+            put(Body::ScannedSites(table));
+        };
+        for (site, found) in sites {
+            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&found);
+            self.written.insert(site, hash);
+            changed.extend((before.remove(&site) != Some(hash)).then_some((site, found)));
+            if changed.len() == TABLE_ROWS {
+                flush(self, &std::mem::take(&mut changed));
+            }
+        }
         changed.extend(before.into_keys().map(|site| (site, SiteScan::NOTHING)));
         changed.sort_unstable_by_key(|(site, _)| *site);
-
-        let mut records = Vec::new();
-        for rows in changed.chunks(TABLE_ROWS) {
-            let table = self.table(rows, &mut records);
-            records.push(Body::ScannedSites(table));
-        }
-        records.push(Body::Scan(wire::Scan::of(scan)));
-        records
+        changed.chunks(TABLE_ROWS).for_each(|rows| flush(self, rows));
+        put(Body::Scan(wire::Scan::of(scan)));
     }
 
-    /// Adds the roots that are new to `records`.
-    fn table(&mut self, rows: &[(u32, SiteScan)], records: &mut Vec<Body>) -> wire::ScannedSites {
+    /// Gives `put` the roots that are new.
+    fn table(&mut self, rows: &[(u32, SiteScan)], put: &mut impl FnMut(Body)) -> wire::ScannedSites {
         let (mut table, mut last) = (wire::ScannedSites::default(), 0);
         for (site, SiteScan { held, lost, holder, lost_with }) in rows {
             table.site_step.push(i64::from(*site) - i64::from(std::mem::replace(&mut last, *site)));
@@ -52,7 +54,7 @@ impl ScanWriter {
             table.lost_blocks.push(lost.blocks);
             table.lost_bytes.push(lost.bytes);
             table.lost_with_distance.push(lost_with.map_or(0, |other| i64::from(other) - i64::from(*site)));
-            table.root.push(holder.as_ref().map_or(0, |holder| self.number(&holder.root, records)));
+            table.root.push(holder.as_ref().map_or(0, |holder| self.number(&holder.root, put)));
             let through = holder.as_ref().map_or(&[][..], |holder| &holder.through);
             table.through_count.push(through.len() as u32);
             table.through.extend(through);
@@ -60,12 +62,12 @@ impl ScanWriter {
         table
     }
 
-    fn number(&mut self, root: &Arc<Root>, records: &mut Vec<Body>) -> u32 {
+    fn number(&mut self, root: &Arc<Root>, put: &mut impl FnMut(Body)) -> u32 {
         let number = self.roots.len() as u32 + 1;
         *self.roots.entry(root.clone()).or_insert_with(|| {
             let Root { kind, name, module, file, line } = Root::clone(root);
             let kind = wire::RootKind::from(kind).into();
-            records.push(Body::Root(wire::Root { number, kind, name, module, file, line }));
+            put(Body::Root(wire::Root { number, kind, name, module, file, line }));
             number
         })
     }

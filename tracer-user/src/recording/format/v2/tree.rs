@@ -44,27 +44,39 @@ impl Hasher for Unmixed {
     }
 }
 
-/// The tree as it is written.
+/// Marks, in its frame's number, a node that does not come right after its caller as most do.
+const BRANCH: u32 = 1 << 31;
+/// So many branches can be found again, which takes 3 MB. One that comes after it has been forgotten is written anew.
+const MOST_FINDABLE: usize = 220_000;
+
+/// The tree as it is written. It can have millions of nodes.
 #[derive(Default)]
 pub struct TreeWriter {
-    /// Of the nodes that do not come right after their callers, as most do.
+    /// Each node's. Node 1 is the first.
+    frames: Vec<u32>,
+    /// The number of each branch, in order, and its caller.
+    branches: Vec<(u32, u32)>,
+    /// The numbers of the latest branches.
     numbers: HashMap<Node, u32, BuildHasherDefault<Unmixed>>,
     /// So many nodes have been forgotten.
     forgotten: usize,
-    /// Node 1 is the first.
-    nodes: Vec<Node>,
     unwritten: wire::Nodes,
 }
 
 impl TreeWriter {
     /// The node for `frame` when `caller` calls it, which is added if it is new.
     pub fn node(&mut self, caller: u32, frame: u32) -> u32 {
-        let (node, new) = (Node { frame, caller }, self.nodes.len() as u32 + 1);
+        if self.numbers.len() == MOST_FINDABLE {
+            self.numbers.clear();
+        }
+        let new = self.frames.len() as u32 + 1;
         let follows_caller =
-            caller + 1 == new || (caller as usize >= self.forgotten && self.nodes[caller as usize] == node);
-        let number = if follows_caller { caller + 1 } else { *self.numbers.entry(node).or_insert(new) };
+            caller + 1 == new || (caller as usize >= self.forgotten && self.frames[caller as usize] == frame);
+        let number =
+            if follows_caller { caller + 1 } else { *self.numbers.entry(Node { frame, caller }).or_insert(new) };
         if number == new {
-            self.nodes.push(node);
+            self.frames.push(if follows_caller { frame } else { frame | BRANCH });
+            self.branches.extend((!follows_caller).then_some((new, caller)));
             self.unwritten.frame.push(frame);
             self.unwritten.caller_distance.push(if caller == ROOT { 0 } else { number - caller });
         }
@@ -73,8 +85,12 @@ impl TreeWriter {
 
     /// The frames of a stack, innermost first.
     pub fn frames(&self, innermost: u32) -> impl Iterator<Item = u32> {
-        let node = |number: u32| self.nodes.get(number.checked_sub(1)? as usize);
-        std::iter::successors(node(innermost), move |inner| node(inner.caller)).map(|node| node.frame)
+        let caller = |&number: &u32| match self.branches.binary_search_by_key(&number, |&(branch, _)| branch) {
+            Ok(index) => Some(self.branches[index].1),
+            Err(_) => number.checked_sub(1),
+        };
+        let nodes = std::iter::successors(Some(innermost), caller).take_while(|&number| number != ROOT);
+        nodes.map(|number| self.frames[number as usize - 1] & !BRANCH)
     }
 
     pub fn unwritten_rows(&self) -> usize {
@@ -85,13 +101,13 @@ impl TreeWriter {
     pub fn take_unwritten(&mut self) -> Option<wire::Nodes> {
         let nodes = std::mem::take(&mut self.unwritten);
         let rows = nodes.frame.len() as u32;
-        (rows != 0).then(|| wire::Nodes { first: self.nodes.len() as u32 + 1 - rows, ..nodes })
+        (rows != 0).then(|| wire::Nodes { first: self.frames.len() as u32 + 1 - rows, ..nodes })
     }
 
     /// Later stacks will use none of the nodes so far.
     pub fn forget(&mut self) {
         self.numbers.clear();
-        self.forgotten = self.nodes.len();
+        self.forgotten = self.frames.len();
     }
 }
 

@@ -12,7 +12,7 @@ use super::tables::{Rows, SiteRow, TotalsRow};
 use super::tree::{ROOT, TreeWriter};
 use super::wire::{self, record::Body};
 use crate::recording::format::blocks::{BLOCK_BYTES, Framer, Version};
-use crate::recording::{Address, Header, Identity, Module, NewSite, Symbol, Update};
+use crate::recording::{Address, Header, Identity, Module, NewSite, Scan, SiteScan, Symbol, Update};
 
 /// A block is closed at this many rows. Its columns then lie near enough for DEFLATE to see that one repeats another.
 const BLOCK_ROWS: usize = 4096;
@@ -154,6 +154,11 @@ impl Writer {
         node
     }
 
+    /// Whether it has been written, so that its names will not be asked for.
+    pub fn has_frame(&self, address: Address) -> bool {
+        self.program.frames.contains_key(&address)
+    }
+
     /// Writes the frame, and its module, if they are new.
     fn frame(&mut self, address: Address, source: &impl CodeSource) -> WrittenFrame {
         let Program { modules, frames, addresses, .. } = &mut self.program;
@@ -195,6 +200,18 @@ impl Writer {
         }
     }
 
+    /// `sites` has each site that has a live block.
+    pub fn add_scan(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, SiteScan)>) {
+        if !self.program.has_hole {
+            let mut scans = std::mem::take(&mut self.program.scans);
+            scans.write(scan, sites, |record| {
+                append(&mut self.others, record);
+                self.close_block_if_full();
+            });
+            self.program.scans = scans;
+        }
+    }
+
     pub fn update(&mut self, update: Update) {
         let mut other = |body| append(&mut self.others, body);
         match update {
@@ -215,13 +232,7 @@ impl Writer {
                 let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
                 other(Body::SharedMappings(wire::SharedMappings { mappings }));
             }
-            Update::Scan { .. } if self.program.has_hole => {}
-            Update::Scan { scan, sites } => {
-                for record in self.program.scans.records(scan, sites) {
-                    append(&mut self.others, record);
-                    self.close_block_if_full();
-                }
-            }
+            Update::Scan { scan, sites } => self.add_scan(scan, sites.into_iter()),
             Update::SkippedScan(reason) => {
                 other(Body::SkippedScan(wire::SkippedScan { reason: wire::Skipped::from(reason).into() }));
             }
