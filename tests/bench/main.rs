@@ -9,6 +9,7 @@ mod measure;
 mod profile;
 mod programs;
 mod python;
+mod room;
 mod scale;
 mod scans;
 mod slowdown;
@@ -54,7 +55,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 12] = [
+const PARTS: [Part; 13] = [
     ("verdicts", accuracy::run),
     ("apps", apps::run),
     ("jobs", jobs::run),
@@ -65,6 +66,7 @@ const PARTS: [Part; 12] = [
     ("profile", profile::run),
     ("footprint", footprint::run),
     ("ledger", footprint::ledger),
+    ("room", room::run),
     ("scans", scans::run),
     ("scale", scale::run),
 ];

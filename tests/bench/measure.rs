@@ -47,7 +47,7 @@ pub fn once(lab: &Lab, line: &str, mut watch: impl FnMut(u32) + Send) -> Run {
     let (wall, maps) = std::thread::scope(|scope| {
         let watcher = scope.spawn(move || {
             let pauses = std::iter::from_fn(|| {
-                is_done.recv_timeout(std::time::Duration::from_millis(400)).is_err().then_some(())
+                is_done.recv_timeout(std::time::Duration::from_millis(200)).is_err().then_some(())
             });
             pauses.map(|()| (watch(pid), map_bytes(pid)).1).fold(0.0, f64::max)
         });

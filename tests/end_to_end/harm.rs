@@ -43,7 +43,7 @@ fn assert_unharmed_and_exact(lab: &Lab, jobs: &[&str]) {
 
 #[test]
 fn small_stacks_and_stacks_of_its_own_are_safe() {
-    assert_unharmed_and_exact(&lab!(), &["./habits small_thread signal_stack switched_stacks fibers"]);
+    assert_unharmed_and_exact(&lab!(), &["./habits small_thread signal_stack switched_stacks carved_stacks fibers"]);
 }
 
 #[test]
@@ -75,6 +75,16 @@ fn what_the_job_has_forbidden_itself_is_not_needed() {
     let jobs =
         ["./habits no_sockets plugin no_descriptors", "./habits own_network plugin locked_memory no_descriptors"];
     assert_unharmed_and_exact(&lab!("root"), &jobs);
+}
+
+#[test]
+fn a_filter_that_would_kill_the_library_ends_its_counting_and_not_the_job() {
+    let lab = lab!();
+    build_habits(&lab);
+    for job in ["./habits no_mremap no_descriptors child spawn", "./habits no_getpid child small_thread"] {
+        assert!(!compare(&lab, "preload", job), "{job}");
+        expect(&lab, "leakrank check rec", 3, &["the job set a seccomp filter"]);
+    }
 }
 
 #[test]

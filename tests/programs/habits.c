@@ -98,14 +98,27 @@ KEEP void call_on(void *top, void (*work)(void)) {
 }
 
 /* Guards lie between the stacks, and then come down onto pages that were stack a moment ago. */
-static int switched_stacks(void) {
-    enum { EACH = 16 * PAGE, STACKS = 4 };
-    char *all = map((STACKS + 1) * EACH);
+enum { EACH = 16 * PAGE, STACKS = 4, ALL_STACKS = (STACKS + 1) * EACH };
+
+static void switch_among(char *all) {
     for (int shift = 0; shift < 3; shift++) {
         for (int index = 1; index <= STACKS; index++) mprotect(all + index * EACH - shift * PAGE, PAGE, PROT_NONE);
         for (int turn = 0; turn < 20; turn++) call_on(all + (turn % STACKS + 1) * EACH - shift * PAGE, leak);
     }
-    return munmap(all, (STACKS + 1) * EACH);
+}
+
+static int switched_stacks(void) {
+    char *all = map(ALL_STACKS);
+    switch_among(all);
+    return munmap(all, ALL_STACKS);
+}
+
+/* The same within its own stack, all of which a walk has read before. */
+static int carved_stacks(void) {
+    char room[ALL_STACKS + PAGE], *all = (char *)((uintptr_t)(room + PAGE - 1) & -PAGE);
+    leak();
+    switch_among(all);
+    return mprotect(all, ALL_STACKS, PROT_READ | PROT_WRITE);
 }
 
 static int fibers(void) {
@@ -257,15 +270,21 @@ static int freed_records(void) { return in_child(start_tasks); }
 
 /* ---- Limits, which stay in force ---- */
 
-static int no_sockets(void) {
+static int die_at(int call, int by_prctl) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules});
+    struct sock_fprog filter = {4, rules};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return by_prctl ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter);
 }
+
+static int no_sockets(void) { return die_at(SYS_socket, 1); }
+static int no_mremap(void) { return die_at(SYS_mremap, 1); }
+static int no_getpid(void) { return die_at(SYS_getpid, 0); }
 
 static int own_network(void) { return unshare(CLONE_NEWNET); }
 
@@ -444,7 +463,8 @@ static const struct {
     HABIT(failed_exec),     HABIT(become_daemon),  HABIT(ignored_signals),
     HABIT(caught_signal),   HABIT(waits_for_signals), HABIT(wait_for_go),
     HABIT(crowd),           HABIT(show_sizes),     HABIT(freed_records),
-    HABIT(own_ptrace),
+    HABIT(own_ptrace),      HABIT(carved_stacks),  HABIT(no_mremap),
+    HABIT(no_getpid),
 };
 
 int main(int argc, char **argv) {

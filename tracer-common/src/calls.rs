@@ -38,6 +38,10 @@ pub enum Op {
     Exit,
     /// `sigaction`, in which `signal` ends too.
     SignalAction,
+    /// `mprotect`.
+    Protect,
+    /// `prctl`.
+    ProcessControl,
     /// What the loader calls to tell a debugger of new libraries.
     LoaderNotice,
     /// `f(hint, size)`
@@ -122,6 +126,8 @@ pub enum Effect {
     EndProcess,
     /// May give a signal a handler, or take it away. Only the preload engine needs to know.
     ChangeSignals,
+    /// May forbid what the preload library relies on.
+    Restrict,
     /// Tells that the list of libraries has changed.
     ChangeLibraries,
     /// Takes or gives back something that is not a heap block.
@@ -270,6 +276,7 @@ impl Op {
             Self::QuitThread => tells(Effect::QuitThread, Unwatched),
             Self::Exit => tells(Effect::EndProcess, Unwatched),
             Self::SignalAction => tells(Effect::ChangeSignals, Unwatched),
+            Self::Protect | Self::ProcessControl => tells(Effect::Restrict, Unwatched),
             Self::LoaderNotice => tells(Effect::ChangeLibraries, Unwatched),
 
             Self::Mmap => takes(Track(Mapping(MappingOp::Mmap)), ReturnProbe),

@@ -14,6 +14,9 @@ use crate::tally::Process;
 use crate::unwind::{MODULES, Module};
 use crate::word::Word;
 
+/// The process is about to forbid itself a system call that the library needs.
+pub const GAVE_UP_FOR_A_FILTER: u64 = 2;
+
 /// Events that the ring holds.
 pub const RING: usize = 4096;
 /// Functions that can be hooked at a time. MPICH has some 270 that make or free handles.
@@ -213,7 +216,8 @@ pub struct Shared {
     pub wants_libraries: Word,
     /// A futex: the process waits for room in the ring.
     pub wants_room: Word,
-    /// Not zero once the process has waited for either in vain, and stopped counting.
+    /// Not zero once the process has waited for either in vain, and stopped counting. It can also be
+    /// [`GAVE_UP_FOR_A_FILTER`].
     pub has_given_up: Word,
     /// The address of the process's [`SHARDS`] times [`LockedShard`].
     pub shards: Word,

@@ -90,7 +90,7 @@ fn handle(context: &ProbeContext, process: &Process, probe: Probe) -> u64 {
         Effect::CloseWindow => return close(context, process),
         // The probes stay, to see whether MPI is started again.
         Effect::EndSession if process.end_session() => return pause_if_due(process, Point::End, 1),
-        Effect::EndSession | Effect::ChangeSignals => {}
+        Effect::EndSession | Effect::ChangeSignals | Effect::Restrict => {}
         Effect::BeginExit => return pause_if_due(process, Point::Exit, 1),
         Effect::QuitThread => quit_thread(process),
         // Scan or no scan, the tracer reads the peak of its resident memory here.

@@ -27,6 +27,11 @@ pub fn install(lobby: &'static Lobby) {
     LOBBY.store(core::ptr::from_ref(lobby).cast_mut(), Relaxed);
 }
 
+/// From now on nobody is called, or told of children and programs.
+pub fn leave() {
+    LOBBY.store(core::ptr::null_mut(), Relaxed);
+}
+
 /// Rings until the supervisor has changed `word` from `value`. Returns false if it has not heard `patience` rings in a row.
 /// Those are counted, and not timed, since the whole job may have been suspended meanwhile.
 #[inline(always)]

@@ -28,6 +28,7 @@ mod pause;
 mod program_memory;
 mod python;
 mod resources;
+mod restrictions;
 mod room;
 mod sampling;
 mod sanitizers;

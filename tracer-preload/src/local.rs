@@ -57,6 +57,8 @@ pub struct KnownStack {
     pub end: Cell<u64>,
     /// The page below `lowest` is not.
     pub is_whole: Cell<bool>,
+    /// How often the job had protected pages when these were checked.
+    pub protections: Cell<u64>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr`, which can call `malloc`. This one is at a fixed offset.

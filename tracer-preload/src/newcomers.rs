@@ -57,7 +57,7 @@ fn hook_execve() -> Option<()> {
 
 /// It may run in a child that shares its parent's memory, so it changes nothing of the library's but what is this thread's.
 unsafe extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> c_int {
-    let entering = Ticket { pid: sys::pid(), stage: Stage::Entering };
+    let entering = Ticket { pid: bell::lobby().map_or(0, |_| sys::pid()), stage: Stage::Entering };
     let executing = Ticket { stage: Stage::Executing, ..entering };
     let place = bell::lobby().and_then(|lobby| lobby.enter(entering));
     // SAFETY: the kernel is about to read the same memory for this thread, so no other may unmap it.

@@ -14,7 +14,7 @@ use crate::arch::{Tracked, define_pause, define_tracking_gate};
 use crate::ledger::Ledger;
 use crate::local::{IN_ALLOCATOR, local};
 use crate::program_memory::ProgramMemory;
-use crate::{mapping, pause, session, site, sys};
+use crate::{mapping, pause, restrictions, session, site, sys};
 
 define_tracking_gate!(fn gate, before: before, after: after);
 define_pause!(fn end_of_session, wait: end_session);
@@ -99,8 +99,20 @@ fn is_nested(call: &Tracked) -> bool {
 
 /// Returns whether the end of the call matters.
 extern "C" fn before(call: &mut Tracked) -> bool {
-    // Any other system call is left alone: it may be a `clone`, and return twice.
-    if call.probe.op == Op::Syscall && mapping_call(call.first_arguments()[0]).is_none() {
+    let [first, second, third] = call.first_arguments();
+    let other_call = match call.probe.op {
+        Op::Protect => Some((libc::SYS_mprotect, [first, second, third])),
+        Op::ProcessControl => Some((libc::SYS_prctl, [first, second, third])),
+        // SAFETY: the fourth argument is in a register.
+        Op::Syscall if mapping_call(first).is_none() => {
+            Some((first as i64, [second, third, unsafe { call.argument(3) }]))
+        }
+        _ => None,
+    };
+    // The end of such a call is left alone: it may be a `clone`, and return twice.
+    if let Some((number, arguments)) = other_call {
+        // SAFETY: the call is about to be made.
+        unsafe { restrictions::notice(number, arguments) };
         return false;
     }
     let mut is_watched = false;

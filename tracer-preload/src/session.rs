@@ -8,7 +8,7 @@ use tracer_common::tally::{Context as _, Loss};
 use crate::ledger::Ledger;
 use crate::local::local;
 use crate::state::{STATE, Status};
-use crate::{arch, loader, mapping, next, walk};
+use crate::{arch, loader, mapping, next, restrictions, walk};
 
 /// Opens the process's ledger, unless that has been done or tried. `publish_entries` writes where hooks lead.
 #[inline(always)]
@@ -47,7 +47,8 @@ fn connect(publish_entries: fn(&Shared)) {
     }
     let local = local();
     // SAFETY: a plain read. The C library sets it before any constructor runs, but the loader may allocate earlier.
-    if unsafe { environ }.is_null() || local.resolving.get() || local.busy.replace(true) {
+    if unsafe { environ }.is_null() || restrictions::is_forbidden() || local.resolving.get() || local.busy.replace(true)
+    {
         return;
     }
     walk::note_main_thread(local);

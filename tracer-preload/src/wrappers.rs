@@ -197,6 +197,7 @@ extern "C" fn before_gate(call: &mut Gated) {
         | Effect::QuitThread
         | Effect::EndProcess
         | Effect::ChangeSignals
+        | Effect::Restrict
         | Effect::ChangeLibraries
         | Effect::Track(_)
         | Effect::Python(PythonOp::FreeCode | PythonOp::Evaluate | PythonOp::Resume) => {}

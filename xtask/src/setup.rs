@@ -121,6 +121,17 @@ pub fn stacks() -> Result<()> {
     Ok(())
 }
 
+/// Installs PyTorch, JAX and pandas in the cache.
+pub fn frameworks() -> Result<()> {
+    let prefix = cache("frameworks")?;
+    if prefix.join("bin/python").exists() {
+        return Ok(());
+    }
+    run(command("micromamba create -y -q -c conda-forge python=3.12 pytorch-cpu jax jaxlib=*=cpu* pandas -p")
+        .arg(prefix))
+    .context("these Python packages come from conda-forge. Install micromamba")
+}
+
 /// Installs memray in the cache, for Debian's Python.
 pub fn memray() -> Result<()> {
     let directory = cache("memray")?;

@@ -68,6 +68,7 @@ pub fn stacks() -> Result<()> {
 pub fn bench(arguments: &[String]) -> Result<()> {
     prepare(setup::BENCH)?;
     setup::memray()?;
+    setup::frameworks()?;
     build_first_release()?;
     privileged("--bins", "cargo run --release --locked --package leakrank-tests --example bench", arguments)
 }

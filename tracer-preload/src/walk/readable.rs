@@ -19,6 +19,20 @@ const WORD: u64 = size_of::<u64>() as u64;
 /// The address of the main thread's [`Local`]. No other thread can exist before the first allocation.
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 
+/// How often the job has made pages unreadable.
+static PROTECTIONS: AtomicU64 = AtomicU64::new(0);
+
+/// Makes each thread check its stack again. A program can carve stacks for fibers out of its own, with guards between them.
+#[inline(always)]
+pub fn doubt_stacks() {
+    PROTECTIONS.fetch_add(1, Relaxed);
+}
+
+#[inline(always)]
+fn is_in_doubt(known: &KnownStack) -> bool {
+    known.protections.get() != PROTECTIONS.load(Relaxed)
+}
+
 pub fn note_main_thread(local: &Local) {
     _ = MAIN_THREAD.compare_exchange(0, local as *const Local as u64, Relaxed, Relaxed);
 }
@@ -35,7 +49,7 @@ impl OwnStack {
     #[inline(always)]
     pub fn above(local: &Local, sp: u64) -> Option<Self> {
         let end = local.stack.end.get();
-        let is_known = local.stack.lowest.get() <= sp && sp + WORD <= end;
+        let is_known = local.stack.lowest.get() <= sp && sp + WORD <= end && !is_in_doubt(&local.stack);
         is_known.then(|| Self { first: sp as *const u64, last_index: (end - sp) / WORD - 1 })
     }
 
@@ -92,7 +106,7 @@ impl Readable {
     pub fn new(local: &Local, sp: u64) -> Self {
         let known = &local.stack;
         let is_known = || (known.lowest.get()..known.end.get()).contains(&sp);
-        if !is_known() && !known.is_whole.get() {
+        if is_in_doubt(known) || (!is_known() && !known.is_whole.get()) {
             explore(local, sp);
         }
         let start = sp & !(PAGE - 1);
@@ -130,8 +144,10 @@ fn explore(local: &Local, sp: u64) {
     unsafe extern "C" {
         static __libc_stack_end: u64;
     }
-    let KnownStack { lowest, end, is_whole } = &local.stack;
-    if end.get() == 0 {
+    let KnownStack { lowest, end, is_whole, protections } = &local.stack;
+    if end.get() == 0 || is_in_doubt(&local.stack) {
+        protections.set(PROTECTIONS.load(Relaxed));
+        is_whole.set(false);
         // Every other thread has its thread-locals at the top of its stack.
         let here = local as *const Local as u64;
         // SAFETY: the loader has set it before any other code ran.

@@ -1,10 +1,11 @@
 //! Capture: starts or joins a job, keeps an engine's probes on each of its processes, and writes the recording.
 //!
 //! Each folder uses only those after it: `symbolize`, `session`, `engine`, `process`, `writer`, `scan`, `launch`, `plan`, `python`,
-//! `arch`, `objects`, `room`, `os` and `parts`.
+//! `arch`, `objects`, `room`, `os`, `key_map` and `parts`.
 
 mod arch;
 mod engine;
+mod key_map;
 mod launch;
 mod objects;
 mod options;

@@ -171,6 +171,8 @@ impl Room {
         watched.ballast.retain(|ballast| ballast.strong_count() != 0);
         let ballast: u64 = watched.ballast.iter().filter_map(Weak::upgrade).map(|ballast| ballast.bytes()).sum();
         let (kernel, own) = (self.kernel_bytes.load(SeqCst), Proc::own().anonymous_bytes());
+        // In the last resort the process ends, which gives all back at once.
+        let (own, ballast) = if watched.last_resort.is_some() { (0, own) } else { (own, ballast) };
         Reading { free: watched.limits.free_bytes(procfs::available_bytes()), kernel, own, ballast }
     }
 

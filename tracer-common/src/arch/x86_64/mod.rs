@@ -102,6 +102,9 @@ pub fn mapping_call(number: u64) -> Option<MappingOp> {
     }
 }
 
+/// How a seccomp filter is told the architecture.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
+
 /// Where glibc keeps a thread's id, from its `pthread_t` on. The kernel clears it when the thread ends.
 pub const THREAD_ID_IN_PTHREAD: u64 = 720;
 

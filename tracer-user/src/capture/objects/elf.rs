@@ -19,9 +19,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::capture::os::mapped_files::MappedFile;
 
-/// A long read gives its pages back after so many bytes of code, or so many symbols.
-const BYTES_AT_ONCE: usize = 8 << 20;
-const SYMBOLS_AT_ONCE: usize = 1 << 16;
+/// A long read gives its pages back after so many bytes of code, or so many symbols or relocations.
+const BYTES_AT_ONCE: usize = 4 << 20;
+const SYMBOLS_AT_ONCE: usize = 1 << 14;
 
 /// A file as it was at one moment. One that is rewritten in place is another version.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -127,6 +127,12 @@ impl Object {
         self.bytes.release();
     }
 
+    fn release_after(&self, entries: usize) {
+        if entries % SYMBOLS_AT_ONCE == SYMBOLS_AT_ONCE - 1 {
+            self.release_pages();
+        }
+    }
+
     fn segments(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<Le>> {
         self.segments.iter().filter(move |segment| segment.p_type(Le) == kind)
     }
@@ -215,9 +221,7 @@ impl Object {
         for (table, versions) in [(elf.elf_dynamic_symbol_table(), versions.as_ref()), (elf.elf_symbol_table(), None)] {
             for (index, symbol) in table
                 .enumerate()
-                .inspect(|(index, _)| {
-                    _ = (index.0 % SYMBOLS_AT_ONCE == SYMBOLS_AT_ONCE - 1).then(|| self.release_pages())
-                })
+                .inspect(|(index, _)| self.release_after(index.0))
                 .filter(|(_, symbol)| is_wanted(symbol.st_type(), symbol.st_value(Le)) && !symbol.is_undefined(Le))
             {
                 if let Some(name) = symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok()) {
@@ -278,7 +282,8 @@ impl Object {
         let Some(elf) = self.elf() else { return };
         let symbols = elf.elf_dynamic_symbol_table();
         let tables = elf.elf_section_table().iter().filter_map(|section| section.rela(Le, elf.data()).ok()?);
-        for relocation in tables.flat_map(|(relocations, _)| relocations) {
+        for (index, relocation) in tables.flat_map(|(relocations, _)| relocations).enumerate() {
+            self.release_after(index);
             let symbol = relocation.symbol(Le, false).and_then(|index| symbols.symbol(index).ok());
             let value = symbol.map_or(0, |symbol| symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend(Le));
             let import = symbol.filter(|symbol| symbol.is_undefined(Le));

@@ -17,7 +17,7 @@ use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The room is looked at between so many. Each may bring in the debug information of another source file.
-const FRAMES_AT_ONCE: usize = 64;
+const FRAMES_AT_ONCE: usize = 24;
 
 /// About 7 MB.
 const MOST_FRAMES: usize = 28 << 10;

@@ -64,6 +64,7 @@ impl Variables {
         all.sort_unstable_by_key(|variable| (variable.start, variable.name.len()));
         all.dedup_by_key(|variable| variable.start);
         all.shrink_to_fit();
+        object.release_pages();
         Self { all, declarations: OnceCell::new() }
     }
 

@@ -52,7 +52,7 @@ const HEAP: [(Op, &str); 7] = [
 ];
 
 /// The kind of one that has no site means nothing.
-const OTHERS: [(&str, Op, Group, Kind); 19] = [
+const OTHERS: [(&str, Op, Group, Kind); 21] = [
     ("PMPI_Init PMPI_Init_thread PMPI_Session_init", Op::MpiInit, Group::Always, Kind::Heap),
     ("PMPI_Finalize", Op::MpiFinalize, Group::Always, Kind::Heap),
     ("PMPI_Session_finalize", Op::SessionFinalize, Group::Sessions, Kind::Heap),
@@ -60,6 +60,8 @@ const OTHERS: [(&str, Op, Group, Kind); 19] = [
     ("_exit", Op::Exit, Group::Libc, Kind::Heap),
     ("pthread_exit", Op::QuitThread, Group::Libc, Kind::Heap),
     ("__sigaction", Op::SignalAction, Group::Libc, Kind::Heap),
+    ("mprotect", Op::Protect, Group::Libc, Kind::Heap),
+    ("prctl", Op::ProcessControl, Group::Libc, Kind::Heap),
     ("_dl_debug_state", Op::LoaderNotice, Group::Always, Kind::Heap),
     ("mmap", Op::Mmap, Group::Resources, Kind::Mmap),
     ("mremap", Op::Mremap, Group::Resources, Kind::Mmap),

@@ -18,7 +18,7 @@ const HELPER_TICKS: u64 = 50;
 const LONG_START_UP: Duration = Duration::from_secs(5);
 /// The scan of a heap of so many blocks takes as much memory as the names of a start-up's frames. The two are kept apart...
 const MANY_BLOCKS: u64 = 100_000;
-/// ...for this long.
+/// ...while Python imports, and else for this long.
 const LONG_START_UP_OF_MANY: Duration = Duration::from_secs(30);
 /// A scan by time waits for a thread to allocate for one part in this many of the run so far...
 const PATIENCE_PARTS: u32 = 10;
@@ -66,8 +66,13 @@ impl TracedProcess {
         let before = std::mem::replace(&mut self.schedule.level, now);
         // In mid-step, the heap as a whole is up or down by chance.
         let has_grown = now.records > before.records || (occasion == Occasion::Boundary && now.heap > before.heap);
-        let is_starting_up = self.sites.start_up.goes_on() || self.sites.python.is_importing || awaits_function;
-        let patience = if self.live_blocks() < MANY_BLOCKS { LONG_START_UP } else { LONG_START_UP_OF_MANY };
+        let (has_new_sites, is_importing) = (self.sites.start_up.goes_on(), self.sites.python.is_importing);
+        let is_starting_up = has_new_sites || is_importing || awaits_function;
+        let patience = match self.live_blocks() {
+            ..MANY_BLOCKS => LONG_START_UP,
+            _ if has_new_sites && is_importing => Duration::MAX,
+            _ => LONG_START_UP_OF_MANY,
+        };
         let counts = has_grown && (!is_starting_up || self.has_iterations() || self.age() >= patience);
         self.schedule.rises += u32::from(counts);
         counts

@@ -13,6 +13,7 @@ use super::counts::{CountTable, Counts};
 use super::early::EarlyReadings;
 use super::stacks::NewStacks;
 use super::start_up::StartUp;
+use crate::capture::key_map::KeyMap;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::python;
 use crate::capture::writer::{Feed, News};
@@ -47,12 +48,12 @@ enum Change {
 struct Numbers {
     /// Of the keys 1, 2, 3 and so on, as the preload library gives them.
     in_order: Vec<u32>,
-    others: HashMap<u64, u32>,
+    others: KeyMap,
 }
 
 impl Numbers {
     fn get(&self, key: u64) -> Option<u32> {
-        self.in_order.get((key as usize).wrapping_sub(1)).or_else(|| self.others.get(&key)).copied()
+        self.in_order.get((key as usize).wrapping_sub(1)).copied().or_else(|| self.others.get(key))
     }
 
     fn insert(&mut self, key: u64, number: u32) {

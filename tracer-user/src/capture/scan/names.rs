@@ -8,6 +8,7 @@ use super::blocks::{NO_SITE, site_of, with_site};
 use super::graph::{Graph, Seed};
 use super::reach::{self, Reached, Start};
 use super::regions::{Place, Region};
+use super::roots::Knowledge;
 use crate::capture::objects::{Declaration, Storage, Symbols};
 use crate::recording::{Address, CodeSource as _, Holder, Root, RootKind, SiteScan};
 
@@ -19,6 +20,7 @@ pub struct Snapshot {
     pub(super) clues: Vec<Seed>,
     /// For each of the scan's numbers for a site, the file's.
     pub(super) site_numbers: Vec<u32>,
+    pub(super) _knowledge: Knowledge,
 }
 
 /// What counts as one root: all the words of an array, and a thread-local in all threads.

@@ -224,6 +224,7 @@ impl Scan {
             }
         }
         Snapshot {
+            _knowledge: self.knowledge.clone(),
             clues: seeds_of(&self.regions.clues, &blocks).collect(),
             graph: Graph { blocks, pointers },
             regions: std::mem::take(&mut self.regions.all),

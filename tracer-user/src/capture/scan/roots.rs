@@ -40,6 +40,13 @@ pub struct Subject {
 #[derive(Clone, Default)]
 pub struct Knowledge(Arc<Mutex<Learnt>>);
 
+impl Knowledge {
+    /// Whether a scan has it, or a snapshot that has yet to be searched.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
 #[derive(Default)]
 struct Learnt {
     layouts: Layouts,

@@ -22,7 +22,7 @@ const MANY_BYTES: u64 = 16 << 20;
 /// A block that is made during the sweep is expected within this distance of the others.
 const HEAP_MARGIN: u64 = 1 << 30;
 /// Of a stretch's words that lead to no block, so many are kept. More are numbers, or stale.
-const MOST_MISSES: usize = 8 << 10;
+const MOST_MISSES: usize = 4 << 10;
 /// A block this near to the sweep is in the cache, or about to be.
 const NEAR: u64 = 64 << 10;
 /// More pointers than this would take the tracer gigabytes.

@@ -17,6 +17,8 @@ const MEGABYTE_COST: Duration = Duration::from_micros(600);
 const PASSES_BESIDE: u32 = 3;
 /// The CPU time of one scan for passes that could be done without. It is ample for a heap of 20 MiB.
 const SPARE_TIME: Duration = Duration::from_millis(150);
+/// A thread waits longer than this only for a scan that cannot be made beside the job.
+const LONG_PAUSE: Duration = Duration::from_millis(50);
 /// With fewer rounds than this to spend, they go only to those that grow steadily.
 const AMPLE_ROUNDS: u32 = 3;
 /// A scan that was due and not made is due again once the process has run this many times as long.
@@ -99,11 +101,13 @@ impl Planner {
             granted >= time_needed(cost) && (is_wanted || granted >= cost * kept_for * AMPLE_ROUNDS)
         };
         let in_pause = self.pauses.grant(elapsed, worth, cost * kept_for);
-        if process.can_pause() && suffices(in_pause, cost) {
+        let fits_pause = process.can_pause() && suffices(in_pause, cost);
+        let fits_beside =
+            worth != Worth::Slight && suffices(self.beside.grant(elapsed, worth, Duration::ZERO), cost * PASSES_BESIDE);
+        let is_long = cost > LONG_PAUSE && worth != Worth::Last && !self.pauses.is_unlimited;
+        if fits_pause && !(is_long && fits_beside) {
             Decision::InPause(in_pause)
-        } else if worth != Worth::Slight
-            && suffices(self.beside.grant(elapsed, worth, Duration::ZERO), cost * PASSES_BESIDE)
-        {
+        } else if fits_beside {
             Decision::Beside
         } else if is_wanted {
             Decision::Skip(Skipped::TooSlow)
@@ -135,7 +139,7 @@ impl Planner {
             _ if self.is_nonstop => 1.0,
             _ if is_made => {
                 let (round, elapsed) = (self.cost(process).time * company.scanned, self.started.elapsed());
-                self.pauses.spacing(elapsed, round).min(self.beside.spacing(elapsed, round * PASSES_BESIDE).max(2.0))
+                self.pauses.spacing(elapsed, round).max(self.beside.spacing(elapsed, round * PASSES_BESIDE))
             }
             Occasion::Boundary => SOON_AT_A_BOUNDARY,
             Occasion::Time => SOON,

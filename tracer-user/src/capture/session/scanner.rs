@@ -24,6 +24,7 @@ use crate::recording::{self, Occasion, Skipped};
 const BYTES_PER_BLOCK: u64 = 64;
 /// A pass that could be done without is made only if there is time for this many, since others must follow it.
 const PASSES_IN_HAND: u32 = 4;
+const SEARCH_POLL: Duration = Duration::from_millis(5);
 
 /// A scan that has begun.
 struct Begun {
@@ -55,7 +56,9 @@ impl Scanner {
 
     /// When it has work at the latest, apart from what the clocks bring.
     pub fn next_step(&self, table: &ProcessTable) -> Option<Instant> {
-        table.first_owed_a_scan().filter(|_| self.running.is_none()).map(|(from, _)| from)
+        let (from, _) = table.first_owed_a_scan().filter(|_| self.running.is_none())?;
+        // The last scan keeps its memory until the writer has searched it.
+        Some(if self.knowledge.is_in_use() { from.max(Instant::now() + SEARCH_POLL) } else { from })
     }
 
     /// Does the most urgent thing that there is to do. Returns whether there was any.
@@ -100,7 +103,9 @@ impl Scanner {
             Point::Exit | Point::End => Occasion::End,
         };
         if self.is_running(pid) && occasion != Occasion::End {
-            self.planner.plan_next(process, occasion, false, &company);
+            if occasion == Occasion::Boundary {
+                self.planner.plan_next(process, occasion, false, &company);
+            }
             self.background.offer_pause(self.planner.brief_pause());
             let waited = self.charge(table, started);
             self.running.iter_mut().for_each(|begun| begun.record.stopped_micros += waited);
@@ -218,6 +223,9 @@ impl Scanner {
         match pause {
             Some(_) => begun.record.stopped_micros = self.charge(table, started),
             None => self.planner.beside.spent += started.elapsed(),
+        }
+        if outcome == Err(Skipped::CutShort) && occasion != Occasion::End {
+            table.with(pid, |process| process.owe_scan(false));
         }
         if goes_on_beside {
             self.hand_over(table, scan, begun, true);

@@ -89,7 +89,9 @@ pub fn attach<'a>(
         targets.iter().partition(|target| is_overwritten(memory.as_ref(), loaded, target));
 
     let mut points: Vec<(u64, Probe)> = Vec::new();
-    for target in targets.into_iter().filter(|target| target.probe.effect() != Effect::ChangeSignals) {
+    for target in
+        targets.into_iter().filter(|target| !matches!(target.probe.effect(), Effect::ChangeSignals | Effect::Restrict))
+    {
         let code = Code::of(object, target.address, target.size);
         let is_no_function = target.probe.effect().is_arena() || target.probe.op == Op::Resume;
         let entry = if is_no_function || empty == Some(EmptyProbes::Symbols) {

@@ -254,7 +254,7 @@ impl Ebpf {
         let Some(probed) = self.probed.remove(&pid) else { return };
         self.pid_of_tag.remove(&probed.tag);
         processes.begin_last_survey(pid);
-        self.tables.sites.bury(probed.sites, |key, tally| {
+        self.tables.sites.bury(pid, probed.sites, |key, tally| {
             processes.take_tally(pid, key, tally);
             self.tables.dead_blocks = self.tables.dead_blocks.saturating_add(tally.live_blocks());
         });

@@ -96,7 +96,7 @@ impl Tables {
         let entry = self.trial.at(tag as usize % SLOTS);
         entry.tag.set(0);
         self.brief.forget(tag);
-        (0..entry.modules.get() as u32).for_each(|index| self.modules.remove(&module_key(tag, index)));
+        (0..entry.modules.get() as u32).for_each(|index| _ = self.modules.remove(&module_key(tag, index)));
         self.free.push_back((tag + SLOTS as u64) & u64::from(u32::MAX));
         self.dead.insert(tag as u32);
     }

@@ -104,7 +104,7 @@ impl Hooks {
             Effect::EndProcess => count_and_pause(&process.exits, Point::End),
             // The library notices the loader by its allocations, and does not need the main thread.
             Effect::ChangeLibraries | Effect::QuitThread => return Ok(()),
-            Effect::Track(_) => Action::Gate(shared.tracking_gate.get(), target.probe),
+            Effect::Track(_) | Effect::Restrict => Action::Gate(shared.tracking_gate.get(), target.probe),
             // The library stands in for these by name, though not in a namespace of `dlmopen`'s.
             Effect::Allocate(_) | Effect::Free if module.is_only_libc => return Ok(()),
             Effect::Allocate(_) | Effect::Free if module.is_executable && stub::is_leaf(code) => {
@@ -170,8 +170,8 @@ fn refusal(target: &Target, reason: &str) -> Option<Note> {
         }
         // The ledger is whole without it, and the report says that the last scan is missing.
         Effect::BeginExit | Effect::EndProcess => None,
-        // Where no code can be changed, the library asks the kernel each time.
-        Effect::ChangeSignals => None,
+        // Where no code can be changed, the library asks the kernel about signals each time.
+        Effect::ChangeSignals | Effect::Restrict => None,
         _ => Some(Note { topic: Topic::Gap, text: format!("{start}. Use --engine ebpf") }),
     }
 }

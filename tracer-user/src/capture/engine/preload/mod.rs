@@ -23,6 +23,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::P
 use nix::unistd::getuid;
 use tracer_common::lobby::{Hello, SOCKET_VARIABLE};
 use tracer_common::pause::Point;
+use tracer_common::preload::GAVE_UP_FOR_A_FILTER;
 use zerocopy::IntoBytes as _;
 
 use self::bell::{Listener, announce, wake};
@@ -204,10 +205,14 @@ impl Served {
         let sites = self.ledger.site_count();
         self.ledger.drain(|message| processes.deliver(pid, message));
         self.ledger.visit_tallies(sites, |key, tally| processes.take_tally(pid, key, tally));
-        if self.ledger.shared().has_given_up.get() != 0 {
-            let text = "counting ended early: leakrank was stopped or stalled, and the job went on without it";
-            processes.note(pid, Topic::Gap, text.to_owned());
-        }
+        let why = match self.ledger.shared().has_given_up.get() {
+            0 => None,
+            GAVE_UP_FOR_A_FILTER => {
+                Some("the job set a seccomp filter that forbids what the library needs. Use --engine ebpf")
+            }
+            _ => Some("leakrank was stopped or stalled, and the job went on without it"),
+        };
+        why.into_iter().for_each(|why| processes.note(pid, Topic::Gap, format!("counting ended early: {why}")));
         write_down(processes, pid, self.hooks.failures(self.ledger.shared()));
     }
 }

@@ -98,9 +98,10 @@ impl<K: FromBytes, V: FromBytes> Table<K, V> {
         (0..RETRIES).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
     }
 
-    pub fn remove(&self, key: &K) {
+    /// Returns whether it was there.
+    pub fn remove(&self, key: &K) -> bool {
         // SAFETY: the key has the map's size, and no value is taken.
-        _ = unsafe { element(bpf_cmd::BPF_MAP_DELETE_ELEM, self.0.as_fd(), key, std::ptr::null::<V>()) };
+        unsafe { element(bpf_cmd::BPF_MAP_DELETE_ELEM, self.0.as_fd(), key, std::ptr::null::<V>()) }.is_ok()
     }
 
     /// Visits every entry.
