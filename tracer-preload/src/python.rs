@@ -161,9 +161,9 @@ impl Drop for Reading<'_> {
 pub fn may_ask(ledger: &Ledger, stack: &Walked<'_>) -> bool {
     let python = &ledger.process().python;
     let function = python.this_thread.get();
-    // SAFETY: the kernel has just read the word. Only a job that unloads an interpreter while it runs could take it away.
     let is_intact = || {
         sys::is_readable(function)
+            // SAFETY: the kernel has just read the word. Only a job that unloads an interpreter while it runs could take it away.
             && unsafe { (function as *const u64).read_unaligned() } == python.this_thread_code.get()
     };
     let is_mapped = stack.frames().any(|frame| python.has(frame)) || (stack.end != End::Complete && is_intact());

@@ -103,8 +103,8 @@ extern "C" fn before(call: &mut Tracked) -> bool {
     let other_call = match call.probe.op {
         Op::Protect => Some((libc::SYS_mprotect, [first, second, third])),
         Op::ProcessControl => Some((libc::SYS_prctl, [first, second, third])),
-        // SAFETY: the fourth argument is in a register.
         Op::Syscall if mapping_call(first).is_none() => {
+            // SAFETY: the fourth argument is in a register.
             Some((first as i64, [second, third, unsafe { call.argument(3) }]))
         }
         _ => None,

@@ -10,7 +10,7 @@ use super::elf::Object;
 use super::facts;
 use super::namer::Namer;
 use super::variables::Variables;
-use crate::capture::os::mapped_files;
+use crate::capture::os::{Proc, mapped_files};
 use crate::capture::room::{Room, Use, trim_heap};
 use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
 
@@ -19,6 +19,8 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The room is looked at between so many. Each may bring in the debug information of another source file.
 const FRAMES_AT_ONCE: usize = 24;
 
+/// It is also dropped when the tracer reaches this size, and each time that has grown by a quarter. Most of it is then of start-up.
+const FIRST_SIZE_TO_REST_AT: u64 = 128 << 20;
 /// About 7 MB.
 const MOST_FRAMES: usize = 28 << 10;
 
@@ -35,12 +37,25 @@ pub struct Symbols {
     /// When a namer was last used.
     used: Option<Instant>,
     rests: u32,
+    /// The tracer's size at which the debug information is next dropped.
+    size_to_rest_at: u64,
 }
 
 impl Symbols {
     pub fn new(room: Arc<Room>) -> Self {
         let (objects, frames, namers, facts, variables) = Default::default();
-        Self { room, has_left_out_names: false, objects, frames, namers, facts, variables, used: None, rests: 0 }
+        Self {
+            room,
+            has_left_out_names: false,
+            objects,
+            frames,
+            namers,
+            facts,
+            variables,
+            used: None,
+            rests: 0,
+            size_to_rest_at: FIRST_SIZE_TO_REST_AT,
+        }
     }
 
     pub fn add(&mut self, object: Arc<Object>) {
@@ -118,6 +133,11 @@ impl Symbols {
         let is_idle = |used: &Instant| used.elapsed() / 4u32.saturating_pow(self.rests) > FIRST_PATIENCE;
         if self.used.is_some_and(|used| is_idle(&used) || self.room.is_short_for(Use::Names)) {
             self.rests += 1;
+            self.rest();
+        } else if let Some(size) =
+            self.used.map(|_| Proc::own().anonymous_bytes()).filter(|&size| size > self.size_to_rest_at)
+        {
+            self.size_to_rest_at = size + size / 4;
             self.rest();
         }
     }

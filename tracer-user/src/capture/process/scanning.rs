@@ -14,6 +14,8 @@ use crate::recording::{Occasion, Scan, Skipped, Update};
 
 /// A process that has run this long is no passing command of a script.
 const HELPER_TICKS: u64 = 50;
+/// A forked worker that has lived for one part in this many of the run is not about to be replaced.
+const WORKER_PARTS: u32 = 4;
 /// A start-up that lasts longer than this may be all that there is.
 const LONG_START_UP: Duration = Duration::from_secs(5);
 /// The scan of a heap of so many blocks takes as much memory as the names of a start-up's frames. The two are kept apart...
@@ -34,9 +36,11 @@ impl TracedProcess {
         self.counters().is_some_and(|counters| counters.calls.get() != 0)
     }
 
-    pub fn may_be_a_helper(&self) -> bool {
+    /// `elapsed` is the length of the whole run so far.
+    pub fn may_be_a_helper(&self, elapsed: Duration) -> bool {
         let is_in_mpi = self.counters().is_some_and(|counters| counters.inits.get() != 0);
-        self.clock.ticks < HELPER_TICKS && !is_in_mpi && !self.has_iterations()
+        let is_passing_worker = || self.age() * WORKER_PARTS < elapsed && self.proc.is_forked_copy();
+        !is_in_mpi && !self.has_iterations() && (self.clock.ticks < HELPER_TICKS || is_passing_worker())
     }
 
     /// Whether blocks may be missing from its ledger. What only those point to would seem lost.

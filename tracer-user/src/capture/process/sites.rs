@@ -26,11 +26,10 @@ const LARGE_BLOCK: u64 = 128 << 10;
 struct Site {
     kind: Kind,
     unwritten: Change,
-    /// The number of the object that has its innermost frame.
-    calling_object: u32,
-    /// The engine's clock at the end of the stretch of its last call, and of its last allocation.
+    /// The engine's clock at the end of the stretch of its last call.
     touched_until: u64,
-    allocated_until: u64,
+    /// The tick that ended the stretch of its last allocation, or zero.
+    last_allocation: u32,
 }
 
 /// How a site's counts differ from those in the file.
@@ -78,6 +77,8 @@ pub struct SiteTable {
     /// These two are by the site's number.
     sites: Vec<Site>,
     counts: CountTable,
+    /// For each site of mappings, by its key, the number of the object that has its innermost frame.
+    calling_objects: KeyMap,
     stacks: NewStacks,
     /// Room for the stack of a new site.
     frames: Vec<Address>,
@@ -111,6 +112,7 @@ impl SiteTable {
             numbers: Numbers::default(),
             sites: Vec::new(),
             counts: CountTable::default(),
+            calling_objects: KeyMap::default(),
             stacks: NewStacks::default(),
             frames: Vec::new(),
             failures: HashMap::default(),
@@ -159,7 +161,7 @@ impl SiteTable {
     }
 
     pub fn calling_object(&self, key: u64) -> Option<u32> {
-        self.number(key).map(|site| self.sites[site as usize].calling_object)
+        self.calling_objects.get(key)
     }
 
     /// How often a site had allocated at the last survey.
@@ -228,13 +230,15 @@ impl SiteTable {
         let function = probe.and_then(|probe| KNOWN_FUNCTIONS.of(probe));
         let (kind, allocator) = function.map_or((Kind::Heap, ""), |function| (function.kind, &function.name));
         self.start_up.add_site(&frames);
-        let calling_object = frames.first().map_or(0, |frame| frame.module);
+        if kind == Kind::Mmap {
+            self.calling_objects.insert(event.site, frames.first().map_or(0, |frame| frame.module));
+        }
         let (has_python, born) = (self.python.splice(event.site, &mut frames, &mut end), self.moment(event.now));
         self.news.extend(self.python.take_fresh().into_iter().map(News::PythonFrame));
         let mut add = |key: u64, kind: Kind| {
             let number = self.sites.len() as u32;
             self.numbers.insert(key, number);
-            self.sites.push(Site { kind, calling_object, ..Site::default() });
+            self.sites.push(Site { kind, ..Site::default() });
             self.counts.push();
             self.arena_sites.extend((allocator == ARENA).then_some(key));
             let (own_frames, shared_frames) = self.stacks.split(&frames);
@@ -288,7 +292,7 @@ impl SiteTable {
         let new = Counts { most_bytes: old.most_bytes, most_blocks: old.most_blocks, ..counts };
         let touched_until = tally.until.get();
         let was_touched = std::mem::replace(&mut site.touched_until, touched_until) != touched_until;
-        site.allocated_until = tally.allocated_until.get();
+        site.last_allocation = clock::tick_of(tally.allocated_until.get()).unwrap_or(0) as u32;
         if site.kind == Kind::Heap {
             self.large_blocks =
                 self.large_blocks.wrapping_sub(in_large_blocks(&old)).wrapping_add(in_large_blocks(&new));
@@ -307,7 +311,7 @@ impl SiteTable {
     }
 
     fn write_totals(&mut self, site: u32) {
-        let Site { touched_until, allocated_until, .. } = self.sites[site as usize];
+        let Site { touched_until, last_allocation, .. } = self.sites[site as usize];
         let Counts {
             bytes,
             blocks,
@@ -322,7 +326,7 @@ impl SiteTable {
         } = self.counts.get(site);
         let live = Reading { at: self.boundary(touched_until), bytes, blocks, floor };
         let totals = Totals { live, peak_bytes, at_heap_peak, allocations, allocated_bytes, smallest, ended };
-        let last_allocation = clock::tick_of(allocated_until).unwrap_or(0);
+        let last_allocation = last_allocation.into();
         self.news
             .extend(self.early.release(site, live.at).map(|reading| News::Update(Update::Reading { site, reading })));
         self.news.extend(timed(site, touched_until, live));

@@ -1,10 +1,10 @@
 //! The live blocks as a scan keeps them: in order of address, each with a small number for its site.
 
-use foldhash::HashMap;
 use tracer_common::ledger::{Block, Slot};
 
 use super::index::extent;
 use super::{Deadline, LiveBlock, Memory, Source, large, order};
+use crate::capture::key_map::KeyMap;
 use crate::recording::Skipped;
 
 /// So many blocks are worth another thread. With fewer, the index stays in the cache too.
@@ -32,12 +32,13 @@ pub fn with_site(slot: Slot, site: u32) -> Slot {
 pub struct SiteKeys {
     /// The engine's keys, by number.
     pub keys: Vec<u64>,
-    numbers: HashMap<u64, u32>,
+    numbers: KeyMap,
 }
 
 impl SiteKeys {
     fn number(&mut self, key: u64) -> u32 {
-        *self.numbers.entry(key).or_insert_with(|| {
+        self.numbers.get(key).unwrap_or_else(|| {
+            self.numbers.insert(key, self.keys.len() as u32);
             self.keys.push(key);
             self.keys.len() as u32 - 1
         })

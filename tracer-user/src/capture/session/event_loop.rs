@@ -57,7 +57,8 @@ async fn any_readable(descriptors: &[AsyncFd<RawFd>]) {
         let mut outcome = Poll::Pending;
         for descriptor in descriptors {
             if let Poll::Ready(ready) = descriptor.poll_read_ready(context) {
-                outcome = Poll::Ready(ready.into_iter().for_each(|mut ready| ready.clear_ready()));
+                ready.into_iter().for_each(|mut ready| ready.clear_ready());
+                outcome = Poll::Ready(());
             }
         }
         outcome

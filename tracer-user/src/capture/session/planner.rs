@@ -85,7 +85,7 @@ impl Planner {
             return Decision::Wait;
         }
         let worth = match occasion {
-            _ if company.all > 1 && process.may_be_a_helper() => Worth::Slight,
+            _ if company.all > 1 && process.may_be_a_helper(self.started.elapsed()) => Worth::Slight,
             Occasion::Time if self.has_named_function && !process.has_iterations() => Worth::Slight,
             Occasion::Time | Occasion::Boundary => Worth::InLoop,
             Occasion::End => Worth::Last,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write as _};
-use std::os::fd::AsRawFd as _;
+use std::os::fd::IntoRawFd as _;
 use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
 use std::path::{Path, PathBuf};
 
@@ -11,11 +11,8 @@ use nix::unistd::{User, getuid};
 
 const LIBRARY: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 
-/// The library's path, and the descriptor that the path leads to if it is not a real file.
-pub struct Library(pub PathBuf, #[allow(dead_code, reason = "held to keep the path alive")] Option<File>);
-
 /// A real file is best: it outlives the supervisor, and a home directory reaches the job's other hosts.
-pub fn install() -> io::Result<Library> {
+pub fn install() -> io::Result<PathBuf> {
     let uid = getuid();
     let home = std::env::var_os("HOME")
         .map(PathBuf::from)
@@ -27,13 +24,14 @@ pub fn install() -> io::Result<Library> {
     if let Some(path) = places
         .find_map(|place| install_in(&place).inspect_err(|error| log::debug!("{}: {error}", place.display())).ok())
     {
-        return Ok(Library(path, None));
+        return Ok(path);
     }
     let mut file = File::from(memfd_create("leakrank-preload", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(LIBRARY)?;
     check_executable(&file)?;
     nix::sys::prctl::set_dumpable(true)?;
-    Ok(Library(fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.as_raw_fd())), Some(file)))
+    // It stays open to the end, since the job's programs load it even once counting has ended.
+    Ok(fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.into_raw_fd())))
 }
 
 fn install_in(directory: &Path) -> io::Result<PathBuf> {

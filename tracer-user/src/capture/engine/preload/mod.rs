@@ -29,7 +29,6 @@ use zerocopy::IntoBytes as _;
 use self::bell::{Listener, announce, wake};
 use self::hooks::Hooks;
 use self::ledger::Ledger;
-use self::library::Library;
 use self::newcomers::{Newcomers, WHY_NOT_TRACED};
 use self::reader::Reader;
 pub use self::requirements::check;
@@ -63,7 +62,6 @@ pub struct Preload {
     max_sites: Option<u64>,
     sample: u64,
     room: Arc<Room>,
-    _library: Library,
     _bell: Listener,
 }
 
@@ -74,7 +72,7 @@ impl Preload {
             "the preload library cannot be put anywhere that programs may run from. Set TMPDIR to such a place",
         )?;
         let newcomers = Newcomers::new().context("no memory can be shared with the job. Raise `ulimit -f`")?;
-        newcomers.lobby.library.set(library.0.as_os_str().as_encoded_bytes().iter().copied());
+        newcomers.lobby.library.set(library.as_os_str().as_encoded_bytes().iter().copied());
         let name = format!("leakrank-{:016x}-{}", crate::random(), newcomers.filters);
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
@@ -83,7 +81,7 @@ impl Preload {
         let rung = Arc::new(Bell::new()?);
         ready.add(&*rung, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         let variables = [
-            format!("LD_PRELOAD={}", library.0.display()),
+            format!("LD_PRELOAD={}", library.display()),
             format!("{}={name}", SOCKET_VARIABLE.to_string_lossy()),
             "ASAN_OPTIONS=verify_asan_link_order=0".to_owned(),
         ];
@@ -100,7 +98,6 @@ impl Preload {
                 max_sites: options.max_sites,
                 sample: options.sample,
                 room,
-                _library: library,
             },
             variables.map(Into::into).into(),
         ))
