@@ -340,6 +340,7 @@ fn a_thousand_threads_and_a_heap_too_large_for_a_pause_get_their_holders_by_defa
     for engine in engines() {
         for (job, holder) in [("roots many_threads", "history"), ("large_heap numbers 768 6", "list")] {
             let report = trace(&lab, &format!("--engine {engine} -- ./{job}"));
+            assert!(!findings(&report).is_empty(), "{engine}: {}", lab.run("leakrank report rec --all"));
             assert_held(&findings(&report)[0], "global", json!(holder));
         }
     }

@@ -45,14 +45,15 @@ fn names_and_scans_are_given_up_before_counting_and_symbolize_adds_the_names() {
     let lab = lab!("root");
     lab.build("fills");
     // The job takes its memory first, so that room is short by the time that its stacks come.
-    let job = "./fills 20000 10 300 first";
-    run_with_spare(&lab, "preload", job, 14 << 20);
+    // Counting then takes about 8 MiB, which leaves a few less than names or a scan would need.
+    let job = "./fills 100000 10 300 first";
+    run_with_spare(&lab, "preload", job, 17 << 20);
     let report = Report::of(&lab, "rec");
     report.assert_complete();
     assert_says(&report.warnings(), &["some functions were not named", "leakrank symbolize"]);
     assert_says(report.main()[0]["scans"]["skipped"].as_str().unwrap(), &["too close to its memory limit"]);
     lab.run("leakrank symbolize rec");
-    assert_eq!(Report::of(&lab, "rec").live("keep_block").1, 20000);
+    assert_eq!(Report::of(&lab, "rec").live("keep_block").1, 100_000);
 }
 
 #[test]

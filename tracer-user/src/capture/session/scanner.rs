@@ -14,7 +14,7 @@ use super::sampler::thread_time;
 use super::table::ProcessTable;
 use crate::capture::engine::{Engine, Pause};
 use crate::capture::options::Options;
-use crate::capture::process::Cost;
+use crate::capture::process::{Cost, TracedProcess};
 use crate::capture::room::{Room, Use};
 use crate::capture::scan::{Deadline, Knowledge, Scan};
 use crate::capture::writer::ProgramId;
@@ -92,6 +92,10 @@ impl Scanner {
         self.running.as_ref().is_some_and(|begun| begun.pid == pid)
     }
 
+    fn has_room_for(&self, process: &TracedProcess) -> bool {
+        self.room.allows(Use::Scans, process.live_blocks() * BYTES_PER_BLOCK)
+    }
+
     fn use_pause(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable, Pause { pid, point }: Pause) {
         let (started, company) = (Instant::now(), table.company());
         let Some(process) = table.get_mut(pid).filter(|process| !process.schedule.is_over()) else { return };
@@ -144,6 +148,10 @@ impl Scanner {
         let Some(process) = table.get_mut(pid).filter(|process| !process.schedule.is_over()) else { return };
         match self.planner.decide(process, occasion, &company) {
             _ if is_running => process.skip_scan(Skipped::TooSlow),
+            // More time, which the report would advise, does not help then.
+            Decision::Beside | Decision::Skip(Skipped::TooSlow) if !self.has_room_for(process) => {
+                process.skip_scan(Skipped::NoRoom);
+            }
             Decision::InPause(granted) if is_paused => {
                 return self.scan_at_once(engine, table, pid, occasion, Some(granted));
             }
@@ -170,9 +178,7 @@ impl Scanner {
         let company = table.company();
         let process = table.get_mut(pid)?;
         let scan = match engine.source(pid) {
-            Some(source) if self.room.allows(Use::Scans, process.live_blocks() * BYTES_PER_BLOCK) => {
-                process.begin_scan(source, self.knowledge.clone())
-            }
+            Some(source) if self.has_room_for(process) => process.begin_scan(source, self.knowledge.clone()),
             _ => Err(Skipped::NoRoom),
         };
         self.planner.plan_next(process, occasion, scan.is_ok(), &company);
