@@ -45,7 +45,7 @@ pub fn run() -> Result<()> {
     run_command(command("sh -c").arg(pack).current_dir(&root))?;
 
     let mut boot = command(
-        "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -m 2048 -nic none -display none -no-reboot -serial file:target/kernel/console",
+        "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -display none -no-reboot -serial file:target/kernel/console",
     );
     run_command(
         boot.args(["-initrd", "target/kernel/initrd", "-append", "console=ttyS0 quiet panic=-1", "-kernel"])
