@@ -18,16 +18,4 @@ impl KeyMap {
     pub fn insert(&mut self, key: u64, number: u32) {
         self.0.insert(halves(key), number);
     }
-
-    pub fn remove(&mut self, key: u64) {
-        self.0.remove(&halves(key));
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = u64> + Clone {
-        self.0.keys().map(|&key| zerocopy::transmute!(key))
-    }
 }

@@ -19,8 +19,10 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The room is looked at between so many. Each may bring in the debug information of another source file.
 const FRAMES_AT_ONCE: usize = 24;
 
-/// It is also dropped when the tracer reaches this size, and each time that has grown by a quarter. Most of it is then of start-up.
-const FIRST_SIZE_TO_REST_AT: u64 = 128 << 20;
+/// A tracer of this size drops it whenever it can afford to read it again...
+const LARGE_TRACER: u64 = 120 << 20;
+/// ...which is when naming has taken less than one part in this many of the time since the last drop.
+const THRIFT: u32 = 12;
 /// About 7 MB.
 const MOST_FRAMES: usize = 28 << 10;
 
@@ -37,8 +39,9 @@ pub struct Symbols {
     /// When a namer was last used.
     used: Option<Instant>,
     rests: u32,
-    /// The tracer's size at which the debug information is next dropped.
-    size_to_rest_at: u64,
+    /// When the debug information was last dropped, and how long naming has taken since.
+    rested: Instant,
+    worked: Duration,
 }
 
 impl Symbols {
@@ -54,7 +57,8 @@ impl Symbols {
             variables,
             used: None,
             rests: 0,
-            size_to_rest_at: FIRST_SIZE_TO_REST_AT,
+            rested: Instant::now(),
+            worked: Duration::ZERO,
         }
     }
 
@@ -108,7 +112,7 @@ impl Symbols {
             self.has_left_out_names = true;
             return self.rest_if_due();
         }
-        self.used = Some(Instant::now());
+        let started = *self.used.insert(Instant::now());
         let offsets: Vec<u32> = frames.iter().map(|frame| frame.offset).collect();
         let named = self.namers.entry(number).or_insert_with(|| Namer::new(object, None)).name(object, &offsets);
         // No name is better than one from the file that has taken its place.
@@ -116,6 +120,7 @@ impl Symbols {
             self.frames.extend(frames.iter().copied().zip(named));
         }
         self.release_pages();
+        self.worked += started.elapsed();
     }
 
     /// Gives back the pages of files that naming has read, if they are many.
@@ -134,17 +139,18 @@ impl Symbols {
         if self.used.is_some_and(|used| is_idle(&used) || self.room.is_short_for(Use::Names)) {
             self.rests += 1;
             self.rest();
-        } else if let Some(size) =
-            self.used.map(|_| Proc::own().anonymous_bytes()).filter(|&size| size > self.size_to_rest_at)
+        } else if self.used.is_some()
+            && self.worked * THRIFT < self.rested.elapsed()
+            && Proc::own().anonymous_bytes() > LARGE_TRACER
         {
-            self.size_to_rest_at = size + size / 4;
             self.rest();
         }
     }
 
     /// Drops the debug information.
     pub fn rest(&mut self) {
-        (self.used, self.namers) = Default::default();
+        (self.used, self.namers, self.worked) = Default::default();
+        self.rested = Instant::now();
         trim_heap();
     }
 

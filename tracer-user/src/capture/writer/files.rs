@@ -204,7 +204,9 @@ fn is_in_loop(symbols: &Symbols, address: Address) -> bool {
     let Some(object) = symbols.object(address.module) else { return true };
     let Some(range) = object.function_range(address.offset.into()) else { return true };
     // A frame's address is that of the call's last byte.
-    can_repeat(Code::of(object, range.start, range.end - range.start), u64::from(address.offset) + 1)
+    let repeats = can_repeat(Code::of(object, range.start, range.end - range.start), u64::from(address.offset) + 1);
+    object.release_pages();
+    repeats
 }
 
 impl OpenFile {

@@ -59,8 +59,6 @@ struct Probed {
     proc: Proc,
     tag: u64,
     counters: Arc<Mapped<Process>>,
-    /// The keys of its sites.
-    sites: Vec<u64>,
     attached: HashMap<ProbeSet, Attached>,
     /// The probes that each module needs, by its index.
     sets: HashMap<usize, ProbeSet>,
@@ -78,7 +76,6 @@ impl Probed {
             proc: Proc::of(pid),
             tag: counters.tag.get(),
             counters,
-            sites: Vec::new(),
             attached: HashMap::default(),
             sets: HashMap::default(),
             unloaded: HashSet::default(),
@@ -130,7 +127,7 @@ impl Ebpf {
     pub fn load(options: &Options, is_one_rank: bool, purpose: Purpose, room: Arc<Room>) -> Result<Self> {
         ensure!(
             purpose != Purpose::RunUnasked || room.is_ample_for_kernel(),
-            "the job has little memory, and eBPF's tables take more and are slow to give back"
+            "less than 2 GiB of memory is free, and the kernel is slow to give back what eBPF takes"
         );
         let ring_bytes = options.buffer.unwrap_or(if is_one_rank { RING_BYTES } else { 2 * RING_BYTES });
         let ring_bytes = ring_bytes.clamp(4096, 1 << 30).next_power_of_two() as u32;
@@ -223,10 +220,7 @@ impl Ebpf {
             };
             let Some(probed) = self.probed.get_mut(&pid) else { continue };
             match message {
-                Message::Site(SiteEvent::NewSite(new)) => {
-                    self.tables.sites.add(new.site, pid);
-                    probed.sites.push(new.site);
-                }
+                Message::Site(SiteEvent::NewSite(new)) => self.tables.sites.add(new.site, pid),
                 Message::Notice(Notice::LibrariesChanged(_)) if !with_new_libraries.contains(&pid) => {
                     with_new_libraries.push(pid);
                 }
@@ -254,7 +248,7 @@ impl Ebpf {
         let Some(probed) = self.probed.remove(&pid) else { return };
         self.pid_of_tag.remove(&probed.tag);
         processes.begin_last_survey(pid);
-        self.tables.sites.bury(pid, probed.sites, |key, tally| {
+        self.tables.sites.bury(pid, |key, tally| {
             processes.take_tally(pid, key, tally);
             self.tables.dead_blocks = self.tables.dead_blocks.saturating_add(tally.live_blocks());
         });

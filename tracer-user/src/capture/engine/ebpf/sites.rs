@@ -1,13 +1,13 @@
 //! The sites' counters in the kernel, and how to read them without copying all of them each time.
 
 use anyhow::Result;
+use foldhash::HashMap;
 use tracer_common::events::Event;
 use tracer_common::kernel::{FIRST_SITES, Marks};
 use tracer_common::tally::Tally;
 
 use super::load::ProbeObject;
 use super::tiers::Tiers;
-use crate::capture::key_map::KeyMap;
 use crate::capture::room::Room;
 
 /// [`Sites::make_room`] must be called at least once for this many events that are read.
@@ -23,8 +23,10 @@ const SURVEYS_PER_MARK: u8 = 2;
 
 pub struct Sites {
     tiers: Tiers<u64, Tally>,
-    /// The pid of each site of the open ledgers.
-    owners: KeyMap,
+    /// The keys of the sites of each open ledger, by its pid.
+    open: HashMap<u32, Vec<u64>>,
+    /// How many those are in all.
+    open_count: usize,
     /// The most that can be made between two calls of [`Sites::make_room`].
     unseen: u64,
     /// The sites of each closed ledger. They are removed later, which at the end of a job is never.
@@ -38,16 +40,24 @@ impl Sites {
         let tiers = Tiers::new(probes, "SITES", FIRST_SITES, limit.unwrap_or(MAX_SITES))?;
         // A site is made only after two events for it have entered the ring.
         let unseen = (u64::from(ring_bytes) / size_of::<Event>() as u64 + EVENTS_BETWEEN_CHECKS) / 2;
-        Ok(Self { tiers, owners: KeyMap::default(), unseen, dead: Vec::new(), due: vec![0; Marks::GROUPS] })
+        Ok(Self {
+            tiers,
+            open: HashMap::default(),
+            open_count: 0,
+            unseen,
+            dead: Vec::new(),
+            due: vec![0; Marks::GROUPS],
+        })
     }
 
     /// Notes a site that the probes have made.
     pub fn add(&mut self, key: u64, pid: u32) {
-        self.owners.insert(key, pid);
+        self.open.entry(pid).or_default().push(key);
+        self.open_count += 1;
     }
 
     pub fn make_room(&mut self, room: &Room) {
-        let wanted = self.owners.len() as u64 + self.unseen;
+        let wanted = self.open_count as u64 + self.unseen;
         if self.count() as u64 + self.unseen > self.tiers.capacity {
             self.remove_dead();
         }
@@ -56,7 +66,7 @@ impl Sites {
 
     /// How many the maps have.
     fn count(&self) -> usize {
-        self.owners.len() + self.dead.iter().map(Vec::len).sum::<usize>()
+        self.open_count + self.dead.iter().map(Vec::len).sum::<usize>()
     }
 
     /// About how much of the kernel's memory they take.
@@ -65,40 +75,43 @@ impl Sites {
     }
 
     /// Visits, with their pids, the sites that may have changed.
-    pub fn survey(&mut self, touched: &Marks, visit: impl FnMut(u32, u64, &Tally)) {
+    pub fn survey(&mut self, touched: &Marks, mut visit: impl FnMut(u32, u64, &Tally)) {
         self.remove_dead();
         for (group, due) in self.due.iter_mut().enumerate() {
             *due = if touched.replace(group, false) { SURVEYS_PER_MARK } else { due.saturating_sub(1) };
         }
-        let is_due = |key: u64| self.due[Marks::group(key)] != 0;
-        self.read(self.owners.keys().filter(|&key| is_due(key)), |key, _| is_due(key), visit);
+        let mut wanted: Vec<(u64, u32)> = Vec::new();
+        for (&pid, keys) in &self.open {
+            wanted.extend(keys.iter().filter(|&&key| self.due[Marks::group(key)] != 0).map(|&key| (key, pid)));
+        }
+        wanted.sort_unstable();
+        self.read(&wanted, |(key, _)| key, |(key, pid), tally| visit(pid, key, tally));
     }
 
     /// Visits the sites of the closed ledger of `pid` for the last time.
-    pub fn bury(&mut self, pid: u32, mut keys: Vec<u64>, mut visit: impl FnMut(u64, &Tally)) {
+    pub fn bury(&mut self, pid: u32, visit: impl FnMut(u64, &Tally)) {
+        let mut keys = self.open.remove(&pid).unwrap_or_default();
+        self.open_count -= keys.len();
         keys.sort_unstable();
         keys.dedup();
-        self.read(keys.iter().copied(), |_, owner| owner == pid, |_, key, tally| visit(key, tally));
-        keys.iter().for_each(|&key| self.owners.remove(key));
+        self.read(&keys, |key| key, visit);
         self.dead.push(keys);
     }
 
-    /// Visits each of `keys` that has counters, with its pid. `is_wanted` picks the same ones by key and pid.
-    fn read(
-        &self,
-        keys: impl Iterator<Item = u64> + Clone,
-        is_wanted: impl Fn(u64, u32) -> bool,
-        mut visit: impl FnMut(u32, u64, &Tally),
-    ) {
-        let mut take = |key: u64, tally: &Tally| {
-            self.owners.get(key).filter(|&pid| is_wanted(key, pid)).into_iter().for_each(|pid| visit(pid, key, tally));
-        };
+    /// Visits each of `sites` that has counters. They are in the order of their keys.
+    fn read<T: Copy>(&self, sites: &[T], key_of: impl Fn(T) -> u64, mut visit: impl FnMut(T, &Tally)) {
         // A batch also passes over every empty bucket, so a few sites are always looked up.
-        if keys.clone().count() * LOOKUP_COST > self.count().max(self.tiers.capacity as usize / 64) {
-            self.tiers.maps.iter().for_each(|map| map.for_each(|key, tally| take(*key, tally)));
+        if sites.len() * LOOKUP_COST > self.count().max(self.tiers.capacity as usize / 64) {
+            for map in &self.tiers.maps {
+                map.for_each(|key, tally| {
+                    if let Ok(index) = sites.binary_search_by_key(key, |&site| key_of(site)) {
+                        visit(sites[index], tally);
+                    }
+                });
+            }
         } else {
-            for key in keys {
-                self.tiers.maps.iter().find_map(|map| map.get(&key)).inspect(|tally| take(key, tally));
+            for &site in sites {
+                self.tiers.maps.iter().find_map(|map| map.get(&key_of(site))).inspect(|tally| visit(site, tally));
             }
         }
     }
