@@ -151,7 +151,8 @@ fn the_tracers_tables_are_not_the_jobs_growth() {
     let report = trace(&lab, "--engine preload --iteration step -- ./habits many_stacks");
     let memory = &report.main()[0]["memory"];
     assert!(number(&memory["tracer_bytes"]) > 12 << 20 && number(&memory["peak_rss"]) < 6 << 20, "{memory}");
-    let text = expect(&lab, "leakrank report rec", 0, &["leakrank's own tables took another 1"]);
+    let mebibytes = number(&memory["tracer_bytes"]) as f64 / f64::from(1 << 20);
+    let text = expect(&lab, "leakrank report rec", 0, &[&format!("own tables took another {mebibytes:.1} MiB")]);
     assert!(!text.contains("GROWTH"), "{text}");
 }
 
