@@ -19,7 +19,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// The room is looked at between so many. Each may bring in the debug information of another source file.
 const FRAMES_AT_ONCE: usize = 24;
 
-/// A tracer of this size drops it whenever it can afford to read it again...
+/// A tracer of this size also drops it each time that it has grown by a quarter, and whenever it can afford to read it again...
 const LARGE_TRACER: u64 = 120 << 20;
 /// ...which is when naming has taken less than one part in this many of the time since the last drop.
 const THRIFT: u32 = 12;
@@ -42,6 +42,8 @@ pub struct Symbols {
     /// When the debug information was last dropped, and how long naming has taken since.
     rested: Instant,
     worked: Duration,
+    /// The tracer's size before the last drop for size.
+    size_before_rest: u64,
 }
 
 impl Symbols {
@@ -59,6 +61,7 @@ impl Symbols {
             rests: 0,
             rested: Instant::now(),
             worked: Duration::ZERO,
+            size_before_rest: 0,
         }
     }
 
@@ -139,10 +142,11 @@ impl Symbols {
         if self.used.is_some_and(|used| is_idle(&used) || self.room.is_short_for(Use::Names)) {
             self.rests += 1;
             self.rest();
-        } else if self.used.is_some()
-            && self.worked * THRIFT < self.rested.elapsed()
-            && Proc::own().anonymous_bytes() > LARGE_TRACER
+        } else if let Some(size) = self.used.map(|_| Proc::own().anonymous_bytes())
+            && size > LARGE_TRACER
+            && (size > self.size_before_rest / 4 * 5 || self.worked * THRIFT < self.rested.elapsed())
         {
+            self.size_before_rest = size;
             self.rest();
         }
     }
