@@ -33,7 +33,9 @@ KEEP void mostly_untouched(int i) { hold(memset(hold(malloc(1 << 20)), i, 100000
 /* No call stands for the growth: a mapping that was made once is filled. */
 KEEP void fills_mapping(int i) {
     static char *room;
-    if (!room) room = mmap(NULL, 1 << 30, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *aligned_like_an_arena = (void *)(1L << 40);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    if (!room) room = mmap(aligned_like_an_arena, 1 << 30, PROT_READ | PROT_WRITE, flags, -1, 0);
     hold(memset(room + 65536L * i, 1, 65536));
     free(hold(malloc(100)));
     usleep(3000);

@@ -1,9 +1,15 @@
 //! Reads the kernel's accounts of a process's resident memory.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt as _;
+
+use tracer_common::arch::PAGE;
+use zerocopy::IntoBytes as _;
 
 use super::maps::Mapping;
-use super::procfs::{field, kilobytes};
+use super::pagemap::{PRESENT, Pagemap, SWAPPED};
+use super::procfs::{Proc, field, kilobytes};
 use crate::recording::{MemorySample, Regions, SharedMapping};
 
 /// glibc aligns each thread's arena to this.
@@ -62,9 +68,25 @@ pub fn used_at(smaps: &str, start: u64) -> u64 {
     ["Rss:", "Swap:"].iter().filter_map(|key| field(from_there, key)).map(kilobytes).sum()
 }
 
+/// Whether one of glibc's heaps begins at an address that is aligned like one. If its header cannot be read, it is taken to.
+pub fn begins_a_heap(process: &Proc, address: u64) -> bool {
+    let (Ok(pagemap), Ok(memory)) = (Pagemap::open(process), File::open(process.path("mem"))) else { return true };
+    let (entry, mut header) = (pagemap.entry(address), [0u64; 4]);
+    if entry & PRESENT == 0 {
+        return entry & SWAPPED != 0;
+    }
+    let is_read = memory.read_exact_at(header.as_mut_bytes(), address).is_ok();
+    let [_arena, _previous, used, writable] = header;
+    !is_read || [used, writable].iter().all(|size| (PAGE..=ARENA_ALIGNMENT).contains(size) && size.is_multiple_of(PAGE))
+}
+
 /// Sorts the mappings in the text of `smaps` by kind, and finds those that share most. `is_absent` says whether the page at an
-/// address has been put out of memory.
-pub fn regions(smaps: &str, is_absent: impl Fn(u64) -> bool) -> (Regions, Vec<SharedMapping>) {
+/// address has been put out of memory, and `is_heap` is [`begins_a_heap`].
+pub fn regions(
+    smaps: &str,
+    is_absent: impl Fn(u64) -> bool,
+    is_heap: impl Fn(u64) -> bool,
+) -> (Regions, Vec<SharedMapping>) {
     #[derive(Default)]
     struct Resident {
         rss: u64,
@@ -91,7 +113,7 @@ pub fn regions(smaps: &str, is_absent: impl Fn(u64) -> bool) -> (Regions, Vec<Sh
                 below.as_ref().is_some_and(|below| below.is_guard_of(mapping))
                     || (swap == 0 && is_absent(mapping.start))
             };
-            *region_of(mapping, has_guard, &mut regions) += resident;
+            *region_of(mapping, has_guard, &is_heap, &mut regions) += resident;
         }
     }
     let shared =
@@ -103,13 +125,18 @@ pub fn regions(smaps: &str, is_absent: impl Fn(u64) -> bool) -> (Regions, Vec<Sh
     (regions, shared)
 }
 
-fn region_of<'a>(mapping: &Mapping<'_>, has_guard: impl Fn() -> bool, regions: &'a mut Regions) -> &'a mut u64 {
+fn region_of<'a>(
+    mapping: &Mapping<'_>,
+    has_guard: impl Fn() -> bool,
+    is_heap: impl Fn(u64) -> bool,
+    regions: &'a mut Regions,
+) -> &'a mut u64 {
     match mapping.path {
         _ if mapping.permissions.ends_with('s') => &mut regions.shared,
         _ if mapping.inode != 0 => &mut regions.files,
         "[heap]" => &mut regions.arenas,
         "[stack]" => &mut regions.stacks,
-        _ if mapping.start.is_multiple_of(ARENA_ALIGNMENT) => &mut regions.arenas,
+        _ if mapping.start.is_multiple_of(ARENA_ALIGNMENT) && is_heap(mapping.start) => &mut regions.arenas,
         _ if has_guard() => &mut regions.stacks,
         _ => &mut regions.anonymous,
     }
@@ -118,6 +145,19 @@ fn region_of<'a>(mapping: &Mapping<'_>, has_guard: impl Fn() -> bool, regions: &
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_threads_heap_is_told_from_a_mapping_that_is_aligned_by_chance() {
+        let is_heap = |address: u64| begins_a_heap(&Proc::own(), address / ARENA_ALIGNMENT * ARENA_ALIGNMENT);
+        // A small block could be one of the main arena's, from the thread's cache.
+        let block = std::thread::spawn(|| Box::new([0u8; 5000])).join().unwrap();
+        assert!(is_heap(&raw const *block as u64));
+        let mut own = memmap2::MmapMut::map_anon(2 * ARENA_ALIGNMENT as usize).unwrap();
+        let (inside, offset) = (own.as_ptr() as u64 + ARENA_ALIGNMENT - 1, own.as_ptr().align_offset(64 << 20));
+        assert!(!is_heap(inside));
+        own[offset..][..100].fill(1);
+        assert!(!is_heap(inside));
+    }
 
     #[test]
     fn each_mapping_counts_in_one_region() {
@@ -134,7 +174,7 @@ mod tests {
         let text: String =
             mappings.map(|(line, rss, pss)| format!("{line}\nRss: {rss} kB\nPss: {pss} kB\nSwap: 0 kB\n")).concat();
         let (Regions { files, arenas, stacks, anonymous, shared, .. }, most_shared) =
-            regions(&text, |address| address == 0x530_0000);
+            regions(&text, |address| address == 0x530_0000, |_| true);
         assert_eq!([files, arenas, stacks, anonymous, shared].map(|bytes| bytes / 1024), [1, 6, 72, 16, 32]);
         assert_eq!(most_shared.iter().map(|mapping| &*mapping.name).collect::<Vec<_>>(), ["/dev/shm/ring"]);
     }

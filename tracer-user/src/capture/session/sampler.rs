@@ -120,7 +120,7 @@ impl Reader {
         }
         let pagemap = Pagemap::open(proc).ok();
         let is_absent = |address| pagemap.as_ref().is_some_and(|pagemap| pagemap.entry(address) & SWAPPED != 0);
-        let (regions, mappings) = smaps::regions(&text, is_absent);
+        let (regions, mappings) = smaps::regions(&text, is_absent, |address| smaps::begins_a_heap(proc, address));
         if shares_more {
             *recorded = shared;
             self.outbox.queue(request.program, Update::SharedMappings(mappings));
