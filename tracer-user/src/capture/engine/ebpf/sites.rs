@@ -100,19 +100,21 @@ impl Sites {
 
     /// Visits each of `sites` that has counters. They are in the order of their keys.
     fn read<T: Copy>(&self, sites: &[T], key_of: impl Fn(T) -> u64, mut visit: impl FnMut(T, &Tally)) {
+        let mut is_read = vec![false; sites.len()];
         // A batch also passes over every empty bucket, so a few sites are always looked up.
         if sites.len() * LOOKUP_COST > self.count().max(self.tiers.capacity as usize / 64) {
             for map in &self.tiers.maps {
                 map.for_each(|key, tally| {
                     if let Ok(index) = sites.binary_search_by_key(key, |&site| key_of(site)) {
+                        is_read[index] = true;
                         visit(sites[index], tally);
                     }
                 });
             }
-        } else {
-            for &site in sites {
-                self.tiers.maps.iter().find_map(|map| map.get(&key_of(site))).inspect(|tally| visit(site, tally));
-            }
+        }
+        // This also makes good a batch that the kernel has broken off.
+        for (&site, _) in sites.iter().zip(is_read).filter(|&(_, is_read)| !is_read) {
+            self.tiers.maps.iter().find_map(|map| map.get(&key_of(site))).inspect(|tally| visit(site, tally));
         }
     }
 
