@@ -78,3 +78,17 @@ fn the_job_or_the_tracer_may_be_in_a_container() {
         }
     }
 }
+
+#[test]
+fn where_a_filter_could_kill_at_a_return_probe_none_is_placed_unasked() {
+    let lab = lab!("root");
+    lab.build("long_running");
+    lab.build_with("cc", "release.c", "release.so", "-shared -fPIC");
+    let (running, leakrank) =
+        (Running::start(&lab, "./long_running"), "RELEASE=6.11.0 LD_PRELOAD=$LAB/release.so leakrank");
+    let attach = format!("{leakrank} attach -q --duration 0.2s --pid {}", running.job);
+    expect(&lab, &format!("{attach} -o refused"), 2, &["nothing was attached", "--risk-seccomp"]);
+    assert!(!lab.path("refused").exists());
+    expect(&lab, &format!("{attach} -o asked --risk-seccomp"), 0, &["attached to 1 process"]);
+    expect(&lab, &format!("{leakrank} run -o rec -- true"), 0, &["the preload engine, because", "seccomp"]);
+}

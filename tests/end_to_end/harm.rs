@@ -81,10 +81,25 @@ fn what_the_job_has_forbidden_itself_is_not_needed() {
 fn a_filter_that_would_kill_the_library_ends_its_counting_and_not_the_job() {
     let lab = lab!();
     build_habits(&lab);
-    for job in ["./habits no_mremap no_descriptors child spawn", "./habits no_getpid child small_thread"] {
-        assert!(!compare(&lab, "preload", job), "{job}");
-        expect(&lab, "leakrank check rec", 3, &["the job set a seccomp filter"]);
+    let habits =
+        ["no_mremap no_descriptors child spawn", "no_getpid child small_thread spawn", "no_getpid_in_bare_child"];
+    for start in ["", "./habits with_fixed_code"] {
+        for flags in ["", "--no-track mmap"] {
+            for job in habits.map(|habits| format!("./habits {habits}")) {
+                let run = format!("rm -rf rec; {start} leakrank run -q -o rec --engine preload {flags} -- {job}");
+                assert_eq!(lab.run(&run), lab.run(&job), "{run}");
+                expect(&lab, "leakrank check rec", 3, &["seccomp filter"]);
+            }
+        }
     }
+}
+
+#[test]
+fn guards_within_its_own_stack_are_safe_where_nothing_can_be_hooked() {
+    let lab = lab!();
+    build_habits(&lab);
+    let run = "./habits with_fixed_code leakrank run -q -o rec --engine preload -- ./habits carved_stacks";
+    assert_eq!(lab.run(run), lab.run("./habits carved_stacks"));
 }
 
 #[test]

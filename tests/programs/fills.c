@@ -1,8 +1,8 @@
 /* Makes many small blocks, which cost a tracer memory, and then fills a large one as fast as it can.
  *
- *   fills BLOCKS STACKS MIB [first]
+ *   fills BLOCKS STACKS MIB [first | THREADS]
  *
- * With "first", the large one comes before the others.
+ * With "first", the large one comes before the others. With THREADS, so many fill it at once, in huge pages.
  */
 #include "common.h"
 
@@ -19,14 +19,35 @@ KEEP static void keep_block(unsigned path, int depth) {
     else keep_block(path / 2, depth - 1), unwound--;
 }
 
+static pthread_barrier_t ready;
+static size_t share;
+
+static void *fill_share(void *start) {
+    pthread_barrier_wait(&ready);
+    for (size_t at = 0; at < share; at += 4096) ((volatile char *)start)[at] = 1;
+    return NULL;
+}
+
+static void fill_at_once(size_t bytes, int count) {
+    char *all = aligned_alloc(2 << 20, bytes);
+    pthread_t threads[count];
+    madvise(all, bytes, MADV_HUGEPAGE);
+    pthread_barrier_init(&ready, NULL, count);
+    share = bytes / count;
+    for (int index = 0; index < count; index++) pthread_create(&threads[index], NULL, fill_share, all + index * share);
+    for (int index = 0; index < count; index++) pthread_join(threads[index], NULL);
+}
+
 int main(int argc, char **argv) {
     assert(argc >= 4);
     unsigned blocks = atoi(argv[1]), stacks = atoi(argv[2]);
     size_t bytes = (size_t)atoi(argv[3]) << 20;
-    if (argc > 4) hold(memset(malloc(bytes), 1, bytes)), bytes = 0, usleep(300000);
+    int threads = argc > 4 ? atoi(argv[4]) : 0;
+    if (argc > 4 && threads == 0) hold(memset(malloc(bytes), 1, bytes)), bytes = 0, usleep(300000);
     for (unsigned block = 0; block < blocks; block++) keep_block(block % stacks, 32 - __builtin_clz(stacks));
     usleep(500000);
-    hold(memset(malloc(bytes), 1, bytes));
+    if (threads != 0) fill_at_once(bytes, threads);
+    else hold(memset(malloc(bytes), 1, bytes));
     usleep(500000);
     puts("ok");
 }

@@ -100,25 +100,47 @@ KEEP void call_on(void *top, void (*work)(void)) {
 /* Guards lie between the stacks, and then come down onto pages that were stack a moment ago. */
 enum { EACH = 16 * PAGE, STACKS = 4, ALL_STACKS = (STACKS + 1) * EACH };
 
-static void switch_among(char *all) {
+static void protect(char *page) { mprotect(page, PAGE, PROT_NONE); }
+static void protect_by_number(char *page) { syscall(SYS_mprotect, page, PAGE, PROT_NONE); }
+static void map_over(char *page) { mmap(page, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0); }
+/* This is MADV_GUARD_INSTALL. It and the keys do nothing where the kernel or the processor lacks them. */
+static void install_guard(char *page) { madvise(page, PAGE, 102); }
+
+static void protect_by_key(char *page) {
+    static int key;
+    key = key ?: pkey_alloc(0, PKEY_DISABLE_ACCESS);
+    pkey_mprotect(page, PAGE, PROT_READ | PROT_WRITE, key);
+}
+
+static void switch_among(char *all, void (*guard)(char *)) {
     for (int shift = 0; shift < 3; shift++) {
-        for (int index = 1; index <= STACKS; index++) mprotect(all + index * EACH - shift * PAGE, PAGE, PROT_NONE);
+        for (int index = 1; index <= STACKS; index++) guard(all + index * EACH - shift * PAGE);
         for (int turn = 0; turn < 20; turn++) call_on(all + (turn % STACKS + 1) * EACH - shift * PAGE, leak);
     }
 }
 
 static int switched_stacks(void) {
     char *all = map(ALL_STACKS);
-    switch_among(all);
+    switch_among(all, protect);
     return munmap(all, ALL_STACKS);
 }
 
+static void (*next_guard)(char *);
+
 /* The same within its own stack, all of which a walk has read before. */
-static int carved_stacks(void) {
+static void carve_and_switch(void) {
     char room[ALL_STACKS + PAGE], *all = (char *)((uintptr_t)(room + PAGE - 1) & -PAGE);
     leak();
-    switch_among(all);
-    return mprotect(all, ALL_STACKS, PROT_READ | PROT_WRITE);
+    switch_among(all, next_guard);
+    _exit(0);
+}
+
+static int carved_stacks(void) {
+    void (*guards[])(char *) = {protect, protect_by_number, map_over, install_guard, protect_by_key};
+    int status = 0;
+    for (size_t index = 0; index < sizeof guards / sizeof *guards; index++)
+        next_guard = guards[index], status |= in_child(carve_and_switch);
+    return status;
 }
 
 static int fibers(void) {
@@ -285,6 +307,13 @@ static int die_at(int call, int by_prctl) {
 static int no_sockets(void) { return die_at(SYS_socket, 1); }
 static int no_mremap(void) { return die_at(SYS_mremap, 1); }
 static int no_getpid(void) { return die_at(SYS_getpid, 0); }
+
+/* The C library runs no handlers for such a child, so it sets its filter before a tracer has met it. */
+static int no_getpid_in_bare_child(void) {
+    pid_t child = syscall(SYS_fork);
+    if (child == 0) no_getpid(), leak(), _exit(0);
+    return status_of(child);
+}
 
 static int own_network(void) { return unshare(CLONE_NEWNET); }
 
@@ -464,7 +493,7 @@ static const struct {
     HABIT(caught_signal),   HABIT(waits_for_signals), HABIT(wait_for_go),
     HABIT(crowd),           HABIT(show_sizes),     HABIT(freed_records),
     HABIT(own_ptrace),      HABIT(carved_stacks),  HABIT(no_mremap),
-    HABIT(no_getpid),
+    HABIT(no_getpid),       HABIT(no_getpid_in_bare_child),
 };
 
 int main(int argc, char **argv) {

@@ -40,8 +40,14 @@ pub enum Op {
     SignalAction,
     /// `mprotect`.
     Protect,
+    /// `pkey_mprotect`.
+    ProtectWithKey,
+    /// `madvise`.
+    Advise,
     /// `prctl`.
     ProcessControl,
+    /// `syscall(number, ...)`, while mappings are not tracked.
+    UntrackedSyscall,
     /// What the loader calls to tell a debugger of new libraries.
     LoaderNotice,
     /// `f(hint, size)`
@@ -276,7 +282,9 @@ impl Op {
             Self::QuitThread => tells(Effect::QuitThread, Unwatched),
             Self::Exit => tells(Effect::EndProcess, Unwatched),
             Self::SignalAction => tells(Effect::ChangeSignals, Unwatched),
-            Self::Protect | Self::ProcessControl => tells(Effect::Restrict, Unwatched),
+            Self::Protect | Self::ProtectWithKey | Self::Advise | Self::ProcessControl | Self::UntrackedSyscall => {
+                tells(Effect::Restrict, Unwatched)
+            }
             Self::LoaderNotice => tells(Effect::ChangeLibraries, Unwatched),
 
             Self::Mmap => takes(Track(Mapping(MappingOp::Mmap)), ReturnProbe),

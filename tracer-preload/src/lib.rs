@@ -8,7 +8,6 @@
 
 mod arch;
 mod bell;
-mod blind_starts;
 mod blocks;
 mod buckets;
 mod chunks;
@@ -38,6 +37,7 @@ mod site;
 mod state;
 mod supervisor;
 mod sys;
+mod unhooked;
 mod walk;
 mod wrappers;
 

@@ -25,8 +25,12 @@ pub fn current() -> Option<&'static Shared> {
 pub fn open_once(prepare: impl Fn(&Shared) -> bool) {
     // SAFETY: it is not being turned on.
     if unsafe { STATE.advance(Status::New, Status::Starting) } {
-        let mut is_ready = false;
-        if STATE.wipe_on_fork() {
+        let (mut has_supervisor, mut is_ready) = (bell::lobby().is_some(), false);
+        if !has_supervisor {
+            // This comes before any other system call, since a new program may have inherited a filter.
+            STATE.stacks.run_without(0, &mut || has_supervisor = supervisor::find());
+        }
+        if has_supervisor && STATE.wipe_on_fork() {
             STATE.pid.store(sys::pid(), Relaxed);
             STATE.stacks.run_undisturbed(&mut || is_ready = open().is_some_and(&prepare));
         }
@@ -68,7 +72,7 @@ fn start_tables(file: &Descriptor) -> Option<()> {
 
 /// A new program also joins the lobby, whether it is to be traced or not.
 fn ask_for_ledger(inherits_hooks: bool) -> Option<Descriptor> {
-    if !bell::lobby().map_or_else(supervisor::find, newcomers::is_admitted) {
+    if !bell::lobby().is_none_or(newcomers::is_admitted) {
         return None;
     }
     let answer = supervisor::greet(Hello { pid: sys::pid(), inherits_hooks: inherits_hooks.into() })?;

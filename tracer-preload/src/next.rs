@@ -39,9 +39,11 @@ pub static POSIX_SPAWN: Next = Next::new(c"posix_spawn", refuse);
 pub static POSIX_SPAWNP: Next = Next::new(c"posix_spawnp", refuse);
 pub static SYSTEM: Next = Next::new(c"system", refuse);
 pub static POPEN: Next = Next::new(c"popen", refuse);
+pub static PRCTL: Next = Next::new(c"prctl", refuse);
+pub static SYSCALL: Next = Next::new(c"syscall", refuse);
 
 /// `free` comes first, since looking up the others may need it.
-static ALL: [&Next; 22] = [
+static ALL: [&Next; 24] = [
     &FREE,
     &MALLOC,
     &CALLOC,
@@ -64,6 +66,8 @@ static ALL: [&Next; 22] = [
     &POSIX_SPAWNP,
     &SYSTEM,
     &POPEN,
+    &PRCTL,
+    &SYSCALL,
 ];
 
 impl Next {

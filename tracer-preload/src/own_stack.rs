@@ -31,8 +31,9 @@ impl Stacks {
         self.run_without(u64::MAX, work);
     }
 
+    /// The same with just these signals blocked. With none, it makes no system call.
     #[inline(always)]
-    fn run_without(&self, blocked: u64, mut work: &mut dyn FnMut()) {
+    pub fn run_without(&self, blocked: u64, mut work: &mut dyn FnMut()) {
         extern "C" fn call(work: *mut ()) {
             // SAFETY: it is the reference below, which outlives the call.
             unsafe { (*work.cast::<&mut dyn FnMut()>())() }

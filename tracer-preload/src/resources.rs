@@ -97,23 +97,36 @@ fn is_nested(call: &Tracked) -> bool {
     is_nested
 }
 
+/// The system call that the function is about to make, with its first arguments, if that may forbid the library something.
+#[inline(always)]
+fn system_call(call: &Tracked) -> Option<(i64, [u64; 3])> {
+    let [first, second, third] = call.first_arguments();
+    let number = match call.probe.op {
+        Op::Protect => libc::SYS_mprotect,
+        Op::ProtectWithKey => libc::SYS_pkey_mprotect,
+        Op::Advise => libc::SYS_madvise,
+        Op::ProcessControl => libc::SYS_prctl,
+        Op::Mmap => libc::SYS_mmap,
+        Op::Mremap => libc::SYS_mremap,
+        Op::Munmap => libc::SYS_munmap,
+        // SAFETY: the fourth argument is in a register.
+        Op::Syscall | Op::UntrackedSyscall => {
+            return Some((first as i64, [second, third, unsafe { call.argument(3) }]));
+        }
+        _ => return None,
+    };
+    Some((number, [first, second, third]))
+}
+
 /// Returns whether the end of the call matters.
 extern "C" fn before(call: &mut Tracked) -> bool {
-    let [first, second, third] = call.first_arguments();
-    let other_call = match call.probe.op {
-        Op::Protect => Some((libc::SYS_mprotect, [first, second, third])),
-        Op::ProcessControl => Some((libc::SYS_prctl, [first, second, third])),
-        Op::Syscall if mapping_call(first).is_none() => {
-            // SAFETY: the fourth argument is in a register.
-            Some((first as i64, [second, third, unsafe { call.argument(3) }]))
-        }
-        _ => None,
-    };
-    // The end of such a call is left alone: it may be a `clone`, and return twice.
-    if let Some((number, arguments)) = other_call {
+    if let Some((number, arguments)) = system_call(call) {
         // SAFETY: the call is about to be made.
         unsafe { restrictions::notice(number, arguments) };
-        return false;
+        // The end of any other call is left alone: it may be a `clone`, and return twice.
+        if call.probe.effect() == Effect::Restrict || mapping_call(number as u64).is_none() {
+            return false;
+        }
     }
     let mut is_watched = false;
     if call.probe.op == Op::ThreadPrepare {

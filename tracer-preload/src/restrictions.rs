@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracer_common::arch::AUDIT_ARCH;
+use tracer_common::lobby::{Stage, Ticket};
 use tracer_common::preload::GAVE_UP_FOR_A_FILTER;
 use zerocopy::FromBytes;
 
@@ -24,6 +25,9 @@ const NEEDED: [i64; 10] = [
     libc::SYS_sigaltstack,
 ];
 
+/// Makes pages inaccessible, from Linux 6.13 on.
+const MADV_GUARD_INSTALL: i32 = 102;
+
 /// A filter outlives a fork, and so does this.
 static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -43,6 +47,11 @@ pub unsafe fn notice(number: i64, [first, second, third]: [u64; 3]) {
         (libc::SYS_mprotect, _) if third as i32 & (libc::PROT_READ | libc::PROT_WRITE) == 0 => {
             return walk::doubt_stacks();
         }
+        (libc::SYS_madvise, _) if third as i32 == MADV_GUARD_INSTALL => return walk::doubt_stacks(),
+        (libc::SYS_pkey_mprotect, _) => return walk::doubt_stacks(),
+        (libc::SYS_mmap | libc::SYS_mremap | libc::SYS_munmap, _) if walk::overlaps_own_stack(first, second) => {
+            return walk::doubt_stacks();
+        }
         (libc::SYS_prctl, option) if option == libc::PR_SET_SECCOMP as u32 => second as u32,
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT) if second == 0 => libc::SECCOMP_MODE_STRICT,
         (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER) => libc::SECCOMP_MODE_FILTER,
@@ -56,8 +65,9 @@ pub unsafe fn notice(number: i64, [first, second, third]: [u64; 3]) {
 #[cold]
 #[inline(never)]
 fn before_seccomp(mode: u32, program: u64, memory: ProgramMemory) {
-    // A child of `vfork` has its parent's memory, and a filter of its own.
-    let Some(shared) = mapping::current().filter(|_| sys::pid() == STATE.pid.load(Relaxed)) else { return };
+    if is_forbidden() {
+        return;
+    }
     let is_harmless = match memory.read::<u64>(program.wrapping_add(8)) {
         _ if mode == libc::SECCOMP_MODE_STRICT => false,
         // Programs pass a null pointer to see whether the kernel has filters.
@@ -66,13 +76,20 @@ fn before_seccomp(mode: u32, program: u64, memory: ProgramMemory) {
             NEEDED.iter().all(|&call| allows(call, |index| memory.read(first.wrapping_add(8 * index))) == Some(true))
         }
     };
-    if !is_harmless {
-        shared.has_given_up.set(GAVE_UP_FOR_A_FILTER);
-        IS_FORBIDDEN.store(true, Relaxed);
-        bell::leave();
-        // SAFETY: it is not being turned on.
-        unsafe { STATE.advance(Status::On, Status::Off) };
+    if is_harmless {
+        return;
     }
+    match (mapping::current(), bell::lobby()) {
+        (Some(shared), _) => shared.has_given_up.set(GAVE_UP_FOR_A_FILTER),
+        // It is a launcher, or has yet to ask for a ledger. What it runs from now on goes unseen.
+        (None, Some(lobby)) => _ = lobby.enter(Ticket { pid: sys::pid(), stage: Stage::Refused }),
+        (None, None) => {}
+    }
+    // A child of `vfork` shares this memory, and so ends its parent's counting too.
+    IS_FORBIDDEN.store(true, Relaxed);
+    bell::leave();
+    // SAFETY: it is not being turned on.
+    unsafe { STATE.advance(Status::On, Status::Off) };
 }
 
 /// One of classic BPF.

@@ -41,7 +41,7 @@ const STOPPED_LOOKS: u32 = 5;
 const MOST_LOOKS: u32 = 600;
 
 /// Takes the socket's name from the environment. Returns false if there is none, or if the job has put a seccomp filter
-/// on this program, which might kill it for making a socket.
+/// on this program, which might kill it for making a socket. It makes only calls that the loader has just made.
 pub fn find() -> bool {
     // SAFETY: the variable's name ends in a NUL.
     let value = unsafe { libc::getenv(SOCKET_VARIABLE.as_ptr()) };

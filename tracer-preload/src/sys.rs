@@ -2,6 +2,9 @@
 
 pub(crate) use crate::arch::syscall as call;
 
+/// The results that are failures.
+pub const FAILURES: core::ops::Range<i64> = -4095..0;
+
 /// Maps readable and writable memory.
 ///
 /// # Safety

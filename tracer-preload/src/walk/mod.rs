@@ -7,7 +7,7 @@ mod shortcut;
 mod shortcuts;
 
 pub use memo::{Memo, Walked};
-pub use readable::{OwnStack, Readable, doubt_stacks, note_main_thread};
+pub use readable::{OwnStack, Readable, doubt_stacks, note_main_thread, overlaps_own_stack};
 pub use rules::look_up;
 pub use shortcut::{Call, Input};
 pub use shortcuts::Shortcuts;

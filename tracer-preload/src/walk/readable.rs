@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tracer_common::arch::PAGE;
 
-use crate::local::{KnownStack, Local};
-use crate::sys;
+use crate::local::{KnownStack, Local, local};
+use crate::{newcomers, sys};
 
 /// A stack pointer further than this below the stack's end is not followed there page by page. The kernel keeps at least
 /// twice as much free below the main stack, so asking about those pages cannot extend it towards another mapping.
@@ -26,6 +26,13 @@ static PROTECTIONS: AtomicU64 = AtomicU64::new(0);
 #[inline(always)]
 pub fn doubt_stacks() {
     PROTECTIONS.fetch_add(1, Relaxed);
+}
+
+/// Whether some of these bytes are in what is known of the calling thread's stack.
+#[inline(always)]
+pub fn overlaps_own_stack(start: u64, bytes: u64) -> bool {
+    let known = &local().stack;
+    start < known.end.get() && start.saturating_add(bytes) > known.lowest.get()
 }
 
 #[inline(always)]
@@ -143,6 +150,10 @@ impl Readable {
 fn explore(local: &Local, sp: u64) {
     unsafe extern "C" {
         static __libc_stack_end: u64;
+    }
+    // Without hooks a new guard would go unnoticed, so no page is remembered.
+    if !newcomers::can_hook() {
+        return;
     }
     let KnownStack { lowest, end, is_whole, protections } = &local.stack;
     if end.get() == 0 || is_in_doubt(&local.stack) {

@@ -89,6 +89,8 @@ pub struct Options {
     pub python_objects: bool,
     pub release_after: Option<Duration>,
     pub empty_probes: Option<EmptyProbes>,
+    /// Attach even where return probes could get the job killed.
+    pub risk_seccomp: bool,
     /// Attach as on kernels before 6.6.
     pub legacy_links: bool,
     pub verbose: bool,

@@ -181,6 +181,9 @@ pub struct Attach {
     /// The processes, each with all its descendants
     #[arg(long, required = true, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..1 << 31))]
     pub pid: Vec<u32>,
+    /// Attach even on a kernel that can kill a traced process once it sets a seccomp filter
+    #[arg(long)]
+    pub risk_seccomp: bool,
     /// Stop after this long [default: at Ctrl-C, or when the job ends]
     #[arg(long, value_name = "TIME", value_parser = seconds)]
     pub duration: Option<Duration>,

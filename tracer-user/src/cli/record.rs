@@ -56,7 +56,8 @@ pub fn run(asked: Run, verbose: bool) -> Result<u8> {
 }
 
 pub fn attach(asked: Attach, verbose: bool) -> Result<()> {
-    let outcome = capture::attach(asked.recorder.options(ScanChoice::Never, verbose), &asked.pid, asked.duration)?;
+    let options = Options { risk_seccomp: asked.risk_seccomp, ..asked.recorder.options(ScanChoice::Never, verbose) };
+    let outcome = capture::attach(options, &asked.pid, asked.duration)?;
     conclude(&outcome, &asked.recorder, 0);
     Ok(())
 }

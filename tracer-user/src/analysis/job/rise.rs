@@ -11,7 +11,7 @@ const STRETCHES: usize = 5;
 /// The last readings within this share of the run may come after shutdown has begun.
 const TEARDOWN: f64 = 0.15;
 /// Less than this comes and goes with the pages that libraries touch late.
-const NOISE_BYTES: f64 = (1 << 20) as f64;
+pub const NOISE_BYTES: f64 = (1 << 20) as f64;
 /// Readings that span less than this share of the run say nothing of the whole.
 const LEAST_SPAN: f64 = 0.25;
 

@@ -6,7 +6,7 @@ use super::findings::Finding;
 use super::forecast::{self, Forecast};
 use super::shares::{Demand, Gain, Uncharged, divide};
 use crate::analysis::job::footprint::Part;
-use crate::analysis::job::rise::Rise;
+use crate::analysis::job::rise::{NOISE_BYTES, Rise};
 use crate::analysis::{Job, Member, Role, Site, Verdict};
 use crate::recording::Kind;
 
@@ -194,7 +194,9 @@ fn balance(member: &Member, demands: &BTreeMap<Source, Demand>) -> (Balance, Vec
         sources(rise, &left, requested, rest).into_iter().filter(|&(_, bytes)| is_named(bytes)).collect();
     let unknown = rest - named.iter().map(|(_, bytes)| bytes).sum::<f64>();
     gains.extend(named.into_iter().map(|(source, bytes)| (source, gain(bytes))));
-    gains.extend((unknown >= ROUNDING * rise.steady).then(|| (Source::Unknown, gain(unknown))));
+    // The sum and its parts are read at different moments, so they differ by the readings' noise even if all is explained.
+    let least = NOISE_BYTES.clamp(ROUNDING * rise.steady, NAMED_SHARE * rise.steady);
+    gains.extend((unknown >= least).then(|| (Source::Unknown, gain(unknown))));
     balance.ongoing += gain(rest);
     let outweighs_leaks = demands.is_empty() || (of_leaks < FEW_LEAKS * rise.steady && rest >= BESIDE_LEAKS);
     balance.climb = (is_climb && outweighs_leaks).then(|| gain(rest).rate);
@@ -281,6 +283,16 @@ mod tests {
     fn the_overhead_of_empty_blocks_is_their_leaks() {
         let process = growing(vec![piling("empty", Kind::Heap, 10_000, 0)], 0, 320_000, arenas);
         assert_eq!(shares(process), [(Source::Leak(0), 100.0)]);
+    }
+
+    #[test]
+    fn a_remainder_is_unexplained_unless_it_is_within_the_noise_of_the_readings() {
+        let unexplained = |leaked: u64, more: u64| {
+            let shares = shares(growing(vec![piling("table", Kind::Heap, 1, leaked)], leaked, leaked + more, arenas));
+            shares.into_iter().find(|(source, _)| *source == Source::Unknown).map(|(_, share)| share)
+        };
+        assert_eq!(unexplained(32 << 10, 1 << 10), None);
+        assert_eq!([unexplained(24 << 10, 8 << 10), unexplained(MIB, MIB / 32)], [Some(25.0), Some(3.0)]);
     }
 
     #[test]

@@ -52,7 +52,7 @@ const HEAP: [(Op, &str); 7] = [
 ];
 
 /// The kind of one that has no site means nothing.
-const OTHERS: [(&str, Op, Group, Kind); 21] = [
+const OTHERS: [(&str, Op, Group, Kind); 23] = [
     ("PMPI_Init PMPI_Init_thread PMPI_Session_init", Op::MpiInit, Group::Always, Kind::Heap),
     ("PMPI_Finalize", Op::MpiFinalize, Group::Always, Kind::Heap),
     ("PMPI_Session_finalize", Op::SessionFinalize, Group::Sessions, Kind::Heap),
@@ -61,12 +61,14 @@ const OTHERS: [(&str, Op, Group, Kind); 21] = [
     ("pthread_exit", Op::QuitThread, Group::Libc, Kind::Heap),
     ("__sigaction", Op::SignalAction, Group::Libc, Kind::Heap),
     ("mprotect", Op::Protect, Group::Libc, Kind::Heap),
+    ("pkey_mprotect", Op::ProtectWithKey, Group::Libc, Kind::Heap),
+    ("madvise", Op::Advise, Group::Libc, Kind::Heap),
     ("prctl", Op::ProcessControl, Group::Libc, Kind::Heap),
     ("_dl_debug_state", Op::LoaderNotice, Group::Always, Kind::Heap),
     ("mmap", Op::Mmap, Group::Resources, Kind::Mmap),
     ("mremap", Op::Mremap, Group::Resources, Kind::Mmap),
     ("shmat", Op::Shmat, Group::Resources, Kind::Mmap),
-    ("syscall", Op::Syscall, Group::Resources, Kind::Mmap),
+    ("syscall", Op::Syscall, Group::Libc, Kind::Mmap),
     ("munmap", Op::Munmap, Group::Resources, Kind::Mmap),
     ("shmdt", Op::Shmdt, Group::Resources, Kind::Mmap),
     ("pthread_create", Op::ThreadCreate, Group::Resources, Kind::Thread),

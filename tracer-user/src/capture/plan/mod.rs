@@ -111,13 +111,17 @@ fn plan(object: &Object, options: &Options) -> Plan {
         if probe.op == Op::MakeObjectAndRequest && !options.tracks(Kind::MpiRequest) {
             probe.op = Op::MakeObject;
         }
+        if probe.op == Op::Syscall && !options.tracks(Kind::Mmap) {
+            probe.op = Op::UntrackedSyscall;
+        }
         if known.kind.is_mpis() && known.kind != Kind::MpiFile && abi == Some(Abi::Mpich) {
             probe.narrowed()
         } else {
             probe
         }
     };
-    let is_optional = |known: &KnownFunction| known.group == Group::Resources && !options.asks_for(known.kind);
+    let is_optional =
+        |known: &KnownFunction| known.kind != Kind::Heap && options.tracks(known.kind) && !options.asks_for(known.kind);
     let mut targets: Vec<Target> = found
         .iter()
         .filter(|(known, _)| wanted(known))

@@ -152,6 +152,11 @@ pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) ->
             "process {pid} has no program to trace: it has ended, or is part of the kernel"
         );
     }
+    ensure!(
+        options.risk_seccomp || !ebpf::is_kernel_at_risk(),
+        "this kernel can kill a traced process once it sets a seccomp filter, so nothing was attached. Linux 6.12.14 and \
+         6.13.3 have the fix. Few jobs set a filter after their start: if yours will not, add --risk-seccomp"
+    );
     let inbox = Inbox::new(false)?;
     let room = prepare_tracer(1)?;
     let mut engine = Ebpf::load(&options, false, Purpose::Attach, room.clone())

@@ -38,6 +38,7 @@ use self::libraries::ProbeSet;
 use self::links::Attached;
 use self::load::{Linker, ProbeObject};
 use self::mapped::Mapped;
+pub use self::seccomp::is_kernel_at_risk;
 use self::sites::EVENTS_BETWEEN_CHECKS;
 use self::tables::Tables;
 use super::{Engine, Pause, Processes};
@@ -139,7 +140,7 @@ impl Ebpf {
         let holding = births.as_ref().map_or(Holding::ByItself, |births| births.holding);
         ensure!(knows_pids || births.is_none(), "this kernel keeps its pids in a way that the eBPF probes do not know");
         if purpose == Purpose::RunUnasked {
-            ensure!(!seccomp::is_kernel_at_risk(), "on this kernel a seccomp filter can kill a job at an eBPF probe");
+            ensure!(!is_kernel_at_risk(), "on this kernel a seccomp filter can kill a job at an eBPF probe");
             ensure!(
                 holding == Holding::ByItself,
                 "on this kernel eBPF follows a job with ptrace, which the job can notice"

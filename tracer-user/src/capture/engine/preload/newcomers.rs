@@ -126,7 +126,7 @@ fn note(place: &Place, stage: Stage, has_lasted: bool) -> Option<Note> {
     let gap = |text: String| Some(Note { topic: Topic::Gap, text: format!("{text}. Use --engine ebpf") });
     match stage {
         Stage::Entering => None,
-        Stage::Refused => gap("a forked child was not traced, since the job's seccomp filter might have killed it".into()),
+        Stage::Refused => gap("a process was not traced, since the job's seccomp filter might have killed it".into()),
         Stage::Forked | Stage::Admitted => gap(
             "a forked child was not traced: it had no free descriptor or was in another network namespace, or leakrank was stopped"
                 .into(),
