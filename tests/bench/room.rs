@@ -107,7 +107,15 @@ fn kernel(bench: &mut Bench) {
 
 fn tight_cgroups(bench: &mut Bench) {
     const SPARE: u64 = 64 << 20;
-    let fills = ["600000 1 0", "300000 1 500", "3000000 1 1000", "200000 200000 200", "800000 800000 1000"];
+    let fills = [
+        "600000 1 0",
+        "300000 1 500",
+        "3000000 1 1000",
+        "200000 200000 200",
+        "800000 800000 1000",
+        "3000000 1 1000 64",
+        "500000 500000 600 16",
+    ];
     let frameworks = FRAMEWORKS.map(|(_, file, [steps, _])| script(file, &steps.to_string()));
     let (mut runs, mut kills) = (0, 0);
     for job in fills.map(|arguments| format!("./fills {arguments}")).into_iter().chain(frameworks) {

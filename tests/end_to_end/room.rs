@@ -4,12 +4,16 @@ use crate::support::*;
 
 const SPARE: u64 = 64 << 20;
 
+/// The most bytes that `job` is charged untraced.
+fn peak(lab: &Lab, job: &str) -> u64 {
+    lab.run(&format!("$P/in_cgroup.sh 8G {job} > /dev/null; cat peak")).trim().parse().unwrap()
+}
+
 /// Traces `job` in a cgroup that leaves it `spare` bytes. Returns all that was printed.
 #[track_caller]
 fn run_with_spare(lab: &Lab, engine: &str, job: &str, spare: u64) -> String {
-    let peak: u64 = lab.run(&format!("$P/in_cgroup.sh 8G {job} > /dev/null; cat peak")).trim().parse().unwrap();
-    let run = format!("leakrank run -o rec --engine {engine} -- {job}");
-    expect(lab, &format!("rm -rf rec; $P/in_cgroup.sh {} {run}", peak + spare), 0, &["ok", "leakrank report rec"])
+    let (limit, run) = (peak(lab, job) + spare, format!("leakrank run -o rec --engine {engine} -- {job}"));
+    expect(lab, &format!("rm -rf rec; $P/in_cgroup.sh {limit} {run}"), 0, &["ok", "leakrank report rec"])
 }
 
 #[test]
@@ -25,6 +29,19 @@ fn a_job_with_64_mib_to_spare_ends_well_and_what_was_given_up_is_said() {
             assert_eq!(report.0["complete"], false);
             assert_says(&report.warnings(), &["counting ended early", "close to its memory limit"]);
         }
+    }
+}
+
+#[test]
+fn so_does_one_whose_threads_far_outnumber_the_cores_and_fill_a_block_at_once() {
+    let lab = lab!("root");
+    lab.build("fills");
+    // Without privilege, the tracer gets no more of the cores than each of those threads.
+    let leakrank = format!("{} leakrank", unprivileged(&lab));
+    for job in ["./fills 4000000 1 300 64", "./fills 500000 500000 300 64"] {
+        let limit = peak(&lab, job) + SPARE;
+        lab.run(&format!("rm -rf rec; $P/in_cgroup.sh {limit} {leakrank} run -q -o rec -- {job}"));
+        assert_says(&Report::of(&lab, "rec").warnings(), &["counting ended early"]);
     }
 }
 

@@ -216,7 +216,9 @@ pub struct Shared {
     pub wants_libraries: Word,
     /// A futex: the process waits for room in the ring.
     pub wants_room: Word,
-    /// Not zero once the process has waited for either in vain, and stopped counting. It can also be
+    /// A futex: the process waits until there is memory for a large block.
+    pub wants_memory: Word,
+    /// Not zero once the process has waited for one of those in vain, and stopped counting. It can also be
     /// [`GAVE_UP_FOR_A_FILTER`].
     pub has_given_up: Word,
     /// The address of the process's [`SHARDS`] times [`LockedShard`].

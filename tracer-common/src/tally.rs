@@ -70,6 +70,8 @@ pub struct Process {
     pub shared_tables: Word,
     /// ...and those that it only reads.
     pub own_tables: Word,
+    /// Under preload, a thread whose large block takes `heap` above this waits until the tracer has looked at the free memory.
+    pub heap_ceiling: Word,
     /// Where it waits for a scan.
     pub pauses: Pauses,
     /// Its Python interpreter.
@@ -114,11 +116,12 @@ impl Process {
             exits,
             shared_tables,
             own_tables,
+            heap_ceiling,
             pauses,
             python,
         } = self;
         let words = [tag, closed, calls, tick, every, salt, modules, holds, heap, peak, resizing, scan_stamp, is_ahead];
-        let more = [is_headless, inits, session_ends, inits_at_close, exits, shared_tables, own_tables];
+        let more = [is_headless, inits, session_ends, inits_at_close, exits, shared_tables, own_tables, heap_ceiling];
         words.into_iter().chain(more).chain(lost).chain(pauses.words()).for_each(|word| word.set(0));
         (0..SEATS).for_each(|seat| watched.free(seat));
         python.clear();

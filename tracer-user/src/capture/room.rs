@@ -1,17 +1,21 @@
 //! Keeps the tracer from being the reason for an OOM kill.
 //!
 //! Nobody knows how much the job will yet take. So a guard watches the memory that is free, and has the tracer give back its own
-//! while the job can still not use up the rest.
+//! while the job can still not use up the rest. What the job has just allocated counts as taken: many threads may fill it at once.
 
 use std::io;
+use std::ops::Deref;
 use std::os::fd::{AsFd as _, AsRawFd as _, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use tracer_common::tally::Process;
+
 use super::os::cgroup::Limits;
 use super::os::scheduling::Priority;
 use super::os::{Bell, Proc, procfs};
+use super::scan::Counters;
 
 /// The tracers of a job keep this much, whatever happens. It leaves a margin in the 64 MiB that a job is asked to spare.
 const ALLOWANCE: u64 = 44 << 20;
@@ -27,6 +31,11 @@ const FILLED_PER_KERNEL_BYTE: u64 = 8;
 /// kernel has a part in this many of it to give back.
 const FILLED_BEFORE_KERNEL: u64 = 512 << 20;
 const KERNEL_RAMP: u64 = 24;
+/// Each busy thread of the job fills about a byte while the tracer frees one. So many are reckoned with, for blocks that the job
+/// has allocated and not yet touched.
+const MOST_FILLERS: u64 = 128;
+/// A process's heap may always rise by this much before it waits for a look, which takes far less time than filling it does.
+const LEAST_RISE: u64 = 16 << 20;
 /// So much is left free for each use that outranks the one in question.
 const STEP_BYTES: u64 = 8 << 20;
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
@@ -48,7 +57,7 @@ pub trait Ballast: Send + Sync {
     fn drop_at_once(&self);
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Reading {
     /// Under the tightest limit.
     free: u64,
@@ -56,6 +65,22 @@ struct Reading {
     kernel: u64,
     own: u64,
     ballast: u64,
+    /// The job's live bytes, and about how many of those it has yet to touch.
+    heap: u64,
+    untouched: u64,
+}
+
+impl Reading {
+    fn held(self) -> u64 {
+        self.kernel + self.own + self.ballast
+    }
+
+    /// The same with `untouched` carried on from an `earlier` one: it rises with the heap, and falls as the job takes memory.
+    fn after(self, earlier: Self) -> Self {
+        let taken = earlier.free.saturating_add(earlier.held()).saturating_sub(self.free.saturating_add(self.held()));
+        let untouched = earlier.untouched.saturating_add(self.heap).saturating_sub(earlier.heap).saturating_sub(taken);
+        Self { untouched, ..self }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -68,8 +93,8 @@ impl Rules {
     /// By how much the free memory exceeds what has to stay free, once `bytes` more are taken for `purpose`.
     fn slack(self, reading: Reading, purpose: Use, bytes: u64) -> Option<u64> {
         let beyond = |held: u64| held.saturating_sub(self.allowance);
-        let Reading { free, kernel, own, ballast } = reading;
-        let (held, kernel_excess) = (kernel + own + ballast + bytes, beyond(kernel + own).min(kernel));
+        let Reading { free, kernel, own, untouched, .. } = reading;
+        let (held, kernel_excess) = (reading.held() + bytes, beyond(kernel + own).min(kernel));
         if purpose == Use::Counting && held <= self.allowance {
             return Some(free.max(self.allowance - held));
         }
@@ -77,7 +102,8 @@ impl Rules {
         let for_own = (beyond(kernel + own) - kernel_excess) * FILLED_PER_OWN_BYTE;
         let for_kernel = kernel_excess * FILLED_PER_KERNEL_BYTE + FILLED_BEFORE_KERNEL.min(kernel_excess * KERNEL_RAMP);
         let for_others = purpose as u64 * (reaction / 2 + STEP_BYTES);
-        free.checked_sub(bytes + reaction + for_own + for_kernel + for_others)
+        let for_untouched = untouched.min(beyond(held).saturating_mul(MOST_FILLERS));
+        free.checked_sub(bytes + reaction + for_own + for_kernel + for_others)?.checked_sub(for_untouched)
     }
 }
 
@@ -85,6 +111,10 @@ impl Rules {
 struct Watched {
     limits: Limits,
     ballast: Vec<Weak<dyn Ballast>>,
+    counters: Vec<Weak<dyn Deref<Target = Process> + Send + Sync>>,
+    last_reading: Reading,
+    /// By how much each process's heap may rise before the next look.
+    rise: u64,
     /// What to do in place of all else, once the job has ended.
     last_resort: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -114,7 +144,7 @@ impl Room {
         let guarded = Arc::downgrade(&room);
         std::thread::Builder::new().name("guard".into()).spawn(move || {
             Priority::of_this_thread().set_urgent(true);
-            while let Some(wait) = guarded.upgrade().map(|room| room.guard()) {
+            while let Some(wait) = guarded.upgrade().map(|room| room.look()) {
                 std::thread::sleep(wait);
             }
         })?;
@@ -135,6 +165,13 @@ impl Room {
         let (membership, mut watched) = (process.text("cgroup"), self.watched());
         watched.limits.add(&membership);
         watched.ballast.push(Arc::<_>::downgrade(ballast) as _);
+    }
+
+    /// Reckons with a process's heap from now on.
+    pub fn add_heap(&self, counters: &Counters) {
+        let mut watched = self.watched();
+        counters.heap_ceiling.set(watched.rise.max(LEAST_RISE));
+        watched.counters.push(Arc::downgrade(counters));
     }
 
     pub fn set_kernel_bytes(&self, bytes: u64) {
@@ -173,7 +210,21 @@ impl Room {
         let (kernel, own) = (self.kernel_bytes.load(SeqCst), Proc::own().anonymous_bytes());
         // In the last resort the process ends, which gives all back at once.
         let (own, ballast) = if watched.last_resort.is_some() { (0, own) } else { (own, ballast) };
-        Reading { free: watched.limits.free_bytes(procfs::available_bytes()), kernel, own, ballast }
+        let heaps = watched.counters.iter().filter_map(Weak::upgrade).map(|counters| counters.heap.get());
+        let heap = heaps.fold(0, u64::saturating_add);
+        let free = watched.limits.free_bytes(procfs::available_bytes());
+        watched.last_reading = Reading { free, kernel, own, ballast, heap, untouched: 0 }.after(watched.last_reading);
+        watched.last_reading
+    }
+
+    /// Divides `slack` among the processes' heaps.
+    fn set_ceilings(&self, slack: u64) {
+        let mut watched = self.watched();
+        watched.counters.retain(|counters| counters.strong_count() != 0);
+        watched.rise = (slack / watched.counters.len().max(1) as u64).max(LEAST_RISE);
+        for counters in watched.counters.iter().filter_map(Weak::upgrade) {
+            counters.heap_ceiling.set(counters.heap.get().saturating_add(watched.rise));
+        }
     }
 
     fn end_counting(&self) {
@@ -184,11 +235,12 @@ impl Room {
         }
     }
 
-    /// Returns how long it can be until the next look.
-    fn guard(&self) -> Duration {
+    /// Gives up what there is no room for. Returns how long it can be until the next look.
+    pub fn look(&self) -> Duration {
         let reading = self.read();
         let [counting, scans, names] =
             [Use::Counting, Use::Scans, Use::Names].map(|it| self.rules.slack(reading, it, 0));
+        self.set_ceilings(counting.unwrap_or(0));
         self.is_short[Use::Names as usize].store(names.is_none(), SeqCst);
         self.is_short[Use::Scans as usize].store(scans.is_none(), SeqCst);
         let (is_reporting, give_up) = {
@@ -220,9 +272,26 @@ mod tests {
 
     /// Which uses are allowed, from counting on.
     fn allowed(free_mebibytes: u64, held_mebibytes: u64) -> [bool; 3] {
-        let reading = Reading { free: free_mebibytes << 20, kernel: 0, own: held_mebibytes << 20, ballast: 0 };
+        let reading = Reading { free: free_mebibytes << 20, own: held_mebibytes << 20, ..Reading::default() };
         [Use::Counting, Use::Scans, Use::Names]
             .map(|it| Rules { allowance: ALLOWANCE, cores: 2 }.slack(reading, it, 0).is_some())
+    }
+
+    #[test]
+    fn a_block_counts_as_taken_from_its_allocation_until_it_is_touched_or_freed() {
+        // Each step is the free memory and the heap, in MiB.
+        let may_count = |steps: &[(u64, u64)], ballast: u64| {
+            let reading = steps.iter().fold(Reading::default(), |earlier, &(free, heap)| {
+                Reading { free: free << 20, heap: heap << 20, ballast: ballast << 20, ..Reading::default() }
+                    .after(earlier)
+            });
+            Rules { allowance: ALLOWANCE, cores: 2 }.slack(reading, Use::Counting, 0).is_some()
+        };
+        assert!(!may_count(&[(600, 0), (600, 590)], 100));
+        assert!(may_count(&[(600, 0), (600, 590)], 40));
+        assert!(may_count(&[(600, 0), (600, 500), (100, 500)], 100));
+        assert!(may_count(&[(600, 0), (600, 500), (600, 0), (600, 500)], 100));
+        assert!(may_count(&[(20_000, 0), (20_000, 1 << 20)], 100));
     }
 
     #[test]

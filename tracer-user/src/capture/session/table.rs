@@ -174,6 +174,7 @@ impl Processes for ProcessTable {
         };
         let counters = ledger.clone().unwrap_or_default();
         let has_ledger = counters.is_some();
+        counters.iter().for_each(|counters| self.room.add_heap(counters));
 
         self.programs += 1;
         self.has_newcomer = true;

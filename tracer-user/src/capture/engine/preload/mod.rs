@@ -35,7 +35,7 @@ pub use self::requirements::check;
 use super::{Engine, Pause, Processes};
 use crate::capture::options::Options;
 use crate::capture::os::{Bell, Proc, descriptors};
-use crate::capture::room::Room;
+use crate::capture::room::{Room, Use};
 use crate::capture::scan::Source;
 use crate::recording::{Ending, Note, Topic, Track};
 
@@ -134,6 +134,18 @@ impl Preload {
         let rights = [ControlMessage::ScmRights(&descriptors)];
         sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
+    }
+
+    /// If counting has to end, the threads that have asked go on once the engine has gone, and its memory with it.
+    fn make_room_for_large_blocks(&self) {
+        let wishes = self.served.values().map(|served| &served.ledger.shared().wants_memory);
+        let wishes: Vec<_> = wishes.filter(|wish| wish.get() != 0).collect();
+        if !wishes.is_empty() {
+            self.room.look();
+        }
+        if !self.room.is_short_for(Use::Counting) {
+            wishes.into_iter().for_each(|wish| announce(wish, 0));
+        }
     }
 
     fn begin(&mut self, processes: &mut dyn Processes, pid: u32, inherits_hooks: bool) -> Option<Arc<Ledger>> {
@@ -240,6 +252,7 @@ impl Engine for Preload {
         }
         self.newcomers.admit(|pid| processes.executable(pid).is_some());
         self.served.iter_mut().for_each(|(&pid, served)| served.serve(processes, pid));
+        self.make_room_for_large_blocks();
     }
 
     fn survey(&mut self, processes: &mut dyn Processes) {
