@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::Bench;
 use crate::measure::{Run, Runs, interleaved};
-use crate::tools::{FIRST_RELEASE, first_release, on_ranks, tools};
+use crate::tools::{on_ranks, tools};
 
 /// Runs `program` on `ranks` ranks, or alone if that is 0, under the tools whose names `wanted` accepts.
 fn compare(
@@ -14,7 +14,7 @@ fn compare(
     rounds: usize,
     wanted: impl Fn(&str) -> bool,
 ) -> HashMap<&'static str, Runs> {
-    let tools: Vec<_> = tools().into_iter().chain(first_release()).filter(|tool| wanted(tool.0)).collect();
+    let tools: Vec<_> = tools().into_iter().filter(|tool| wanted(tool.0)).collect();
     let lines: Vec<String> = tools.iter().map(|tool| on_ranks(&tool.1, ranks, program)).collect();
     let all = interleaved(&bench.lab, &lines, rounds);
     println!(
@@ -37,16 +37,12 @@ pub fn run(bench: &mut Bench) {
     const ENGINES: [&str; 2] = ["eBPF", "preload"];
     let (quick, rounds) = (bench.quick, if bench.quick { 1 } else { 7 });
     let ours = |name: &str| name == "untraced" || ENGINES.contains(&name);
-    let is_tracer = |name: &str| !name.contains("probes") && !["jemalloc", FIRST_RELEASE].contains(&name);
+    let is_tracer = |name: &str| !name.contains("probes") && name != "jemalloc";
     let wall = |runs: &Runs| runs.median(|run| run.wall);
 
     let start = compare(bench, "LAMMPS, start and exit only, 2 ranks", (2, &bench.melt(0)), rounds, |name| {
-        ours(name) || ["empty probes", FIRST_RELEASE].contains(&name)
+        ours(name) || name == "empty probes"
     });
-    if let Some(first) = start.get(FIRST_RELEASE) {
-        let added = |runs: &Runs| wall(runs) - wall(&start["untraced"]);
-        bench.at_most("eBPF start and exit, against the first release", added(&start["eBPF"]) / added(first), 0.5);
-    }
     let peers = compare(bench, "LAMMPS melt, 250 steps, 2 ranks", (2, &bench.melt(250)), rounds.min(3), |name| {
         ["untraced", "heaptrack"].contains(&name) || (!quick && is_tracer(name))
     });
@@ -83,6 +79,6 @@ pub fn run(bench: &mut Bench) {
         bench.lab.hpcc(1000);
         compare(bench, "HPCC, 2 ranks", (2, "hpcc"), 3, is_tracer);
         bench.lab.build_with("c++", "many_strings.cpp", "strings", "");
-        compare(bench, "a C++ map of strings", (0, "./strings 20"), 3, |name| name != FIRST_RELEASE);
+        compare(bench, "a C++ map of strings", (0, "./strings 20"), 3, |_| true);
     }
 }

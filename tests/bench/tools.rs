@@ -1,6 +1,5 @@
 //! leakrank and its peers, as commands.
 
-pub const FIRST_RELEASE: &str = "eBPF, first release";
 const LSAN: &str = "env LD_PRELOAD=liblsan.so.0 LSAN_OPTIONS=exitcode=0:log_path=rec:malloc_context_size=256";
 
 /// Each tool's name, what to put before the program, and about how many microseconds a pair takes under it.
@@ -26,12 +25,6 @@ pub fn tools() -> Vec<(&'static str, String, f64)> {
             0.15,
         ),
     ]
-}
-
-/// leakrank's first release, which `cargo xtask bench` builds.
-pub fn first_release() -> Option<(&'static str, String, f64)> {
-    let binary = leakrank_tests::lab::repository("target/released/first-leakrank");
-    binary.exists().then(|| (FIRST_RELEASE, format!("'{}' run -q -o rec --engine ebpf --", binary.display()), 8.0))
 }
 
 pub fn prefix_of(tool: &str) -> String {

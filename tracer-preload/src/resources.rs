@@ -109,8 +109,8 @@ fn system_call(call: &Tracked) -> Option<(i64, [u64; 3])> {
         Op::Mmap => libc::SYS_mmap,
         Op::Mremap => libc::SYS_mremap,
         Op::Munmap => libc::SYS_munmap,
-        // SAFETY: the fourth argument is in a register.
         Op::Syscall | Op::UntrackedSyscall => {
+            // SAFETY: the fourth argument is in a register.
             return Some((first as i64, [second, third, unsafe { call.argument(3) }]));
         }
         _ => return None,

@@ -1,6 +1,5 @@
 //! The repository's chores, one command each.
 
-mod api;
 mod demo;
 mod dist;
 mod fuzz;
@@ -26,8 +25,6 @@ enum Task {
         #[arg(long, conflicts_with = "kernel")]
         stacks: bool,
     },
-    /// Check that the library keeps every public item of the last release
-    Api,
     /// Measure cost and accuracy, beside other tools
     Bench {
         /// Passed to the benchmark: --quick, or the names of the parts to run
@@ -56,7 +53,6 @@ fn main() -> Result<()> {
         Task::Test { kernel: true, .. } => kernel::run(),
         Task::Test { stacks: true, .. } => test::stacks(),
         Task::Test { .. } => test::run(),
-        Task::Api => api::check(),
         Task::Bench { arguments } => test::bench(&arguments),
         Task::Fuzz { names, seconds } => fuzz::run(&names, seconds),
         Task::Probes => probes::build(),

@@ -171,20 +171,6 @@ pub fn bpf_linker() -> Result<PathBuf> {
     Ok(tools.join("bin"))
 }
 
-/// The path of `cargo-semver-checks`. Its version must know the JSON of this toolchain's rustdoc.
-pub fn semver_checks() -> Result<PathBuf> {
-    const VERSION: &str = "0.51.0";
-    let root = cache(&format!("cargo-semver-checks-{VERSION}"))?;
-    let program = root.join("bin/cargo-semver-checks");
-    if !program.exists() {
-        // Optimised, it takes 14 minutes to build on two cores instead of 2, and checks in a second either way.
-        let mut install = command("cargo install cargo-semver-checks --locked --debug --config profile.dev.debug=0");
-        install.args(["--config", r#"profile.dev.package."*".opt-level=0"#]);
-        run(install.args(["--version", VERSION, "--root"]).arg(root))?;
-    }
-    Ok(program)
-}
-
 pub fn path_with(directory: &Path) -> String {
     format!("{}:{}", directory.display(), std::env::var("PATH").unwrap_or_default())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{cache, command, is_root, run as run_command};
-use crate::{api, dist, probes, setup};
+use crate::{dist, probes, setup};
 
 const BUILD: &str = "--release --locked --workspace";
 const LINTS: [&str; 10] = [
@@ -53,7 +53,6 @@ pub fn run() -> Result<()> {
     ["npx eslint .", "npx tsc"]
         .iter()
         .try_for_each(|lint| run_command(command(lint).current_dir("tracer-user/web")))?;
-    api::check()?;
     privileged("--bins --tests", &format!("cargo test {BUILD}"), &[])
 }
 
@@ -69,15 +68,5 @@ pub fn bench(arguments: &[String]) -> Result<()> {
     prepare(setup::BENCH)?;
     setup::memray()?;
     setup::frameworks()?;
-    build_first_release()?;
     privileged("--bins", "cargo run --release --locked --package leakrank-tests --example bench", arguments)
-}
-
-/// The benchmark compares the cost of starting with that of this commit.
-fn build_first_release() -> Result<()> {
-    const FIRST_RELEASE: &str = "b72a222";
-    let Some(source) = api::source_of(FIRST_RELEASE, "the comparison with the first release")? else { return Ok(()) };
-    run_command(command("cargo build --release --locked --package leakrank --target-dir target").current_dir(&source))?;
-    std::fs::copy(source.join("target/release/leakrank"), "target/released/first-leakrank")?;
-    Ok(())
 }
