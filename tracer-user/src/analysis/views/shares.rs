@@ -110,7 +110,7 @@ fn ticks_of_growth(job: &Job, site: &Site, entry: &Entry) -> f64 {
     let gained = detail.curve.iter().fold(0.0, |most: f64, value| most.max(value - first));
     match entry.shape {
         // A buffer is filled between two doublings, and its capacity is not what it holds.
-        Shape::Doubling => job.phase(entry).window.end.saturating_sub(from) as f64,
+        Shape::Doubling => job.phase(entry).window.end.saturating_sub(detail.judgement.since) as f64,
         Shape::Steady | Shape::Stairs if site.rate(entry) > 0.0 => gained / site.rate(entry),
         _ => to.saturating_sub(from) as f64,
     }

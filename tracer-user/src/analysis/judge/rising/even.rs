@@ -169,8 +169,10 @@ impl<'a> Tail<'a> {
         const SHORTEST_STAIR: f64 = 1.5;
         const MOST_STAIRS: usize = 200;
         let height = self.back(0).height;
+        // One high last step does not make a doubling buffer: all the steps must be enlarged, on average.
+        let over_all_steps = DOUBLED.max(ENLARGED.powi(self.gaps as i32 - 1));
         let is_enlarged =
-            height >= ENLARGED * self.back(1).height && height >= DOUBLED * self.back(self.gaps - 1).height;
+            height >= ENLARGED * self.back(1).height && height >= over_all_steps * self.back(self.gaps - 1).height;
         if is_enlarged && self.mean_gap() > 2.0 {
             Pattern::Doubling
         } else if self.mean_gap() < SHORTEST_STAIR || self.gaps > MOST_STAIRS {

@@ -48,6 +48,11 @@ mod tests {
     }
 
     #[test]
+    fn steady_growth_whose_last_reading_comes_late_is_no_doubling() {
+        assert_eq!(shape(300, |at| 48 * if at < 300 { at.min(270) / 10 * 10 } else { at }), Shape::Stairs);
+    }
+
+    #[test]
     fn a_leak_that_starts_late_says_since_when() {
         let found = trend(&series(300, |at| 5 * at.saturating_sub(181)), Ruler::default());
         assert_eq!((found.pattern, found.since, found.rate), (Pattern::Steady, 181, 5.0));
