@@ -1,5 +1,6 @@
 //! With no flags, the report opens with the largest cause, and its forecast is what the untraced job's memory implies.
 
+use crate::replay::{ENGINES, replay};
 use crate::support::*;
 
 const LIMIT: f64 = (1u64 << 40) as f64;
@@ -35,15 +36,28 @@ pub fn assert_forecast(lab: &Lab, bytes: f64) {
     );
 }
 
-/// Runs `job` untraced and on each engine, and passes on each report. Each of its processes prints what it gained.
-fn for_each_answer(lab: &Lab, job: &str, cause: &[&str], check: impl Fn(&Report)) {
-    let gained: f64 = lab.run(job).lines().map(|line| line.parse::<f64>().unwrap()).sum();
-    for engine in engines() {
-        let report = trace(lab, &format!("--engine {engine} -- {job}"));
+/// Passes on each engine's report of a job, which `prepare` builds and spells. Each of its processes prints what it gained untraced.
+fn for_each_answer(lab: &Lab, name: &str, prepare: impl Fn() -> String, cause: &[&str], check: impl Fn(&Report)) {
+    for engine in ENGINES {
+        let report = replay(lab, &format!("{name}-{engine}"), || {
+            let job = prepare();
+            trace(lab, &format!("--engine {engine} -- {job}"));
+            lab.run(&format!("{job} > rec/gained"));
+        });
         assert_opens_with(lab, cause);
-        assert_forecast(lab, gained);
+        assert_forecast(lab, lab.run("cat rec/gained").lines().map(|line| line.parse::<f64>().unwrap()).sum());
         check(&report);
     }
+}
+
+fn gains(lab: &Lab, mode: &str) -> String {
+    lab.build("gains");
+    format!("./gains {mode}")
+}
+
+fn gains_on_two_ranks(lab: &Lab, mpi: &str, mode: &str) -> String {
+    lab.build_with(&format!("mpicc.{mpi}"), "gains_mpi.c", "gains", "");
+    format!("mpirun.{mpi} -np 2 ./gains {mode}")
 }
 
 fn explained(report: &Report) -> f64 {
@@ -53,85 +67,127 @@ fn explained(report: &Report) -> f64 {
 #[test]
 fn fragmentation_comes_before_the_small_leak_that_pins_it() {
     let lab = lab!();
-    lab.build("gains");
-    for_each_answer(&lab, "./gains holes", &["fragmentation"], |report| {
-        assert!(explained(report) < 0.01 && report.0["outcome"] == "leak");
-        expect(&lab, "leakrank report rec", 0, &["most of the growth is fragmentation", "MALLOC_MMAP_THRESHOLD_"]);
-    });
-    assert!(lab.run("MALLOC_MMAP_THRESHOLD_=65536 ./gains holes").trim().parse::<u64>().unwrap() < 2 << 20);
+    for_each_answer(
+        &lab,
+        "holes",
+        || gains(&lab, "holes"),
+        &["fragmentation"],
+        |report| {
+            assert!(explained(report) < 0.01 && report.0["outcome"] == "leak");
+            expect(&lab, "leakrank report rec", 0, &["most of the growth is fragmentation", "MALLOC_MMAP_THRESHOLD_"]);
+        },
+    );
+    let with_remedy = format!("MALLOC_MMAP_THRESHOLD_=65536 {}", gains(&lab, "holes"));
+    assert!(lab.run(&with_remedy).trim().parse::<u64>().unwrap() < 2 << 20);
 }
 
 #[test]
 fn a_leak_is_charged_with_what_it_costs_and_not_what_it_requests() {
     let lab = lab!();
-    lab.build("gains");
     for (mode, cause, why) in [
         ("empty", "leak: empty_blocks", "with the allocator's overhead"),
         ("unjoined", "leak of threads: unjoined", "pthread_join"),
         ("untouched", "leak: mostly_untouched", "much of what it requests is not touched"),
     ] {
-        for_each_answer(&lab, &format!("./gains {mode}"), &[cause], |report| {
-            let text = expect(&lab, "leakrank report rec", 0, &["1 leak found.", why]);
-            assert!(explained(report) > 0.8 && !text.contains("FRAGMENTATION") && !text.contains("--track"), "{text}");
-            assert_ne!(report.main()[0]["memory"]["climb"]["fragmentation"], true);
-        });
+        for_each_answer(
+            &lab,
+            mode,
+            || gains(&lab, mode),
+            &[cause],
+            |report| {
+                let text = expect(&lab, "leakrank report rec", 0, &["1 leak found.", why]);
+                assert!(
+                    explained(report) > 0.8 && !text.contains("FRAGMENTATION") && !text.contains("--track"),
+                    "{text}"
+                );
+                assert_ne!(report.main()[0]["memory"]["climb"]["fragmentation"], true);
+            },
+        );
     }
 }
 
 #[test]
 fn a_climb_that_no_site_explains_is_not_called_clean() {
     let lab = lab!();
-    lab.build("gains");
-    for_each_answer(&lab, "./gains unseen", &["unexplained, in other anonymous mappings"], |report| {
-        assert_eq!(
-            json!([report.0["outcome"], report.0["findings"], explained(report)]),
-            json!(["inconclusive", [], 0.0])
-        );
-        let next = if report.main()[0]["engine"] == "ebpf" { "--track mmap" } else { "is being filled" };
-        assert!(!expect(&lab, "leakrank report rec", 0, &["Memory climbs steadily", next]).contains("No leak"));
-        expect(&lab, "leakrank check rec", 3, &["climbs steadily"]);
-        expect(&lab, "leakrank check rec --max-growth 128KiB", 0, &["PASS"]);
-    });
+    for_each_answer(
+        &lab,
+        "unseen",
+        || gains(&lab, "unseen"),
+        &["unexplained, in other anonymous mappings"],
+        |report| {
+            assert_eq!(
+                json!([report.0["outcome"], report.0["findings"], explained(report)]),
+                json!(["inconclusive", [], 0.0])
+            );
+            let next = if report.main()[0]["engine"] == "ebpf" { "--track mmap" } else { "is being filled" };
+            assert!(!expect(&lab, "leakrank report rec", 0, &["Memory climbs steadily", next]).contains("No leak"));
+            expect(&lab, "leakrank check rec", 3, &["climbs steadily"]);
+            expect(&lab, "leakrank check rec --max-growth 128KiB", 0, &["PASS"]);
+        },
+    );
+}
+
+#[test]
+fn each_engine_reads_which_part_of_memory_climbs() {
+    let lab = lab!();
+    for engine in engines() {
+        trace(&lab, &format!("--engine {engine} --iteration fills_mapping -- {}", gains(&lab, "unseen")));
+        assert_opens_with(&lab, &["unexplained, in other anonymous mappings"]);
+    }
 }
 
 #[test]
 fn handles_are_charged_with_the_memory_that_they_hold() {
-    let mut lab = lab!("mpirun.openmpi");
-    lab.build_with("mpicc.openmpi", "gains_mpi.c", "gains", "");
-    let _alone = lab.alone();
+    let lab = lab!();
     for (mode, cause) in
         [("windows", "windows: MPI_Win_allocate_shared in shared_table"), ("groups", "groups: MPI_Group_incl")]
     {
-        for_each_answer(&lab, &format!("mpirun.openmpi -np 2 ./gains {mode}"), &[cause], |report| {
-            let resident = &report.0["findings"][0]["resident_bytes_per_iteration"];
-            assert!(explained(report) > 0.8, "{}", lab.run("leakrank report rec"));
-            if mode == "windows" {
-                assert_rate(resident, f64::from(1 << 19), 0.25);
-            }
-        });
+        for_each_answer(
+            &lab,
+            mode,
+            || gains_on_two_ranks(&lab, "openmpi", mode),
+            &[cause],
+            |report| {
+                let resident = &report.0["findings"][0]["resident_bytes_per_iteration"];
+                assert!(explained(report) > 0.8, "{}", lab.run("leakrank report rec"));
+                if mode == "windows" {
+                    assert_rate(resident, f64::from(1 << 19), 0.25);
+                }
+            },
+        );
     }
 }
 
 #[test]
 fn a_backlog_of_messages_never_passes_on_either_mpi() {
-    let mut lab = lab!("mpirun.openmpi", "mpirun.mpich");
-    let _alone = lab.alone();
+    let lab = lab!();
     for mpi in MPIS {
-        lab.build_with(&format!("mpicc.{mpi}"), "gains_mpi.c", "gains", "");
-        for_each_answer(&lab, &format!("mpirun.{mpi} -np 2 ./gains backlog"), &["backlog"], |report| {
-            assert!(report.0["outcome"] != "clean" && outcome(&lab, "leakrank check rec").0 != 0);
-            assert!(list(&report.0["findings"]).len() <= 1, "{}", lab.run("leakrank report rec"));
-        });
+        for_each_answer(
+            &lab,
+            &format!("backlog-{mpi}"),
+            || gains_on_two_ranks(&lab, mpi, "backlog"),
+            &["backlog"],
+            |report| {
+                assert!(report.0["outcome"] != "clean" && outcome(&lab, "leakrank check rec").0 != 0);
+                assert!(list(&report.0["findings"]).len() <= 1, "{}", lab.run("leakrank report rec"));
+            },
+        );
     }
 }
 
 #[test]
 fn a_scripts_line_is_named_with_the_call_that_it_makes() {
-    let lab = lab!("/usr/lib/python3/dist-packages/numpy");
+    let lab = lab!();
     for (mode, cause) in [("arrays", "numpy's append in arrays (gains.py:13)"), ("tuples", "(gains.py:17)")] {
-        for_each_answer(&lab, &format!("/usr/bin/python3 $P/gains.py {mode}"), &[cause], |_| {
-            let text = expect(&lab, "leakrank report rec", 0, &["when the loop ended, and freed only by shutdown"]);
-            assert!(!text.contains(" 0 B live") && !text.contains(" 0 blocks"), "{text}");
-        });
+        for_each_answer(
+            &lab,
+            mode,
+            || format!("/usr/bin/python3 $P/gains.py {mode}"),
+            &[cause],
+            |_| {
+                let text = expect(&lab, "leakrank report rec", 0, &["when the loop ended, and freed only by shutdown"]);
+                assert!(!text.contains(" 0 B live") && !text.contains(" 0 blocks"), "{text}");
+            },
+        );
     }
 }

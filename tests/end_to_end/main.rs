@@ -30,6 +30,7 @@ mod preload;
 mod privilege;
 mod python;
 mod recordings;
+mod replay;
 mod room;
 mod shipped;
 mod stacks;

@@ -18,9 +18,10 @@ const MPI_ENVIRONMENT: [(&str, &str); 8] = [
     ("OMP_WAIT_POLICY", "passive"),
 ];
 
-/// A path in the repository.
+/// A path in the repository, or in the place that `LEAKRANK_REPOSITORY` says it is also mounted at.
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    let built_in = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    std::env::var_os("LEAKRANK_REPOSITORY").map_or(built_in, PathBuf::from).join(path)
 }
 
 /// The binary under test: the one that `LEAKRANK` names, or else a fresh release build.

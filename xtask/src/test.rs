@@ -18,7 +18,8 @@ const LINTS: [&str; 10] = [
     "clippy-driver -D warnings --edition 2024 --emit metadata --out-dir target tests/programs/forgets.rs",
     "pyflakes3 tests/programs tests/apps",
     "shellcheck .ci/run tracer-user/probes/checksums.sh tests/end_to_end/two_hosts.sh tests/end_to_end/slurm.sh \
-     tests/end_to_end/on_stack.sh tests/recordings/record.sh tests/programs/in_cgroup.sh xtask/guest-init.sh",
+     tests/end_to_end/on_stack.sh tests/recordings/record.sh tests/replays/record.sh \
+     tests/programs/in_cgroup.sh xtask/guest-init.sh",
 ];
 
 fn prepare(more: &str) -> Result<()> {

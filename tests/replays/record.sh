@@ -1,0 +1,10 @@
+#!/bin/bash
+# Makes the recordings of these tests anew, after `cargo xtask test` has set the machine up. Each is checked as it is made.
+# Usage, as root on an idle machine: unshare -mu bash record.sh TEST...
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+# The recordings hold the host's name and the programs' paths, so both are made neutral.
+hostname node1
+mount --bind . /srv
+LEAKRANK_REPOSITORY=/srv LEAKRANK_REPLAYS=keep cargo test --release -p leakrank-tests --test end_to_end -- --test-threads=1 "$@"
