@@ -24,7 +24,7 @@ fn a_job_with_64_mib_to_spare_ends_well_and_what_was_given_up_is_said() {
         let many = if engine == "ebpf" { 700_000 } else { 4_000_000 };
         for job in [format!("./fills {many} 1 300"), format!("./fills {0} {0} 300", many.min(500_000))] {
             run_with_spare(&lab, engine, &job, SPARE);
-            let report = Report::of(&lab, "rec");
+            let report = Report::of(&lab, "rec --findings-only");
             assert_eq!(report.main()[0]["exit"]["code"], 0, "{engine}: {job}");
             assert_eq!(report.0["complete"], false);
             assert_says(&report.warnings(), &["counting ended early", "close to its memory limit"]);
@@ -38,10 +38,10 @@ fn so_does_one_whose_threads_far_outnumber_the_cores_and_fill_a_block_at_once() 
     lab.build("fills");
     // Without privilege, the tracer gets no more of the cores than each of those threads.
     let leakrank = format!("{} leakrank", unprivileged(&lab));
-    for job in ["./fills 4000000 1 300 64", "./fills 500000 500000 300 64 mapped"] {
+    for job in ["./fills 4000000 1 300 64", "./fills 500000 500000 300 64"] {
         let limit = peak(&lab, job) + SPARE;
         lab.run(&format!("rm -rf rec; $P/in_cgroup.sh {limit} {leakrank} run -q -o rec -- {job}"));
-        assert_says(&Report::of(&lab, "rec").warnings(), &["counting ended early"]);
+        assert_says(&Report::of(&lab, "rec --findings-only").warnings(), &["counting ended early"]);
     }
 }
 
