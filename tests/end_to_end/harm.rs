@@ -81,15 +81,19 @@ fn what_the_job_has_forbidden_itself_is_not_needed() {
 fn a_filter_that_would_kill_the_library_ends_its_counting_and_not_the_job() {
     let lab = lab!();
     build_habits(&lab);
-    let habits =
-        ["no_mremap no_descriptors child spawn", "no_getpid child small_thread spawn", "no_getpid_in_bare_child"];
-    for start in ["", "./habits with_fixed_code"] {
-        for flags in ["", "--no-track mmap"] {
-            for job in habits.map(|habits| format!("./habits {habits}")) {
-                let run = format!("rm -rf rec; {start} leakrank run -q -o rec --engine preload {flags} -- {job}");
-                assert_eq!(lab.run(&run), lab.run(&job), "{run}");
-                expect(&lab, "leakrank check rec", 3, &["seccomp filter"]);
-            }
+    let cases = [
+        ("./habits no_mremap no_descriptors child spawn", "the job set a seccomp filter"),
+        ("./habits no_getpid child small_thread spawn", "the job set a seccomp filter"),
+        ("./habits no_getpid_in_bare_child", "seccomp filter might have killed it"),
+    ];
+    for (job, said) in cases {
+        assert!(!compare(&lab, "preload", job), "{job}");
+        expect(&lab, "leakrank check rec", 3, &[said]);
+        let with_fixed_code = "./habits with_fixed_code";
+        for (start, flags) in [("", "--no-track mmap"), (with_fixed_code, ""), (with_fixed_code, "--no-track mmap")] {
+            let run = format!("rm -rf rec; {start} leakrank run -q -o rec --engine preload {flags} -- {job}");
+            assert_eq!(lab.run(&run), lab.run(job), "{run}");
+            expect(&lab, "leakrank check rec", 3, &[said]);
         }
     }
 }
