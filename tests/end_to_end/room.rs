@@ -38,7 +38,7 @@ fn so_does_one_whose_threads_far_outnumber_the_cores_and_fill_a_block_at_once() 
     lab.build("fills");
     // Without privilege, the tracer gets no more of the cores than each of those threads.
     let leakrank = format!("{} leakrank", unprivileged(&lab));
-    for job in ["./fills 4000000 1 300 64", "./fills 500000 500000 300 64"] {
+    for job in ["./fills 4000000 1 300 64", "./fills 500000 500000 300 64 mapped"] {
         let limit = peak(&lab, job) + SPARE;
         lab.run(&format!("rm -rf rec; $P/in_cgroup.sh {limit} {leakrank} run -q -o rec -- {job}"));
         assert_says(&Report::of(&lab, "rec --findings-only").warnings(), &["counting ended early"]);

@@ -1,8 +1,9 @@
 /* Makes many small blocks, which cost a tracer memory, and then fills a large one as fast as it can.
  *
- *   fills BLOCKS STACKS MIB [first | THREADS]
+ *   fills BLOCKS STACKS MIB [first | THREADS [mapped]]
  *
  * With "first", the large one comes before the others. With THREADS, so many fill it at once, in huge pages.
+ * With "mapped", it is a mapping.
  */
 #include "common.h"
 
@@ -28,8 +29,8 @@ static void *fill_share(void *start) {
     return NULL;
 }
 
-static void fill_at_once(size_t bytes, int count) {
-    char *all = aligned_alloc(2 << 20, bytes);
+static void fill_at_once(size_t bytes, int count, int is_mapped) {
+    char *all = is_mapped ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : aligned_alloc(2 << 20, bytes);
     pthread_t threads[count];
     madvise(all, bytes, MADV_HUGEPAGE);
     pthread_barrier_init(&ready, NULL, count);
@@ -46,7 +47,7 @@ int main(int argc, char **argv) {
     if (argc > 4 && threads == 0) hold(memset(malloc(bytes), 1, bytes)), bytes = 0, usleep(300000);
     for (unsigned block = 0; block < blocks; block++) keep_block(block % stacks, 32 - __builtin_clz(stacks));
     usleep(500000);
-    if (threads != 0) fill_at_once(bytes, threads);
+    if (threads != 0) fill_at_once(bytes, threads, argc > 5);
     else hold(memset(malloc(bytes), 1, bytes));
     usleep(500000);
     puts("ok");

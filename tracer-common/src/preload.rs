@@ -216,7 +216,7 @@ pub struct Shared {
     pub wants_libraries: Word,
     /// A futex: the process waits for room in the ring.
     pub wants_room: Word,
-    /// A futex: the process waits until there is memory for a large block.
+    /// A futex: the process waits until there is memory for its heap, and for a new mapping of about so many bytes.
     pub wants_memory: Word,
     /// Not zero once the process has waited for one of those in vain, and stopped counting. It can also be
     /// [`GAVE_UP_FOR_A_FILTER`].

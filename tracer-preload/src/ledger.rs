@@ -67,6 +67,20 @@ impl Ledger {
         })
     }
 
+    /// Lets the tracer give its own memory back, if the heap and `mapped` bytes more could use up what is free.
+    #[inline(always)]
+    pub fn wait_for_memory(&self, mapped: u64) {
+        /// It stands apart, so that its frame is not a part of every allocation's.
+        #[cold]
+        #[inline(never)]
+        fn wait(shared: &Shared, mapped: u64) {
+            STATE.ask(shared, &shared.wants_memory, mapped | 1);
+        }
+        if self.process().heap.get().saturating_add(mapped) > self.process().heap_ceiling.get() {
+            wait(self.shared(), mapped);
+        }
+    }
+
     /// Runs `work` on a stack of the library's, which a scan would not find the thread on.
     #[inline(always)]
     pub fn on_own_stack(&self, work: &mut dyn FnMut()) {
@@ -164,7 +178,7 @@ impl Context for Ledger {
         let shared = self.shared();
         STATE.ring.with(|()| {
             let head = shared.head.get();
-            if head - shared.tail.get() >= RING as u64 && !STATE.ask(shared, &shared.wants_room) {
+            if head - shared.tail.get() >= RING as u64 && !STATE.ask(shared, &shared.wants_room, 1) {
                 return false;
             }
             if head < RING as u64 {

@@ -38,7 +38,7 @@ pub fn may_jump(return_address: u64) -> bool {
 
 /// Waits for the supervisor to look at the process's libraries, and hooks them. Returns false if it did not answer.
 pub fn take_in_libraries(shared: &Shared) -> bool {
-    if !STATE.ask(shared, &shared.wants_libraries) {
+    if !STATE.ask(shared, &shared.wants_libraries, 1) {
         return false;
     }
     IS_GATED.fetch_or(shared.is_gated.get() != 0, Relaxed);

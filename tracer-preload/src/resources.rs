@@ -118,6 +118,16 @@ fn system_call(call: &Tracked) -> Option<(i64, [u64; 3])> {
     Some((number, [first, second, third]))
 }
 
+/// The size of the new memory that the call asks for, unless it only reserves addresses.
+#[inline(always)]
+fn new_memory(call: &Tracked) -> Option<u64> {
+    let (libc::SYS_mmap, [_, bytes, protection]) = system_call(call)? else { return None };
+    // SAFETY: the fourth argument and the fifth are in registers.
+    let flags = unsafe { call.argument(if call.probe.op == Op::Mmap { 3 } else { 4 }) } as i32;
+    let is_writable = protection as i32 & libc::PROT_WRITE != 0;
+    (is_writable && flags & (libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) == libc::MAP_ANONYMOUS).then_some(bytes)
+}
+
 /// Returns whether the end of the call matters.
 extern "C" fn before(call: &mut Tracked) -> bool {
     if let Some((number, arguments)) = system_call(call) {
@@ -139,6 +149,9 @@ extern "C" fn before(call: &mut Tracked) -> bool {
     } else if !is_nested(call) {
         // SAFETY: the call is about to be made, and the probe says which arguments the function has.
         session::if_open(|ledger| unsafe {
+            if let Some(bytes) = new_memory(call) {
+                ledger.wait_for_memory(bytes);
+            }
             let (in_call, mut given) = (InCall::new(ledger), resources::Given::default());
             given.take(&in_call, call.probe, |index| call.argument(index));
             call.given = given;

@@ -89,11 +89,11 @@ impl State {
         unsafe { sys::call(libc::SYS_madvise, arguments) == 0 }
     }
 
-    /// Asks the supervisor for what the word `wish` stands for. Without an answer, the library steps aside for good.
+    /// Asks the supervisor for an odd `amount` of what the word `wish` stands for. Without an answer, the library steps aside for good.
     #[inline(always)]
-    pub fn ask(&self, shared: &Shared, wish: &Word) -> bool {
-        wish.set(1);
-        let is_answered = bell::insist_while(wish, 1);
+    pub fn ask(&self, shared: &Shared, wish: &Word, amount: u64) -> bool {
+        wish.set(amount);
+        let is_answered = bell::insist_while(wish, amount);
         if !is_answered {
             shared.has_given_up.set(1);
             // SAFETY: it is not being turned on.

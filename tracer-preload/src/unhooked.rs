@@ -76,3 +76,20 @@ count_starts! {
     system => SYSTEM,
     popen => POPEN,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_that_come_before_the_look_up_end_as_the_c_librarys_would() {
+        // SAFETY: neither call takes a pointer or changes anything.
+        let results = unsafe {
+            [
+                early_prctl(libc::PR_GET_DUMPABLE as u64, 0, 0, 0, 0),
+                early_syscall(libc::SYS_close, u64::MAX, 0, 0, 0, 0, 0),
+            ]
+        };
+        assert_eq!((results, std::io::Error::last_os_error().raw_os_error()), ([1, -1], Some(libc::EBADF)));
+    }
+}

@@ -5,7 +5,6 @@ use tracer_common::interpreter::{arena_of, is_arena_size, maps_an_arena};
 use tracer_common::ledger::{self, Request};
 use tracer_common::preload::{Shared, Wrapped};
 use tracer_common::probe::Probe;
-use tracer_common::tally::Context as _;
 
 use crate::arch::{Caller, Gated, define_gate, export_with_caller};
 use crate::ledger::Ledger;
@@ -280,14 +279,7 @@ fn count(ledger: &Ledger, request: &Request, block: u64, site: u64) {
     /// The allocator itself touches much of a smaller block, so the tracer sees those come.
     const LARGE: u64 = 64 << 10;
     request.finish(ledger, block, site);
-    if request.size >= LARGE && ledger.process().heap.get() > ledger.process().heap_ceiling.get() {
-        wait_for_memory(ledger.shared());
+    if request.size >= LARGE {
+        ledger.wait_for_memory(0);
     }
-}
-
-/// Lets the tracer give its own memory back before the job can touch what it has just been given.
-#[cold]
-#[inline(never)]
-fn wait_for_memory(shared: &Shared) {
-    STATE.ask(shared, &shared.wants_memory);
 }

@@ -93,7 +93,9 @@ impl Rules {
     /// By how much the free memory exceeds what has to stay free, once `bytes` more are taken for `purpose`.
     fn slack(self, reading: Reading, purpose: Use, bytes: u64) -> Option<u64> {
         let beyond = |held: u64| held.saturating_sub(self.allowance);
-        let Reading { free, kernel, own, untouched, .. } = reading;
+        let Reading { free, kernel, untouched, .. } = reading;
+        // Names and scans take the tracer's own memory. If that had no margin, they would end the counting.
+        let own = reading.own + if purpose == Use::Counting { 0 } else { bytes };
         let (held, kernel_excess) = (reading.held() + bytes, beyond(kernel + own).min(kernel));
         if purpose == Use::Counting && held <= self.allowance {
             return Some(free.max(self.allowance - held));
@@ -144,7 +146,7 @@ impl Room {
         let guarded = Arc::downgrade(&room);
         std::thread::Builder::new().name("guard".into()).spawn(move || {
             Priority::of_this_thread().set_urgent(true);
-            while let Some(wait) = guarded.upgrade().map(|room| room.look()) {
+            while let Some(wait) = guarded.upgrade().map(|room| room.look(0)) {
                 std::thread::sleep(wait);
             }
         })?;
@@ -235,9 +237,10 @@ impl Room {
         }
     }
 
-    /// Gives up what there is no room for. Returns how long it can be until the next look.
-    pub fn look(&self) -> Duration {
-        let reading = self.read();
+    /// Gives up what there is no room for, if the job is about to map `mapped` bytes. Returns how long it can be until the next look.
+    pub fn look(&self, mapped: u64) -> Duration {
+        let mut reading = self.read();
+        reading.untouched = reading.untouched.saturating_add(mapped);
         let [counting, scans, names] =
             [Use::Counting, Use::Scans, Use::Names].map(|it| self.rules.slack(reading, it, 0));
         self.set_ceilings(counting.unwrap_or(0));
@@ -292,6 +295,17 @@ mod tests {
         assert!(may_count(&[(600, 0), (600, 500), (100, 500)], 100));
         assert!(may_count(&[(600, 0), (600, 500), (600, 0), (600, 500)], 100));
         assert!(may_count(&[(20_000, 0), (20_000, 1 << 20)], 100));
+    }
+
+    #[test]
+    fn a_scan_that_is_allowed_leaves_room_for_counting() {
+        let (rules, bytes) = (Rules { allowance: ALLOWANCE, cores: 2 }, 200 << 20);
+        let before = (0..1000).map(|free| Reading { free: free << 20, own: 30 << 20, ..Reading::default() });
+        let allowed: Vec<Reading> =
+            before.filter(|&reading| rules.slack(reading, Use::Scans, bytes).is_some()).collect();
+        let during = |reading: &Reading| Reading { free: reading.free - bytes, own: reading.own + bytes, ..*reading };
+        assert!(!allowed.is_empty());
+        assert!(allowed.iter().all(|reading| rules.slack(during(reading), Use::Counting, 0).is_some()));
     }
 
     #[test]

@@ -34,6 +34,11 @@ pub trait Engine {
     /// Hands over the tallies that may have changed, and looks for what no event tells of.
     fn survey(&mut self, processes: &mut dyn Processes);
 
+    /// Whether threads wait until the tracer has given its memory back.
+    fn has_threads_waiting_for_memory(&self) -> bool {
+        false
+    }
+
     /// Whether a process that has not begun is known to be on its way.
     fn expects_newcomers(&self) -> bool;
 

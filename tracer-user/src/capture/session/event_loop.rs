@@ -83,6 +83,16 @@ impl Session {
         self.processes.end(pid, ending);
     }
 
+    /// Gives back all the memory that it can. Threads that wait for memory go on when the engine is dropped, so that then comes last.
+    fn stop_counting(&mut self) {
+        let engine = Some(std::mem::replace(&mut self.engine, Box::new(NoEngine)));
+        let engine = engine.filter(|engine| engine.has_threads_waiting_for_memory());
+        self.processes.stop_counting();
+        if engine.is_some() {
+            self.scanner.wait_for_its_memory(&mut *self.engine, &mut self.processes);
+        }
+    }
+
     async fn serve(&mut self) -> io::Result<Option<Ending>> {
         // SAFETY: the descriptors belong to parts of `self`, which keep them open for as long as they are watched.
         let watch = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
@@ -107,8 +117,7 @@ impl Session {
             if is_counting && self.room.is_short_for(Use::Counting) {
                 is_counting = false;
                 watched.truncate(own.len());
-                self.engine = Box::new(NoEngine);
-                self.processes.stop_counting();
+                self.stop_counting();
             }
             let has_more = self.reap(&mut child);
             self.engine.service(&mut self.processes);

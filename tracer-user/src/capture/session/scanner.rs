@@ -88,6 +88,19 @@ impl Scanner {
         }
     }
 
+    /// Waits until the last scan, and the search after it, have given their memory back.
+    pub fn wait_for_its_memory(&mut self, engine: &mut dyn Engine, table: &mut ProcessTable) {
+        /// A thread of the job waits meanwhile, and few searches take longer.
+        const PATIENCE: Duration = Duration::from_secs(3);
+        let started = Instant::now();
+        if let Some(pid) = self.running.as_ref().map(|begun| begun.pid) {
+            self.hurry(engine, table, pid, PATIENCE);
+        }
+        while self.knowledge.is_in_use() && started.elapsed() < PATIENCE {
+            std::thread::sleep(SEARCH_POLL);
+        }
+    }
+
     fn is_running(&self, pid: u32) -> bool {
         self.running.as_ref().is_some_and(|begun| begun.pid == pid)
     }

@@ -24,6 +24,7 @@ use nix::unistd::getuid;
 use tracer_common::lobby::{Hello, SOCKET_VARIABLE};
 use tracer_common::pause::Point;
 use tracer_common::preload::GAVE_UP_FOR_A_FILTER;
+use tracer_common::word::Word;
 use zerocopy::IntoBytes as _;
 
 use self::bell::{Listener, announce, wake};
@@ -136,12 +137,15 @@ impl Preload {
         Ok(())
     }
 
+    fn wishes_for_memory(&self) -> impl Iterator<Item = &Word> {
+        self.served.values().map(|served| &served.ledger.shared().wants_memory).filter(|wish| wish.get() != 0)
+    }
+
     /// If counting has to end, the threads that have asked go on once the engine has gone, and its memory with it.
     fn make_room_for_large_blocks(&self) {
-        let wishes = self.served.values().map(|served| &served.ledger.shared().wants_memory);
-        let wishes: Vec<_> = wishes.filter(|wish| wish.get() != 0).collect();
+        let wishes: Vec<&Word> = self.wishes_for_memory().collect();
         if !wishes.is_empty() {
-            self.room.look();
+            self.room.look(wishes.iter().fold(0, |sum, wish| wish.get().saturating_add(sum)));
         }
         if !self.room.is_short_for(Use::Counting) {
             wishes.into_iter().for_each(|wish| announce(wish, 0));
@@ -268,6 +272,10 @@ impl Engine for Preload {
             }
         }
         self.newcomers.missed(false).into_iter().for_each(|note| processes.note_on_job(note));
+    }
+
+    fn has_threads_waiting_for_memory(&self) -> bool {
+        self.wishes_for_memory().next().is_some()
     }
 
     fn expects_newcomers(&self) -> bool {
