@@ -6,10 +6,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use leakrank::analysis::{Job, Settings, Shape, Site, Verdict};
+use leakrank::analysis::{Job, Settings, Site, Verdict};
 use leakrank::recording::Recording;
 use leakrank_tests::apps::{APPS, App, PLANTED, Run, hook_calls};
 use leakrank_tests::lab::Lab;
+use serde_json::Value;
 
 use crate::Bench;
 
@@ -35,6 +36,9 @@ const TRIALS: [Trial; 7] = [
 ];
 /// It gives the labels, and is four times as long as the longest trial.
 const LABELS: Trial = Trial { name: "labels", length: 8, is_planted: true, ..SHORT };
+
+/// The reason of a site says this if it leaks only together with other paths to one allocation.
+const ONE_OF_MANY_PATHS: &str = "paths to one allocation";
 
 #[derive(Default)]
 struct Score {
@@ -121,8 +125,11 @@ impl Subject<'_> {
         let status = self.lab.attempt(&format!("leakrank check '{}'", recording.display())).status.code().unwrap_or(-1);
         let (steps, repetitions) = (trial.length * self.app.steps, repetitions(self.lab, &recording));
         let leaks = job.sites.iter().filter(|site| site.verdict == Verdict::Leak);
+        let report = self.lab.run(&format!("leakrank report '{}' --format json --findings-only", recording.display()));
+        let report: Value = serde_json::from_str(&report).expect("the report is JSON");
+        let later_runs = (LABELS.length / trial.length - 1) as f64;
         let (real, wrong): (Vec<&Site>, Vec<&Site>) =
-            leaks.partition(|site| labels.confirm(&job, site, LABELS.length / trial.length));
+            leaks.partition(|site| labels.confirm(&job, site, later_runs * growth_at_its_rate(&report, site)));
         let missed: Vec<&str> = PLANTED.into_iter().filter(|name| !real.iter().any(|site| is_in(site, name))).collect();
 
         let mut found = String::new();
@@ -149,7 +156,7 @@ impl Subject<'_> {
 
 /// Whether `function` itself called the allocator.
 fn is_in(site: &Site, function: &str) -> bool {
-    site.caller().is_some_and(|frame| frame.function.as_deref() == Some(function) && frame.line.is_some())
+    site.caller().is_some_and(|frame| frame.function() == Some(function) && frame.line.is_some())
 }
 
 fn is_planted(site: &Site) -> bool {
@@ -194,11 +201,9 @@ impl Labels {
         Self { by_site: job.sites.iter().map(|site| (addresses(site), peak(site))).collect(), by_caller }
     }
 
-    /// Whether a site went on growing in a run so many `times` as long, by at least a quarter of what its rate predicts.
-    fn confirm(&self, job: &Job, site: &Site, times: u64) -> bool {
-        let (entry, window) = (site.worst(), job.member(site.worst()).window);
-        let predicted = entry.detail().byte_rate * (window.end - window.start) as f64 * (times - 1) as f64;
-        let (here, there) = if entry.shape == Shape::Spread || is_planted(site) {
+    /// Whether a site went on growing in the long run, by at least a quarter of what was `predicted`.
+    fn confirm(&self, job: &Job, site: &Site, predicted: f64) -> bool {
+        let (here, there) = if job.reason(site).contains(ONE_OF_MANY_PATHS) || is_planted(site) {
             let paths = job.sites.iter().filter(|other| caller(other) == caller(site));
             (paths.map(peak).sum(), self.by_caller.get(&caller(site)))
         } else {
@@ -208,15 +213,28 @@ impl Labels {
     }
 }
 
+/// What the site's highest rate comes to over the main phase of its process.
+fn growth_at_its_rate(report: &Value, site: &Site) -> f64 {
+    let id = format!("{:016x}", site.stack.id);
+    let described = report["sites"].as_array().into_iter().flatten().find(|each| each["id"] == id);
+    let growth = |entry: &Value| {
+        let phases = report["processes"][entry["process"].as_u64()? as usize]["phases"].as_array()?;
+        let main = phases.iter().find(|phase| phase["main"] == true)?;
+        Some(entry["bytes_per_second"].as_f64()? * (main["to_second"].as_f64()? - main["from_second"].as_f64()?))
+    };
+    let entries = described.and_then(|site| site["per_process"].as_array()).expect("each leak is in the report");
+    entries.iter().filter_map(growth).reduce(f64::max).expect("no loop was named, so it has a rate for each second")
+}
+
 fn peak(site: &Site) -> u64 {
-    site.entries.iter().map(|entry| entry.peak_bytes).max().unwrap_or(0)
+    site.entries.iter().map(|entry| entry.totals().peak_bytes).max().unwrap_or(0)
 }
 
 /// A module's name and an offset in it. A site's id would differ with each build of the shim.
 type Address = (String, u32);
 
 fn addresses(site: &Site) -> Vec<Address> {
-    site.stack.frames.iter().map(|frame| (frame.module().to_owned(), frame.offset)).collect()
+    site.stack.frames().map(|frame| (frame.module().to_owned(), frame.offset)).collect()
 }
 
 fn caller(site: &Site) -> Address {

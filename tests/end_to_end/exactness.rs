@@ -30,7 +30,8 @@ fn odd_calls_leave_exactly_what_they_should() {
             assert_eq!(report.live(function), live, "{function}, {engine} {flags}");
             assert_eq!(report.site(function)["stack_complete"], function != "recurse", "{}", report.site(function));
         }
-        let handed_over = report.sites().iter().find(|site| functions(site)[0] == "freed_by_another_thread").unwrap();
+        let handed_over =
+            report.sites().into_iter().find(|site| functions(site)[0] == "freed_by_another_thread").unwrap();
         assert_eq!((total(handed_over, "peak_bytes"), total(handed_over, "live_bytes")), (4242, 0));
         assert_eq!(functions(report.site("recurse")).len(), 256);
         assert_eq!(report.main()[0]["truncated_stacks"], 1);
@@ -87,7 +88,7 @@ fn totals_agree_with_valgrind() {
     let theirs = lab.run("valgrind --run-libc-freeres=no ./own_books 5 1 20000 2>&1 >printed | tr -d ,");
     for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- ./own_books 5 1 20000"));
-        let sum = |field| report.sites().iter().map(|site| total(site, field)).sum::<u64>();
+        let sum = |field| report.sites().into_iter().map(|site| total(site, field)).sum::<u64>();
         let in_use = format!("in use at exit: {} bytes in {} blocks", sum("live_bytes"), sum("live_blocks"));
         assert_says(
             &theirs,
@@ -214,15 +215,13 @@ fn tables_grow_to_ten_million_blocks_and_200000_stacks() {
             1_200_000
         };
         lab.run(&format!("rm -rf rec; leakrank run -q -o rec --engine {engine} -- ./crowded {blocks} 200000"));
-        let job = leakrank::analysis::Job::of(
-            &leakrank::recording::Recording::open(&lab.path("rec")).unwrap(),
-            &Default::default(),
-            |_| {},
-        );
-        let sites: Vec<_> = job.sites.iter().filter(|site| site.stack.frames[0].name() == "descend").collect();
-        assert!(job.complete, "{:?}", job.warnings);
+        let recording = leakrank::recording::Recording::open(&lab.path("rec")).unwrap();
+        let job = leakrank::analysis::Job::of(&recording, &Default::default(), |_| {});
+        let sites: Vec<_> =
+            job.sites.iter().filter(|site| site.stack.frames().next().unwrap().name() == "descend").collect();
+        assert!(job.complete, "{}", Report::of(&lab, "rec --findings-only").warnings());
         assert_eq!(sites.len(), 200_000);
-        assert!(sites.iter().all(|site| site.entries[0].live_blocks == blocks / 200_000));
+        assert!(sites.iter().all(|site| site.entries[0].totals().live.blocks == blocks / 200_000));
     }
 }
 

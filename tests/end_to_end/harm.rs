@@ -24,7 +24,7 @@ pub fn compare(lab: &Lab, engine: &str, job: &str) -> bool {
     let (report, blocks) = (Report::of(lab, "rec"), expected.1.lines().last().unwrap().parse::<u64>().unwrap());
     if report.0["complete"] == true {
         // By their size, since a plugin that comes and goes while eBPF cannot hold the thread leaves no names.
-        let live = report.sites().iter().map(|site| (total(site, "live_bytes"), total(site, "live_blocks")));
+        let live = report.sites().into_iter().map(|site| (total(site, "live_bytes"), total(site, "live_blocks")));
         let found: u64 = live.filter(|&(bytes, blocks)| bytes == 777 * blocks).map(|(_, blocks)| blocks).sum();
         assert_eq!(found, blocks, "{engine}: {job}");
     }

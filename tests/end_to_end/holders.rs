@@ -90,7 +90,7 @@ fn the_counts_are_valgrinds() {
         };
         for engine in engines() {
             let report = trace(&lab, &format!("--engine {engine} -- ./graphs {seed} 1"));
-            let heap = || report.sites().iter().filter(|site| site["kind"] == "heap");
+            let heap = || report.sites().into_iter().filter(|site| site["kind"] == "heap");
             let ours = ["lost_bytes", "lost_blocks"].map(|field| heap().map(|site| total(site, field)).sum::<u64>());
             assert_eq!(ours, [sum(0), sum(3)], "{engine}, seed {seed}");
         }
@@ -218,7 +218,7 @@ fn without_a_scan_the_fields_are_null_and_the_report_says_why() {
     lab.build("large_heap");
     let assert_unknown = |why: &str| {
         let report = Report::of(&lab, "rec");
-        let (finding, entry) = (&findings(&report)[0], &report.sites()[0]["per_process"][0]);
+        let (finding, entry) = (&findings(&report)[0], &report.worst()["per_process"][0]);
         assert!([&finding["reach"], &finding["held_by"], &entry["lost_blocks"]].iter().all(|field| field.is_null()));
         expect(&lab, "leakrank report rec", 0, &["Whether it is lost or held is not known", why]);
     };

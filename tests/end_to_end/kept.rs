@@ -1,82 +1,115 @@
-//! Recordings of released formats give what their own release gave. None of this needs root.
+//! Recordings of released formats give the processes, stacks, counts and series that their own release gave, and their leaks.
 
-use leakrank_tests::synthetic::{Version, rank_file};
+use leakrank_tests::synthetic::rank_file;
 
 use crate::support::*;
 
-/// What `tests/recordings/record.sh` makes for each format version.
-const KEPT: [&str; 7] =
-    ["mpi-tracked", "preload-time", "sampled", "odd-calls", "job-killed", "attached", "tracer-killed"];
+/// What `tests/recordings/record.sh` makes for each format version, each with functions that are known to leak in it.
+const KEPT: [(&str, &[&str]); 7] = [
+    ("mpi-tracked", &["leak_heap"]),
+    ("preload-time", &["steady", "beneath_churn", "freed_at_shutdown"]),
+    ("sampled", &["steady", "starts_late"]),
+    ("odd-calls", &[]),
+    ("job-killed", &["step"]),
+    ("attached", &["step"]),
+    ("tracer-killed", &["step"]),
+];
 /// Those with what version 1 lacks: the beats by which a loop is found, pointer scans, and Python's frames.
-const NEWER: [&str; 5] = ["found-phases", "seldom-named", "idle", "scanned", "python"];
+const NEWER: [(&str, &[&str]); 5] = [
+    ("found-phases", &[]),
+    ("seldom-named", &["forget"]),
+    ("idle", &["forget"]),
+    ("scanned", &["churn"]),
+    ("python", &["small_objects"]),
+];
 
-/// Asserts that `now` has every field and value of `then`. It may have more fields.
-fn assert_keeps(then: &Value, now: &Value, path: &str) {
-    match (then, now) {
-        (Value::Object(fields), Value::Object(newer)) => {
-            for (name, value) in fields {
-                let path = format!("{path}.{name}");
-                assert_keeps(value, newer.get(name).unwrap_or_else(|| panic!("{path} is gone")), &path);
-            }
-        }
-        (Value::Array(items), Value::Array(newer)) if items.len() == newer.len() => {
-            for (index, (item, newer)) in items.iter().zip(newer).enumerate() {
-                assert_keeps(item, newer, &format!("{path}[{index}]"));
-            }
-        }
-        _ => assert_eq!(now, then, "{path}"),
+/// The fields of a report that say what was stored, and not what was made of it.
+const OF_PROCESS: &str = "id rank role host pid parent_pid architecture recorded_by executable engine attached sample_bytes \
+    iterations seconds exit allocations lost_events truncated_stacks";
+const OF_MEMORY: &str = "live_heap peak_heap peak_rss peak_pss peak_uss peak_swap peak_huge tracer_bytes";
+const OF_SITE: &str = "id kind allocator stack stack_complete";
+const OF_ENTRY: &str = "process rank live_bytes live_blocks peak_bytes allocations allocated_bytes bytes_at_heap_peak lost_blocks lost_bytes";
+
+/// Asserts that `now` has the value of each of those `fields` that `then` has.
+#[track_caller]
+fn assert_keeps(then: &Value, now: &Value, fields: &str, name: &str) {
+    for field in fields.split_whitespace().filter(|field| then.get(field).is_some()) {
+        assert_eq!(now[field], then[field], "{field} in {name}");
     }
 }
 
-/// Keys the sites by their ids, and returns those in the order that they had.
-fn key_sites(report: &mut Value) -> Vec<String> {
-    let sites: Vec<_> =
-        list(&report["sites"]).iter().map(|site| (site["id"].as_str().unwrap().to_owned(), site.clone())).collect();
-    report["sites"] = Value::Object(sites.iter().cloned().collect());
-    sites.into_iter().map(|(id, _)| id).collect()
+#[track_caller]
+fn pairs<'a>(then: &'a Value, now: &'a Value) -> impl Iterator<Item = (&'a Value, &'a Value)> {
+    assert_eq!(list(now).len(), list(then).len());
+    list(then).iter().zip(list(now))
 }
 
-/// `corrections.json` has each value that a release got wrong, by its JSON pointer, with the right one. Under `findings`
-/// it has the right order of the release's findings, if that is another.
-fn assert_reads_as_it_did(lab: &Lab, name: &str) {
-    let recording = repository("tests/recordings").join(name);
-    let mut then = json_of(lab, &format!("zcat '{}.json.gz'", recording.display()));
-    let mut now = Report::of(lab, &format!("'{}'", recording.display())).0;
-    let mut orders = [&mut then, &mut now].map(key_sites);
-    assert!(!orders[0].is_empty());
-    let corrections: Value = serde_json::from_str(include_str!("../recordings/corrections.json")).unwrap();
-    for (pointer, right) in corrections[name].as_object().into_iter().flatten().filter(|(key, _)| *key != "findings") {
-        *then.pointer_mut(pointer).unwrap() = right.clone();
-        orders.iter_mut().for_each(|ids| ids.retain(|id| !pointer.contains(id)));
+fn assert_reads_as_it_did(lab: &Lab, name: &str, leaks: &[&str]) {
+    let recording = repository("tests/recordings").join(name).display().to_string();
+    let mut then = json_of(lab, &format!("zcat '{recording}.json.gz'"));
+    let mut now = json_of(lab, &format!("leakrank report '{recording}' --format json"));
+    assert_keeps(&then, &now, "complete modules failed_allocations", name);
+    for (then, now) in pairs(&then["processes"], &now["processes"]) {
+        assert_keeps(then, now, OF_PROCESS, name);
+        assert_keeps(&then["memory"], &now["memory"], OF_MEMORY, name);
+        assert_keeps(&then["scans"], &now["scans"], "count at_end", name);
     }
-    if let Some(order) = corrections[name]["findings"].as_array() {
-        then["findings"] = order.iter().map(|index| then["findings"][number(index) as usize].clone()).collect();
+    for report in [&mut then, &mut now] {
+        report["sites"].as_array_mut().unwrap().sort_by_key(|site| site["id"].to_string());
     }
-    assert_eq!(orders[0], orders[1], "{name}");
-    assert_keeps(&then, &now, name);
+    assert!(!list(&then["sites"]).is_empty());
+    for (then, now) in pairs(&then["sites"], &now["sites"]) {
+        assert_keeps(then, now, OF_SITE, name);
+        pairs(&then["per_process"], &now["per_process"])
+            .for_each(|(then, now)| assert_keeps(then, now, OF_ENTRY, name));
+    }
+    let report = Report::of(lab, &format!("'{recording}'"));
+    leaks
+        .iter()
+        .for_each(|function| assert!(report.leaking("").contains(function), "{name}: {:?}", report.leaking("")));
+}
+
+/// The series of each site, as the columns of the CSV that were stored: process, site, iteration, seconds, bytes and blocks.
+fn assert_has_its_series(lab: &Lab, name: &str) {
+    let recording = repository("tests/recordings").join(name).display().to_string();
+    let stored = "awk -F, '{ print $1, $3, $(NF - 4), $(NF - 3), $(NF - 1), $NF }' | LC_ALL=C sort";
+    let now = lab.run(&format!("leakrank export '{recording}' --format csv | {stored}"));
+    assert!(now.lines().count() > 2 && now == lab.run(&format!("zcat '{recording}.csv.gz' | {stored}")), "{name}");
 }
 
 #[test]
-fn version_1_gives_every_field_and_value_that_its_release_gave() {
+fn version_1_gives_all_that_its_release_stored() {
     let lab = Lab::default();
-    assert_reads_as_it_did(&lab, "v1");
-    KEPT.iter().for_each(|name| assert_reads_as_it_did(&lab, &format!("v1/{name}")));
+    assert_reads_as_it_did(&lab, "v1", &["steady", "doubling", "one_in_fifty", "slabs", "starts_late"]);
+    for (name, leaks) in KEPT {
+        assert_reads_as_it_did(&lab, &format!("v1/{name}"), leaks);
+        assert_has_its_series(&lab, &format!("v1/{name}"));
+    }
 }
 
 #[test]
 fn so_does_version_2() {
     let lab = Lab::default();
-    KEPT.iter().chain(&NEWER).for_each(|name| assert_reads_as_it_did(&lab, &format!("v2/{name}")));
+    for (name, leaks) in KEPT.into_iter().chain(NEWER) {
+        assert_reads_as_it_did(&lab, &format!("v2/{name}"), leaks);
+        assert_has_its_series(&lab, &format!("v2/{name}"));
+    }
+}
+
+/// A synthetic rank's file in each version.
+pub fn in_both_versions(rank: u32, ranks: u32, sites: u32) -> [Vec<u8>; 2] {
+    let old = repository(&format!("tests/recordings/v1-generated/rank-{rank}-of-{ranks}-with-{sites}-sites.lrk"));
+    [std::fs::read(old).unwrap(), rank_file(rank, ranks, sites, |number| format!("f{number}"))]
 }
 
 #[test]
 fn a_job_reads_the_same_whichever_version_each_rank_has() {
     let lab = Lab::default();
-    let report = |versions: [Version; 4]| {
+    let report = |versions: [usize; 4]| {
         lab.run("rm -rf rec; mkdir rec");
         for (rank, version) in (0..).zip(versions) {
-            let file = rank_file(version, rank, 4, 600, |number| format!("f{number}"));
-            std::fs::write(lab.path(&format!("rec/0-r{rank}-0.lrk")), file).unwrap();
+            std::fs::write(lab.path(&format!("rec/0-r{rank}-0.lrk")), &in_both_versions(rank, 4, 600)[version - 1])
+                .unwrap();
         }
         let mut report = Report::of(&lab, "rec");
         report.assert_complete();
@@ -84,13 +117,12 @@ fn a_job_reads_the_same_whichever_version_each_rank_has() {
         for process in report.0["processes"].as_array_mut().unwrap() {
             assert!(process.as_object_mut().unwrap().remove("recorded_by").is_some());
         }
-        report.0
+        report
     };
-    let [one, two] = Version::ALL;
-    let old = report([one; 4]);
-    assert_eq!((list(&old["sites"]).len(), list(&old["sites"][1]["per_process"]).len()), (600, 4));
-    for versions in [[two; 4], [one, two, one, two], [two, one, one, one]] {
-        assert!(report(versions) == old, "{versions:?}");
+    let old = report([1; 4]);
+    assert_eq!((old.sites().len(), list(&old.sites()[1]["per_process"]).len()), (600, 4));
+    for versions in [[2; 4], [1, 2, 1, 2], [2, 1, 1, 1]] {
+        assert!(report(versions).is_same_as(&old), "{versions:?}");
     }
 }
 
@@ -103,8 +135,10 @@ fn ranks_that_tracers_of_two_versions_recorded_share_their_sites() {
     for (version, rank) in [("v1", 0), ("v2", 1)] {
         let directory = kept.join(version).join("mpi-tracked");
         leakrank::recording::Recording::open(&directory).unwrap().read(|process| {
-            if process.progress.in_mpi && process.identity.rank.is_some_and(|claim| claim.rank == rank) {
-                std::fs::copy(directory.join(&process.file), lab.path("rec").join(&process.file)).unwrap();
+            if process.identity.executable.ends_with("every_kind")
+                && process.identity.rank.is_some_and(|claim| claim.rank == rank)
+            {
+                std::fs::copy(directory.join(&process.name), lab.path("rec").join(&process.name)).unwrap();
             }
         });
     }
@@ -116,7 +150,7 @@ fn ranks_that_tracers_of_two_versions_recorded_share_their_sites() {
                 let entry = list(&site["per_process"]).iter().find(|entry| entry["rank"] == rank)?;
                 Some(json!([site["id"], site["stack"], entry["allocations"], entry["live_bytes"]]).to_string())
             };
-            report.sites().iter().filter_map(of_site).collect::<std::collections::BTreeSet<_>>()
+            report.sites().into_iter().filter_map(of_site).collect::<std::collections::BTreeSet<_>>()
         };
         let alone = Report::of(&lab, &format!("'{}/{version}/mpi-tracked'", kept.display()));
         assert!(figures(&mixed) == figures(&alone), "{version}");

@@ -63,7 +63,7 @@ fn fortran_is_named_and_unwound_through_large_frames() {
     let report = trace(&lab, "--track threads -- ./solver");
     let team: Vec<_> = report
         .sites()
-        .iter()
+        .into_iter()
         .filter(|site| site["kind"] == "thread")
         .map(|site| (&site["verdict"], total(site, "live_blocks")))
         .collect();
@@ -92,7 +92,7 @@ fn a_separate_debug_file_is_used_only_if_it_is_of_this_build() {
     assert!(
         report
             .sites()
-            .iter()
+            .into_iter()
             .all(|site| site["stack"][0]["function"].is_null() && site["stack"][0]["module"] == "shapes")
     );
     expect(&lab, "leakrank export rec --format folded", 0, &[";shapes+0x"]);

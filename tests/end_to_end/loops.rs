@@ -20,7 +20,7 @@ fn the_loop_is_counted_and_rates_are_for_each_repetition_and_each_second() {
         assert_eq!(*found_loop(&report), json!({"iterations": 150, "function": "step", "found": true}));
         assert_eq!((report.leaking(""), &report.main()[0]["clock"]), (vec!["forget"], &json!("time")));
         assert_rate(&report.site("forget")["per_process"][0]["bytes_per_iteration"], 100.0, 0.03);
-        assert!(report.sites().iter().all(|site| site["verdict"] != "undecided"));
+        assert!(report.sites().into_iter().all(|site| site["verdict"] != "undecided"));
         let said = ["150 repetitions, paced by `step`", "B per repetition", "per second", "step (150 calls or more)"];
         expect(&lab, "leakrank report rec", 0, &said);
         expect(&lab, "leakrank report rec --memory-limit 1GiB", 0, &["repetitions, about"]);
@@ -138,7 +138,7 @@ fn a_function_that_ran_too_seldom_gives_way_to_the_loop_that_is_found() {
 fn calls_that_the_compiler_copied_are_one_leak() {
     let lab = lab_with_loops();
     let report = trace(&lab, "--iteration step -- ./loops copied");
-    let copies: Vec<_> = report.sites().iter().filter(|site| functions(site)[0] == "unrolled").collect();
+    let copies: Vec<_> = report.sites().into_iter().filter(|site| functions(site)[0] == "unrolled").collect();
     assert!(copies.len() > 1 && copies.iter().all(|site| site["verdict"] == "leak"), "{copies:?}");
     assert_eq!(list(&report.0["findings"]).len(), 1);
     assert_rate(&report.0["findings"][0]["bytes_per_iteration"], 64.0, 0.01);

@@ -31,6 +31,7 @@ mod privilege;
 mod python;
 mod recordings;
 mod replay;
+mod report;
 mod room;
 mod shipped;
 mod stacks;

@@ -75,7 +75,7 @@ fn the_masters_leak_is_exact_in_both_launch_styles() {
         assert_eq!(said.matches("leakrank:").count(), 1, "{said}");
         let each = Report::of(&lab, "leakrank-job-*");
         [&whole, &each].into_iter().for_each(|report| assert_tile_leak(report, ranks, 200));
-        assert_eq!(whole.sites()[0]["id"], each.sites()[0]["id"]);
+        assert_eq!(whole.worst()["id"], each.worst()["id"]);
     }
 }
 
@@ -87,7 +87,7 @@ fn the_time_clock_finds_the_same_leak() {
     for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles {ROUNDS} leak"));
         assert_tile_leak(&report, 4, ROUNDS);
-        assert!(report.sites()[0]["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
+        assert!(report.worst()["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
         assert_eq!(report.0["suggested_iteration_functions"][0], "send_round");
     }
 }
@@ -119,7 +119,7 @@ fn lammps_runs_as_ever_and_does_not_leak() {
         let live = |whole: bool| {
             report
                 .sites()
-                .iter()
+                .into_iter()
                 .filter(|site| site["stack_complete"] == whole)
                 .map(|site| total(site, "live_bytes"))
                 .sum::<u64>()

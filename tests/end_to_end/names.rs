@@ -77,7 +77,7 @@ fn a_stripped_program_gets_its_names_afterwards_and_only_from_its_own_build() {
     let report = Report::of(&lab, "rec");
     report.assert_complete();
     assert_eq!((places(&report), lab.run("sha256sum rec/*.lrk")), (NAMED.map(String::from).into(), before.0));
-    assert_eq!(report.sites()[0]["id"], before.1.sites()[0]["id"]);
+    assert_eq!(report.worst()["id"], before.1.worst()["id"]);
     expect(&lab, "truncate -s -9 rec/symbols.lrn; leakrank report rec", 0, &["cannot be read. Run it again"]);
 }
 

@@ -61,7 +61,7 @@ fn unknown_records_and_fields_cost_nothing_else() {
     let with_fields = report_with(&lab, |blocks| {
         blocks.iter_mut().flat_map(|block| &mut block.records).for_each(|record| *record = with_unknown_fields(record));
     });
-    assert!(with_fields.0 == plain.0);
+    assert!(with_fields.is_same_as(&plain));
 
     let mut added = 0;
     let mut with_both = report_with(&lab, |blocks| {
@@ -73,7 +73,7 @@ fn unknown_records_and_fields_cost_nothing_else() {
         }
     });
     let [before, after] = [&mut plain, &mut with_both].map(|report| report.0["warnings"].take());
-    assert!(with_both.0 == plain.0);
+    assert!(with_both.is_same_as(&plain));
     let new: Vec<_> = list(&after).iter().filter(|warning| !list(&before).contains(warning)).collect();
     assert_eq!((new.len(), list(&after).len()), (1, list(&before).len() + 1), "{after}");
     let count = format!("skipped {added} records");
@@ -107,7 +107,7 @@ fn a_known_record_that_is_required_is_read_like_any_other() {
     let report = report_with(&lab, |blocks| {
         blocks.iter_mut().flat_map(|block| &mut block.records).for_each(|record| record.extend(&required));
     });
-    assert!(report.0 == report_with(&lab, |_| {}).0);
+    assert!(report.is_same_as(&report_with(&lab, |_| {})));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn sites_of_an_unknown_kind_are_counted_and_not_taken_for_heap() {
                 .for_each(|kind| *kind = UNKNOWN_VALUE);
         });
     });
-    let others: Vec<_> = plain.sites().iter().filter(|site| site["kind"] != "mpi-win").cloned().collect();
+    let others: Vec<_> = plain.sites().into_iter().filter(|site| site["kind"] != "mpi-win").collect();
     assert!(others.len() < plain.sites().len() && report.sites() == others);
     assert_says(&report.warnings(), &["of a kind that this leakrank does not know"]);
     assert_eq!(report.0["complete"], false);

@@ -79,7 +79,7 @@ fn assert_one_story(lab: &Lab, recording: &str) {
         json!([headline, growth, names, rates])
     );
     let heap = |field: &str| -> u64 {
-        report.sites().iter().filter(|site| site["kind"] == "heap").map(|site| total(site, field)).sum()
+        report.sites().into_iter().filter(|site| site["kind"] == "heap").map(|site| total(site, field)).sum()
     };
     for metric in ["growth", "live", "kept"] {
         let sum = heap(&format!("{metric}_bytes"));

@@ -1,6 +1,6 @@
 //! Every format, checked by its real consumer.
 
-use leakrank_tests::synthetic::{Version, rank_file};
+use leakrank_tests::synthetic::rank_file;
 
 use crate::one_story::top;
 use crate::page::browse;
@@ -56,7 +56,7 @@ fn totals_agree_in_every_format() {
     for (metric, field) in
         [("growth", "growth_bytes"), ("live", "live_bytes"), ("peak", "peak_bytes"), ("allocated", "allocated_bytes")]
     {
-        let sum: u64 = report.sites().iter().map(|site| total(site, field)).sum();
+        let sum: u64 = report.sites().into_iter().map(|site| total(site, field)).sum();
         assert_eq!(seen[metric], sum, "{metric}");
         let export = format!("leakrank export rec --metric {metric} --format");
         let mut redrawn = Vec::new();
@@ -114,16 +114,16 @@ fn totals_agree_in_every_format() {
 fn the_short_json_report_differs_only_in_leaving_out_the_sites_that_it_does_not_name() {
     let lab = lab!("mpirun.mpich");
     lab.build_with("mpicc.mpich", "tiles.c", "tiles", "");
-    let Report(mut whole) =
-        trace(&lab, "--engine preload --iteration send_round -- mpirun.mpich -np 2 ./tiles 200 leak");
+    let whole = trace(&lab, "--engine preload --iteration send_round -- mpirun.mpich -np 2 ./tiles 200 leak");
     validate(&lab, "docs/report.schema.json", "leakrank report rec --format json --findings-only");
-    let Report(mut short) = Report::of(&lab, "rec --findings-only");
-    let (all, few) = (whole["sites"].take(), short["sites"].take());
-    assert_eq!(short, whole);
-    let named: Vec<_> =
-        list(&all).iter().filter(|site| whole.to_string().contains(site["id"].as_str().unwrap())).collect();
-    assert!(list(&few).iter().eq(named) && list(&few).len() < list(&all).len() / 4);
-    assert_eq!(few[0]["id"], short["findings"][0]["sites"][0]);
+    let short = Report::of(&lab, "rec --findings-only");
+    let (all, few, text) = (whole.sites(), short.sites(), whole.0.to_string());
+    assert_eq!(short.0, whole.0);
+    assert!(
+        few.iter().eq(all.iter().filter(|site| text.contains(site["id"].as_str().unwrap())))
+            && few.len() < all.len() / 4
+    );
+    assert_eq!(few[0]["id"], short.0["findings"][0]["sites"][0]);
     expect(&lab, "leakrank report rec --findings-only", 2, &["Add --format json"]);
 }
 
@@ -132,7 +132,7 @@ fn hostile_names_stay_text() {
     let lab = lab!("chromium", "node");
     lab.run("mkdir rec");
     for (index, name) in HOSTILE.iter().enumerate() {
-        let file = rank_file(Version::ALL[index % 2], 0, 1, 8, |number| {
+        let file = rank_file(0, 1, 8, |number| {
             if number == 0 { name.to_string() } else { format!("{}_start", HOSTILE[number as usize % 7]) }
         });
         std::fs::write(lab.path("rec/one.lrk"), file).unwrap();

@@ -14,7 +14,13 @@ pub fn browse(lab: &Lab, arguments: &str, searches: &str) -> Value {
 /// The summed peaks of the heap under the functions that have `text` in their names.
 fn peaks_under(report: &Report, text: &str) -> u64 {
     let has = |site: &&Value| functions(site).iter().any(|name| name.to_lowercase().contains(&text.to_lowercase()));
-    report.sites().iter().filter(|site| site["kind"] == "heap").filter(has).map(|site| total(site, "peak_bytes")).sum()
+    report
+        .sites()
+        .into_iter()
+        .filter(|site| site["kind"] == "heap")
+        .filter(has)
+        .map(|site| total(site, "peak_bytes"))
+        .sum()
 }
 
 #[test]

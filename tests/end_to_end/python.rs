@@ -213,7 +213,7 @@ fn a_version_that_is_not_known_gets_native_stacks_and_a_warning() {
     for engine in engines() {
         let report = case(&lab, &format!("--engine {engine}"), "./python3", "two_lines 300");
         assert_says(&report.warnings(), &["it is Python 3.99", "Its stacks are the native ones"]);
-        assert!(!report.sites().iter().flat_map(|site| list(&site["stack"])).any(|frame| is_python(&frame)));
+        assert!(!report.sites().into_iter().flat_map(|site| list(&site["stack"])).any(|frame| is_python(&frame)));
         expect(&lab, "leakrank check rec", 1, &[]);
     }
 }
@@ -279,7 +279,7 @@ fn three_lines_of_a_petsc_script_are_three_findings_with_one_id_on_all_ranks() {
         assert_eq!(found_lines(&report), lines_with("tests/apps/solves.py", "history.append"));
         let packages: Vec<_> = findings(&report).iter().map(|finding| &finding["package"]).collect();
         assert_eq!(packages, ["petsc4py", "numpy", "numpy"]);
-        assert_eq!(list(&report.sites()[0]["per_process"]).len(), 2);
+        assert_eq!(list(&report.worst()["per_process"]).len(), 2);
         expect(
             &lab,
             "COLUMNS=200 leakrank report app/rec",

@@ -2,11 +2,13 @@
 
 use fastrand::Rng;
 use leakrank::analysis::{Job, Settings};
-use leakrank::recording::{Ending, Identity, MemorySample, Moment, Progress, Reading, Record, Recording, Totals};
+use leakrank::model::{Moment, Reading, Totals};
+use leakrank::recording::Recording;
 use leakrank_tests::format_2::wire::{self, record::Body};
-use leakrank_tests::format_2::{self, Block};
-use leakrank_tests::synthetic::{Version, rank_file};
+use leakrank_tests::format_2::{self, Block, Draft, columns_of};
+use leakrank_tests::synthetic::rank_file;
 
+use crate::kept::in_both_versions;
 use crate::support::*;
 
 fn open(lab: &Lab, bytes: &[u8]) -> Option<Job> {
@@ -31,7 +33,7 @@ fn cut_everywhere(lab: &Lab, whole: &[u8]) -> usize {
     for length in 0..whole.len() {
         let Some(job) = open(lab, &whole[..length]) else { continue };
         assert!(
-            job.warnings.iter().any(|warning| warning.contains("early") || warning.contains("lost its start"))
+            job.warnings().iter().any(|warning| warning.contains("early") || warning.contains("lost its start"))
                 && !job.complete
         );
         assert!(job.sites.len() >= most);
@@ -43,8 +45,7 @@ fn cut_everywhere(lab: &Lab, whole: &[u8]) -> usize {
 #[test]
 fn a_file_cut_at_any_byte_gives_what_it_holds_and_a_warning() {
     let lab = Lab::default();
-    for version in Version::ALL {
-        let whole = rank_file(version, 1, 1, 40, |number| format!("f{number}"));
+    for (version, whole) in (1..).zip(in_both_versions(1, 1, 40)) {
         assert_eq!((cut_everywhere(&lab, &whole), open(&lab, &whole).unwrap().sites.len()), (21, 40), "{version:?}");
     }
 }
@@ -62,14 +63,13 @@ fn so_does_a_file_that_a_tracer_wrote() {
 #[test]
 fn a_damaged_block_costs_only_itself() {
     let (lab, mut rng) = (Lab::default(), Rng::with_seed(1));
-    for version in Version::ALL {
-        let whole = rank_file(version, 0, 1, 1200, |number| format!("f{number}"));
+    for (version, whole) in (1..).zip(in_both_versions(0, 1, 1200)) {
         assert!(open(&lab, &whole).unwrap().complete);
         for _ in 0..200 {
             let mut bytes = whole.clone();
             bytes[rng.usize(..whole.len())] ^= rng.u8(1..);
             let job = open(&lab, &bytes).unwrap();
-            assert!(!job.complete && job.warnings.iter().any(|warning| warning.contains("damaged")), "{version:?}");
+            assert!(!job.complete && job.warnings().iter().any(|warning| warning.contains("damaged")), "{version:?}");
             assert!(job.sites.len() >= 700, "{version:?}");
         }
     }
@@ -103,65 +103,64 @@ fn nonsense_records_crash_no_command() {
     for seed in 0..25 {
         let mut rng = Rng::with_seed(seed);
         let mut any = || any_number(&mut rng);
-        let mut records = Vec::new();
-        records.push(Record::Identity(Box::new(Identity {
-            pid: 1,
-            started: any(),
-            sample: any() % 2 * any(),
-            host_memory: any(),
-            ..Identity::default()
-        })));
+        let (started, sample_bytes, host_memory) = (any(), any() % 2 * any(), any());
+        let mut file = Draft::of(wire::Identity { pid: 1, started, sample_bytes, host_memory, ..Default::default() });
         for _ in 0..600 {
             let (site, at) =
                 (any() as u32 % 8, if any() % 2 == seed % 2 { Moment::Tick(any()) } else { Moment::Iteration(any()) });
-            let reading = Reading { at, bytes: any(), blocks: any(), floor: any() };
-            records.push(match any() % 16 {
-                2 => Record::Site {
-                    number: site,
-                    id: any(),
-                    kind: Default::default(),
-                    allocator: "".into(),
-                    frames: vec![0; any() as usize % 3],
-                    end: Default::default(),
-                    born: at,
-                },
-                3 | 15 => Record::Totals {
-                    site,
-                    totals: Totals {
-                        live: reading,
-                        peak_bytes: any(),
-                        allocations: any(),
-                        allocated_bytes: any(),
-                        smallest: any(),
-                        ..Totals::default()
-                    },
-                },
-                4 => Record::Progress(Progress {
+            let (live, (tick, iteration)) = (Reading { at, bytes: any(), blocks: any(), floor: any() }, columns_of(at));
+            match any() % 16 {
+                2 => file.add_site(site, any(), &vec![0; any() as usize % 3], at),
+                3 | 15 => {
+                    let [peak_bytes, allocations, allocated_bytes, smallest] = [(); 4].map(|()| any());
+                    file.add_totals(
+                        site,
+                        Totals { live, peak_bytes, allocations, allocated_bytes, smallest, ..Totals::default() },
+                    );
+                }
+                4 => file.push(Body::Progress(wire::Progress {
                     ticks: any(),
                     iterations: any() * (seed % 2),
                     first_iteration_tick: any(),
                     peak_heap: any(),
-                    ..Progress::default()
-                }),
-                5 => Record::Memory(Box::new(MemorySample {
-                    uptime: any(),
-                    at,
-                    heap: any(),
-                    rss: any(),
-                    pss: any(),
-                    regions: Some(Default::default()),
-                    ..MemorySample::default()
+                    ..Default::default()
                 })),
-                6 => Record::Failed { site, size: any(), count: any() },
-                7 => Record::Grew { site, size: any() },
-                8 => Record::End(Ending::Killed(any() as i32)),
-                _ => Record::Reading { site, reading },
-            });
+                5 => {
+                    let ([uptime, heap, rss, pss], regions) = ([(); 4].map(|()| any()), Some(Default::default()));
+                    file.push(Body::Memory(wire::Memory {
+                        uptime,
+                        tick,
+                        iteration,
+                        heap,
+                        rss,
+                        pss,
+                        regions,
+                        ..Default::default()
+                    }));
+                }
+                6 => file.push(Body::FailedRequests(wire::FailedRequests { site, size: any(), count: any() })),
+                7 => file.push(Body::LargerRequests(wire::LargerRequests {
+                    site_step: vec![site.into()],
+                    size: vec![any()],
+                })),
+                _ => file.add_reading(site, live),
+            }
         }
-        let blocks = [records];
-        for version in Version::ALL {
-            assert_no_command_crashes(&lab, &version.encode(&blocks), &format!("seed {seed}, {version:?}"));
-        }
+        assert_no_command_crashes(&lab, &file.finish(wire::end::How::Signal(any() as i32)), &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn nonsense_in_the_sound_blocks_of_a_real_file_crashes_no_command() {
+    let lab = Lab::default();
+    for (version, seed) in ["v1", "v2"].into_iter().flat_map(|version| (0..15).map(move |seed| (version, seed))) {
+        let rng = &mut Rng::with_seed(seed);
+        let whole =
+            std::fs::read(&files_in(&repository(&format!("tests/recordings/{version}/preload-time")))[0]).unwrap();
+        let changed = format_2::with_changed_blocks(&whole, |block| {
+            (0..block.len().div_ceil(2000)).for_each(|_| block[rng.usize(..block.len())] = rng.u8(..));
+        });
+        assert_no_command_crashes(&lab, &changed, &format!("seed {seed}, {version}"));
     }
 }
 
@@ -169,7 +168,7 @@ fn nonsense_records_crash_no_command() {
 #[test]
 fn nonsense_tables_crash_no_command() {
     let lab = Lab::default();
-    let sound = format_2::unpack(&rank_file(Version::Two, 0, 1, 60, |number| format!("f{number}")));
+    let sound = format_2::unpack(&rank_file(0, 1, 60, |number| format!("f{number}")));
     for seed in 0..25 {
         let rng = &mut Rng::with_seed(seed);
         let mut block = Block::default();

@@ -1,4 +1,4 @@
-//! Tracing a command, and asking questions of its report.
+//! What tests need of the machine, and how they run commands and watch jobs.
 
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
 use std::path::{Path, PathBuf};
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 pub use leakrank_tests::lab::{Lab, repository};
 pub use serde_json::{Value, json};
+
+pub use crate::report::{Report, functions, total, trace};
 
 pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
 pub const AS_NOBODY: &str =
@@ -86,15 +88,6 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is no count"))
 }
 
-/// The functions of a site, innermost first.
-pub fn functions(site: &Value) -> Vec<&str> {
-    list(&site["stack"]).iter().map(|frame| frame["function"].as_str().unwrap_or("?")).collect()
-}
-
-pub fn total(site: &Value, field: &str) -> u64 {
-    list(&site["per_process"]).iter().map(|entry| number(&entry[field])).sum()
-}
-
 /// Asserts that `text` has each of `parts`, wherever its lines were wrapped.
 #[track_caller]
 pub fn assert_says(text: &str, parts: &[&str]) {
@@ -124,83 +117,6 @@ pub fn expect(lab: &Lab, line: &str, status: i32, parts: &[&str]) -> String {
 
 pub fn json_of(lab: &Lab, line: &str) -> Value {
     serde_json::from_str(&lab.run(line)).unwrap()
-}
-
-pub struct Report(pub Value);
-
-/// Runs `leakrank run` with these arguments, into a fresh `rec`.
-pub fn trace(lab: &Lab, arguments: &str) -> Report {
-    lab.run(&format!("rm -rf rec; timeout 300 leakrank run -q -o rec {arguments} > printed"));
-    Report::of(lab, "rec")
-}
-
-impl Report {
-    pub fn of(lab: &Lab, arguments: &str) -> Self {
-        Self(json_of(lab, &format!("leakrank report {arguments} --format json")))
-    }
-
-    pub fn sites(&self) -> &[Value] {
-        list(&self.0["sites"])
-    }
-
-    /// The processes that are not launchers or helpers.
-    pub fn main(&self) -> Vec<&Value> {
-        list(&self.0["processes"]).iter().filter(|process| process["role"] != "other").collect()
-    }
-
-    pub fn through(&self, function: &str) -> Vec<&Value> {
-        self.sites().iter().filter(|site| functions(site).contains(&function)).collect()
-    }
-
-    /// The worst site that passes through `function`.
-    #[track_caller]
-    pub fn site(&self, function: &str) -> &Value {
-        self.through(function)
-            .first()
-            .unwrap_or_else(|| panic!("no site passes through {function}: {}", self.warnings()))
-    }
-
-    /// The heap bytes and blocks that are live under `function`.
-    #[track_caller]
-    pub fn live(&self, function: &str) -> (u64, u64) {
-        self.site(function);
-        let heap = self.through(function).into_iter().filter(|site| site["kind"] == "heap");
-        heap.fold((0, 0), |sum, site| (sum.0 + total(site, "live_bytes"), sum.1 + total(site, "live_blocks")))
-    }
-
-    pub fn leaks_of(&self, kind: &str) -> Vec<&Value> {
-        self.sites()
-            .iter()
-            .filter(|site| site["verdict"] == "leak" && site["kind"].as_str().unwrap().starts_with(kind))
-            .collect()
-    }
-
-    /// The user's nearest function for each leaking site of a kind, sorted, each once.
-    pub fn leaking(&self, kind: &str) -> Vec<&str> {
-        let mut names: Vec<_> = self
-            .leaks_of(kind)
-            .iter()
-            .map(|site| functions(site)[site["user_frame"].as_u64().unwrap_or(0) as usize])
-            .collect();
-        names.sort_unstable();
-        names.dedup();
-        names
-    }
-
-    pub fn warnings(&self) -> String {
-        self.0["warnings"].to_string()
-    }
-
-    #[track_caller]
-    pub fn assert_complete(&self) {
-        assert_eq!(self.0["complete"], true, "{}", self.warnings());
-    }
-
-    #[track_caller]
-    pub fn assert_no_leak(&self) {
-        let leaks: Vec<_> = self.leaks_of("").iter().map(|site| (functions(site), &site["reason"])).collect();
-        assert!(leaks.is_empty(), "{leaks:?}");
-    }
 }
 
 pub fn signal(pid: i32, signal: i32) {

@@ -53,7 +53,7 @@ fn a_job_that_leaks_and_stalls_and_is_killed_has_leaked() {
     let lab = lab!();
     for engine in ENGINES {
         let report = replay_app(&lab, "lammps-killed", ("LAMMPS, killed", 60), engine);
-        assert!(functions(&report.sites()[0]).contains(&"LAMMPS_NS::FixStoreState::grow_arrays"));
+        assert!(functions(report.worst()).contains(&"LAMMPS_NS::FixStoreState::grow_arrays"));
         expect(&lab, "leakrank check rec", 1, &["FixStoreState"]);
         expect(&lab, "leakrank report rec", 0, &["60 repetitions", "KiB per repetition"]);
     }

@@ -27,11 +27,11 @@ fn of_three_communicators_the_one_not_freed_is_blamed() {
                 (400, &json!(1.0))
             );
             // The Fortran program allocates this after MPI_Finalize.
-            assert!(report.sites().iter().all(|site| site["per_process"][0]["peak_bytes"] != 4 * 77777));
+            assert!(report.sites().into_iter().all(|site| site["per_process"][0]["peak_bytes"] != 4 * 77777));
             assert!(
                 report
                     .sites()
-                    .iter()
+                    .into_iter()
                     .filter(|site| site["mpi_call"] == "MPI_Comm_dup")
                     .all(|site| site["stack_complete"] == true)
             );
@@ -61,7 +61,7 @@ fn a_forgotten_wait_is_a_request_leak_and_a_correct_program_is_clean() {
             &format!("--engine {engine} --track mpi-handles --iteration step -- mpirun.{mpi} -np 1 ./cases correct"),
         );
         report.assert_complete();
-        let handles: Vec<_> = report.sites().iter().filter(|site| is_handle(site)).collect();
+        let handles: Vec<_> = report.sites().into_iter().filter(|site| is_handle(site)).collect();
         assert!(handles.iter().map(|site| total(site, "allocations")).sum::<u64>() > 2000);
         assert!(handles.iter().all(|site| total(site, "live_blocks") == 0), "{mpi}: {handles:?}");
     }
@@ -87,7 +87,7 @@ fn a_cycle_that_leaves_a_thread_is_a_thread_leak() {
             assert_eq!((total(site, "allocations"), total(site, "live_blocks")), (40, 0), "{site}");
         }
         let report = trace(&lab, &format!("--engine {engine} --no-track threads,mmap -- ./resources threads"));
-        assert!(report.sites().iter().all(|site| site["kind"] == "heap"));
+        assert!(report.sites().into_iter().all(|site| site["kind"] == "heap"));
     }
 }
 
@@ -149,7 +149,8 @@ pub fn assert_handle_cases(lab: &Lab, trace: impl Fn(&str, &str) -> Report) {
     report.assert_complete();
     assert_eq!([report.leaking("mpi-"), report.leaking("thread"), report.leaking("mmap")], [[""; 0]; 3]);
     for kind in ["mpi-comm", "mpi-group", "mpi-datatype", "mpi-win", "mpi-file"] {
-        let made = report.sites().iter().filter(|site| site["kind"] == kind).map(|site| total(site, "allocations"));
+        let made =
+            report.sites().into_iter().filter(|site| site["kind"] == kind).map(|site| total(site, "allocations"));
         assert!(made.sum::<u64>() >= 200, "{kind}");
     }
 
@@ -183,7 +184,7 @@ fn what_is_tracked_by_default_lets_exceptions_and_cancellation_through() {
         let report = trace(&lab, &format!("--engine {engine} --iteration step -- mpirun.openmpi -np 1 ./unwinds"));
         report.assert_complete();
         assert_eq!(lab.run("cat printed"), "20 caught, 1 destroyed\n");
-        let handles = report.sites().iter().filter(|site| is_handle(site));
+        let handles = report.sites().into_iter().filter(|site| is_handle(site));
         assert_eq!(
             handles.map(|site| (total(site, "allocations"), total(site, "live_blocks"))).collect::<Vec<_>>(),
             [(40, 0); 2]

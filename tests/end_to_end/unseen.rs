@@ -133,7 +133,7 @@ fn no_name_of_a_symbol_or_a_file_changes_a_verdict() {
         lab.run(&format!("cp $P/many_callers.cpp {source}.cpp; {build}"));
         let report = trace(&lab, &format!("--iteration {step} -- ./{program}"));
         expect(&lab, "leakrank check rec", 1, &[]);
-        let own = report.sites().iter().filter(|site| site["stack"][0]["module"] == *program);
+        let own = report.sites().into_iter().filter(|site| site["stack"][0]["module"] == *program);
         let mut found: Vec<_> =
             own.map(|site| json!([site["stack"][0]["line"], site["verdict"], site["owner"]]).to_string()).collect();
         found.sort();

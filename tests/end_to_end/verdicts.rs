@@ -26,7 +26,7 @@ fn leaking(report: &Report) -> Vec<&str> {
 
 /// The sites, but for what depends on when the pointer scans came and on what was left in memory then.
 fn without_scans(report: &Report) -> Vec<Value> {
-    let mut sites = report.sites().to_vec();
+    let mut sites = report.sites().into_iter().cloned().collect::<Vec<_>>();
     for site in &mut sites {
         ["reach", "held_by"].iter().for_each(|field| _ = site[field].take());
         ["lost_blocks", "lost_bytes"].iter().for_each(|field| _ = site["per_process"][0][field].take());
@@ -60,7 +60,7 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
         assert!(
             report
                 .sites()
-                .iter()
+                .into_iter()
                 .all(|site| site["reason"].as_str().unwrap().contains(|letter: char| letter.is_ascii_digit()))
         );
         assert!(

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes the kept recordings of one format version, each beside the report that its own leakrank gives.
+# Makes the kept recordings of one format version, each beside the report and the series that its own leakrank gives.
 # Usage, as root: unshare -mu bash record.sh LEAKRANK NEW_DIRECTORY
 set -euo pipefail
 leakrank=$(realpath "$1")
@@ -40,5 +40,6 @@ timeout -s KILL 2.5 "$leakrank" run -q -o "$kept/tracer-killed" --engine preload
 
 for recording in "$kept"/*; do
     "$leakrank" report "$recording" --format json | gzip -9n > "$recording.json.gz"
+    "$leakrank" export "$recording" --format csv | gzip -9n > "$recording.csv.gz"
 done
 chmod -R a+rX "$kept"

@@ -1,12 +1,15 @@
 //! Series of known shape, labelled by construction, and how the classifier does on them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use fastrand::Rng;
 use leakrank::analysis::{Job, Settings, Verdict};
-use leakrank::recording::{History, Moment, Process, Progress, Reading, Stack, Totals};
+use leakrank::model::{Moment, Reading, Totals};
+use leakrank::recording::Recording;
 use tracer_common::clock;
+
+use crate::format_2::Draft;
+use crate::format_2::wire::{self, record::Body};
 
 /// The shapes that are leaks come first.
 const LEAKS: usize = 9;
@@ -211,8 +214,8 @@ fn case(number: usize, rng: &mut Rng, length: usize) -> Case {
     Case { held, other, smallest: if shape == "beneath churn" { 1.0 } else { size }, decidable }
 }
 
-/// The site as an engine would have recorded it: read at boundaries only, and only when it has changed.
-fn history(id: u64, held: &[Held], smallest: f64) -> History {
+/// Adds the site as an engine would have recorded it: read at boundaries only, and only when it has changed.
+fn add_site(file: &mut Draft, site: u32, held: &[Held], smallest: f64) {
     let boundaries = std::iter::successors(Some(2), |&at| Some(clock::boundary_after(at)))
         .take_while(|&at| at as usize <= held.len() + 1);
     let reading = |at: u64| {
@@ -234,7 +237,9 @@ fn history(id: u64, held: &[Held], smallest: f64) -> History {
         smallest: smallest as u64,
         ..Totals::default()
     };
-    History { stack: Arc::new(Stack { id, ..Stack::default() }), totals, readings, ..History::default() }
+    file.add_site(site, u64::from(site) + 1, &[], Moment::Tick(0));
+    readings.into_iter().for_each(|reading| file.add_reading(site, reading));
+    file.add_totals(site, totals);
 }
 
 /// Which table a series is counted in.
@@ -256,19 +261,19 @@ impl Confusion {
     /// Judges `count` series. The same seed gives the same table.
     pub fn measure(seed: u64, count: usize) -> Self {
         let (mut rng, mut table) = (Rng::with_seed(seed), Self::default());
+        let directory = tempfile::tempdir().expect("a temporary directory");
         for number in (0..SHAPES.len()).cycle().take(count) {
             let length = scale(&mut rng, 10.0, 1e5) as usize;
             let case = case(number, &mut rng, length);
-            let sites = (1..)
-                .zip([&case.held, &case.other])
-                .filter(|(_, held)| !held.is_empty())
-                .map(|(id, held)| history(id, held, case.smallest));
-            let process = Process {
-                sites: sites.collect(),
-                progress: Progress { iterations: length as u64, ..Progress::default() },
-                ..Process::default()
-            };
-            let verdict = Job::from_processes([process], &Settings::default()).sites[0].verdict;
+            let mut file = Draft::of(wire::Identity::default());
+            for (site, held) in (0..).zip([&case.held, &case.other]).filter(|(_, held)| !held.is_empty()) {
+                add_site(&mut file, site, held, case.smallest);
+            }
+            file.push(Body::Progress(wire::Progress { iterations: length as u64, ..wire::Progress::default() }));
+            let bytes = file.finish(wire::end::How::ExitStatus(0));
+            std::fs::write(directory.path().join("one.lrk"), bytes).expect("the directory is ours");
+            let recording = Recording::open(directory.path()).expect("the file is sound");
+            let verdict = Job::of(&recording, &Settings::default(), |_| {}).sites[0].verdict;
             let class = if !case.decidable {
                 Class::Undecidable
             } else if length >= 100 {

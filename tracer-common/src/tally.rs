@@ -8,7 +8,7 @@ use crate::watch::{SEATS, Seats};
 use crate::word::Word;
 
 /// Why something went unrecorded.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     /// The ring of events was full.
     Ring,
@@ -18,6 +18,11 @@ pub enum Loss {
     Sites,
     /// A call's entry and return could not be paired, or it interrupted the engine itself.
     Calls,
+}
+
+impl Loss {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Ring, Self::Blocks, Self::Sites, Self::Calls];
 }
 
 /// The state of one process, which the tracer and the engine both write.

@@ -40,7 +40,7 @@ pub fn suppressions(text: &[u8], job: &mut Job) {
         Ok(parsed) => _ = suppressions::apply(job, &parsed),
         Err(mistake) => assert!(mistake.to_string().contains("file")),
     }
-    job.typed_warnings.clear();
+    job.warnings.clear();
 }
 
 /// Parses a baseline, which must then survive being written and read again.

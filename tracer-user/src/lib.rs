@@ -1,7 +1,7 @@
 //! leakrank tells the leaks of a native or MPI job from its pools.
 //!
 //! Most people want the `leakrank` command. This library reads what it records:
-//! [`recording`] opens a recording, and [`analysis`] judges it.
+//! [`recording`] opens a recording, [`model`] has what is in it, and [`analysis`] judges it.
 //!
 //! ```no_run
 //! use leakrank::analysis::{Job, Settings, Verdict};
@@ -18,9 +18,9 @@ pub mod analysis;
 mod capture;
 #[doc(hidden)]
 pub mod cli;
-mod facade;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+pub mod model;
 mod output;
 pub mod recording;
 mod units;

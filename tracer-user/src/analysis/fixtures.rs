@@ -6,9 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::job::build::Builder;
 use super::{Job, Series, Settings, Site};
-use crate::recording::{
-    ARENA, Amount, Beat, Ending, Frame, History, Holder, Identity, MemorySample, Moment, Occasion, Process,
-    ProcessFile, Progress, RankClaim, Reading, Regions, Root, RootKind, Scan, SiteScan, Stack, StackEnd, Totals,
+use crate::model::{
+    ARENA, Allocator, Amount, Beat, Ending, Frame, Function, Holder, Identity, Kind, Language, MemorySample, Moment,
+    Occasion, Process, Progress, RankClaim, Reading, Regions, Root, RootKind, Scan, SiteScan, Sites, SitesBuilder,
+    Stack, StackEnd, Totals, TreeBuilder,
 };
 
 const ITERATIONS: u64 = 100;
@@ -19,25 +20,56 @@ pub fn series(end: u64, value: impl Fn(u64) -> u64) -> Series {
     Series::new(1, end, (1..=end).map(|at| (at, value(at) as f64)))
 }
 
-/// Innermost first. A frame is `function`, in the executable, `function@module` or, for Python's,
-/// `function@file:line`.
+/// `function`, in the executable, `function@module` or, for Python's, `function@file:line`.
+pub fn frame(text: &str) -> Frame {
+    let (function, module) = text.split_once('@').unwrap_or((text, "/work/app"));
+    let (module, line) = module.split_once(':').map_or((module, None), |(file, line)| (file, line.parse().ok()));
+    Frame {
+        names: Some(Function::new(function.into())),
+        language: if line.is_some() { Language::Python } else { Language::Native },
+        module_path: module.into(),
+        path: line.map(|_| module.into()),
+        line,
+        offset: xxh3_64(function.as_bytes()) as u32 ^ line.unwrap_or(0),
+        inlined: false,
+    }
+}
+
+pub fn stack_of(id: u64, frames: impl IntoIterator<Item = Frame>, allocator: &str) -> Stack {
+    let mut builder = TreeBuilder::default();
+    let calls: Vec<u32> = frames.into_iter().map(|frame| builder.add_frames([frame])).collect();
+    let leaf = builder.add_stack(&calls, Allocator::named(allocator.to_owned()));
+    Stack::new(id, Kind::Heap, StackEnd::Complete, &builder.finish(), leaf)
+}
+
+/// Innermost first.
 pub fn stack(frames: &[&str]) -> Stack {
-    let frame = |text: &&str| {
-        let (function, module) = text.split_once('@').unwrap_or((text, "/work/app"));
-        let offset = xxh3_64(function.as_bytes()) as u32;
-        let (module, line) = module.split_once(':').map_or((module, None), |(file, line)| (file, line.parse().ok()));
-        let (function, path) = (Some(function.into()), line.map(|_| module.into()));
-        Arc::new(Frame {
-            function,
-            module_path: module.into(),
-            path,
-            line,
-            offset: offset ^ line.unwrap_or(0),
-            ..Frame::default()
-        })
-    };
-    let id = xxh3_64(frames.join(" ").as_bytes());
-    Stack { id, frames: frames.iter().map(frame).collect(), end: StackEnd::Complete, ..Stack::default() }
+    stack_of(xxh3_64(frames.join(" ").as_bytes()), frames.iter().copied().map(frame), "")
+}
+
+pub fn arena_stack(frames: &[&str]) -> Stack {
+    stack_of(stack(frames).id, frames.iter().copied().map(frame), ARENA)
+}
+
+/// What one site did, in a form that a test can change.
+#[derive(Clone, Default)]
+pub struct History {
+    pub stack: Stack,
+    pub born: Moment,
+    pub totals: Totals,
+    pub readings: Vec<Reading>,
+}
+
+fn sites_of(histories: impl IntoIterator<Item = History>) -> Sites {
+    let mut builder = SitesBuilder::default();
+    for History { stack, born, totals, readings } in histories {
+        let site = builder.add_site();
+        builder.set_stack(site, stack);
+        builder.set_birth(site, born);
+        builder.set_totals(site, totals);
+        readings.into_iter().for_each(|reading| builder.add_reading(site, reading));
+    }
+    builder.finish()
 }
 
 /// A site that holds `bytes`, in one block, on entry to each iteration and after the last.
@@ -47,14 +79,14 @@ pub fn site(frames: &[&str], bytes: impl Fn(u64) -> u64) -> History {
     let mut readings: Vec<Reading> = (1..=ITERATIONS + 1).map(reading).collect();
     readings.dedup_by_key(|reading| reading.bytes);
     let totals = Totals { live: readings[readings.len() - 1], allocations: 1, ..Totals::default() };
-    History { stack: Arc::new(stack(frames)), totals, readings, ..History::default() }
+    History { stack: stack(frames), totals, readings, ..History::default() }
 }
 
 /// A site of Python's, in a function of its own, that has `bytes` in arenas of 1 MiB.
 pub fn arena_site(function: &str, bytes: impl Fn(u64) -> u64) -> History {
     let frames = [&format!("{function}@/work/{function}.py:1"), "<module>@/work/run.py:9"];
     let mut history = site(&frames, bytes);
-    history.stack = Arc::new(Stack { allocator: ARENA.to_owned(), ..stack(&frames) });
+    history.stack = arena_stack(&frames);
     history.totals.smallest = 1 << 20;
     history
 }
@@ -70,7 +102,7 @@ pub fn rank(rank: u32, size: u32, sites: impl IntoIterator<Item = History>) -> P
         },
         progress: Progress { ticks: 100, iterations: ITERATIONS, in_mpi: true, ..Progress::default() },
         ending: Some(Ending::Exited(0)),
-        sites: sites.into_iter().collect(),
+        sites: sites_of(sites),
         ..Process::default()
     }
 }
@@ -99,12 +131,8 @@ pub fn with_resident(
 }
 
 pub fn job(processes: impl IntoIterator<Item = Process>) -> Job {
-    job_of_files(processes.into_iter().map(ProcessFile::from_released))
-}
-
-pub fn job_of_files(files: impl IntoIterator<Item = ProcessFile>) -> Job {
     let mut builder = Builder::new(&Settings::default());
-    files.into_iter().for_each(|file| builder.add(file));
+    processes.into_iter().for_each(|file| builder.add(file));
     builder.finish()
 }
 
@@ -121,9 +149,9 @@ pub struct Seen {
 
 /// One rank, scanned on entry to each of `iterations`, or at its end for one beyond the last. `seen` takes a site's
 /// index and the iteration.
-pub fn scanned(sites: Vec<History>, iterations: &[u64], seen: impl Fn(u32, u64) -> Seen) -> ProcessFile {
+pub fn scanned(sites: Vec<History>, iterations: &[u64], seen: impl Fn(u32, u64) -> Seen) -> Process {
     let count = sites.len() as u32;
-    let mut file = ProcessFile::from_released(rank(0, 1, sites));
+    let mut file = rank(0, 1, sites);
     for &iteration in iterations {
         for site in 0..count {
             let Seen { held, lost, global, through, lost_with } = seen(site, iteration);
@@ -148,7 +176,6 @@ pub fn scanned(sites: Vec<History>, iterations: &[u64], seen: impl Fn(u32, u64) 
 /// A site on the time clock.
 pub struct Timed {
     pub history: History,
-    pub last_allocation: u64,
     pub beats: Vec<Beat>,
 }
 
@@ -165,15 +192,12 @@ impl Timed {
             allocations,
             allocated_bytes: 10_000 * allocations,
             peak_bytes: 10_000,
+            last_allocation,
             ..Totals::default()
         };
-        let history = History {
-            stack: Arc::new(stack(&[name])),
-            born: Moment::Tick(beats[0].tick),
-            totals,
-            ..History::default()
-        };
-        Self { history, last_allocation, beats }
+        let history =
+            History { stack: stack(&[name]), born: Moment::Tick(beats[0].tick), totals, ..History::default() };
+        Self { history, beats }
     }
 
     /// One that keeps them.
@@ -185,26 +209,24 @@ impl Timed {
             floor: 10_000 * (blocks - 1),
         };
         let mut history = Self::scratch(name, ticks.clone()).history;
-        history.readings = ticks.clone().into_iter().zip(1..).map(reading).collect();
+        history.readings = ticks.into_iter().zip(1..).map(reading).collect();
         history.totals.live = history.readings[history.readings.len() - 1];
         history.totals.peak_bytes = history.totals.live.bytes;
-        Self { history, beats: Vec::new(), ..Self::scratch(name, ticks) }
+        Self { history, beats: Vec::new() }
     }
 }
 
 /// Rank `number` of two, with no named function, which reaches `MPI_Finalize` after so many `ticks`.
-pub fn timed_rank(number: u32, ticks: u64, sites: Vec<Timed>) -> ProcessFile {
+pub fn timed_rank(number: u32, ticks: u64, sites: Vec<Timed>) -> Process {
     let mut process = rank(number, 2, sites.iter().map(|site| site.history.clone()));
     process.identity.iteration_function = None;
     process.progress = Progress { ticks, iterations: 0, finalized: true, ..process.progress };
-    let mut file = ProcessFile::from_released(process);
-    file.sites = file.sites.with_last_allocations(sites.iter().map(|site| site.last_allocation).collect());
-    file.rhythm.beats =
+    process.rhythm.beats =
         (0..).zip(sites).map(|(index, site)| (index, site.beats)).filter(|(_, beats)| !beats.is_empty()).collect();
-    file
+    process
 }
 
 /// The site whose innermost function is `name`.
 pub fn named<'a>(job: &'a Job, name: &str) -> &'a Site {
-    job.sites.iter().find(|site| site.stack.frames[0].name() == name).unwrap()
+    job.sites.iter().find(|site| site.stack.frame(0).is_some_and(|frame| frame.name() == name)).unwrap()
 }

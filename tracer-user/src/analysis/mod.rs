@@ -8,5 +8,7 @@ pub(crate) mod judge;
 pub(crate) mod pace;
 pub(crate) mod views;
 
-pub use job::{Detail, Entry, Failure, Job, Member, Origin, Owner, Role, Settings, Site};
-pub use judge::{Judgement, Measure, Series, Shape, Verdict, Window, judge};
+pub use job::{Entry, Job, Settings, Site};
+pub(crate) use job::{Failure, Member, Origin, Owner, Role};
+pub use judge::Verdict;
+pub(crate) use judge::{Pattern, Series, Window};

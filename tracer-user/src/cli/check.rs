@@ -9,7 +9,6 @@ use super::show::{load, read, suppress};
 use super::terminal::{self, deliver};
 use crate::analysis::check::names::{self, Status, rates};
 use crate::analysis::check::{self, Rules, baseline, diff, suppressions};
-use crate::output::wording::{self};
 use crate::output::{json, junit, text};
 
 pub fn check(asked: &Check) -> Result<u8> {
@@ -55,9 +54,8 @@ pub fn diff(asked: &Diff) -> Result<()> {
     let mut warnings = Vec::new();
     for (job, directory) in [(&before, &asked.before), (&after, &asked.after)] {
         let short = (job.is_short() && !job.is_empty()).then(|| "the run is too short to show leaks".to_owned());
-        warnings.extend(
-            wording::warnings(job).iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())),
-        );
+        warnings
+            .extend(job.warnings().iter().chain(&short).map(|warning| format!("{}: {warning}", directory.display())));
     }
     if diff
         .changes

@@ -1,7 +1,7 @@
 //! The words that flags take. Each enum stands for one of the same name elsewhere, which knows nothing of clap.
 
 use crate::analysis::views::metric;
-use crate::{capture, recording};
+use crate::{capture, model};
 
 /// Defines an enum for clap, and its conversion to the one that it stands for. The comments are the help text.
 macro_rules! choices {
@@ -19,7 +19,7 @@ macro_rules! choices {
     };
 }
 
-choices!(Track for recording::Track {
+choices!(Track for model::Track {
     /// Requests, communicators, groups, datatypes, windows, files, infos and ops
     MpiHandles,
     /// Communicators, groups, datatypes, windows and files alone

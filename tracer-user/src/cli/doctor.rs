@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::arguments::Listing;
 use super::terminal;
 use crate::capture;
-use crate::recording::Engine;
+use crate::model::Engine;
 
 pub fn run() -> Result<()> {
     let (trials, engine) = capture::examine()?;

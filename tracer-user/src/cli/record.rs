@@ -9,8 +9,8 @@ use super::arguments::{Attach, Listing, Recorder, Run, Source};
 use super::{show, terminal};
 use crate::analysis::Job;
 use crate::capture::{self, Options, Outcome, ScanChoice};
+use crate::model::Ending;
 use crate::output::text;
-use crate::recording::Ending;
 use crate::say;
 
 impl Recorder {

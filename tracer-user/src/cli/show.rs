@@ -15,12 +15,12 @@ use crate::analysis::job::selection::RankList;
 use crate::analysis::views::growth::{BadSpan, Between};
 use crate::analysis::views::metric::Metric;
 use crate::analysis::{Job, Role, Settings, Verdict};
+use crate::model::Kind;
 use crate::output::export::{self, SeriesWriter, View};
 use crate::output::flamegraph::{self, Side};
 use crate::output::wording::processes::ranks_present;
-use crate::output::wording::{self};
 use crate::output::{Names, html, json, text};
-use crate::recording::{self, Kind, Recording};
+use crate::recording::{self, Recording};
 
 impl Judging {
     pub fn settings(&self) -> Settings {
@@ -104,20 +104,20 @@ pub fn report(asked: &Report) -> Result<()> {
     }
     let between = asked.by_iteration.map(|span| -> Result<_> {
         let mut between = Between::new(&job, span).map_err(bad_span)?;
-        recording.read_files(|file| between.add(&file));
+        recording.read(|file| between.add(&file));
         Ok(((between.from, between.to), between.finish()))
     });
     match (asked.format, between.transpose()?) {
         (ReportFormat::Text, None) => terminal::print(&asked.listing, |page| text::report(page, &job)),
         (ReportFormat::Text, Some((span, growth))) => {
-            terminal::print(&asked.listing, |page| text::between(page, span, &growth, &wording::warnings(&job)))
+            terminal::print(&asked.listing, |page| text::between(page, span, &growth, &job.warnings()))
         }
         (ReportFormat::Json, between) => deliver(output, |out| {
             json::report(
                 out,
                 &job,
                 &uses,
-                between.map(|(span, growth)| json::between(span, &growth)),
+                between.map(|(span, growth)| json::ByIteration::of(span, &growth)),
                 asked.findings_only,
             )
         }),
@@ -148,7 +148,7 @@ impl Figures {
 /// For formats that have no place for warnings.
 fn warn_of_gaps(job: &Job) {
     if !job.complete || job.is_empty() || job.processes.iter().any(|member| member.identity.sample != 0) {
-        wording::warnings(job).iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
+        job.warnings().iter().for_each(|warning| crate::say(format_args!("warning: {warning}")));
     }
 }
 
@@ -199,8 +199,7 @@ pub fn export(asked: &Export) -> Result<()> {
         ExportFormat::Speedscope => export::speedscope(out, &job, view),
         ExportFormat::Csv => {
             let (mut writer, mut outcome) = (SeriesWriter::new(out, &job)?, Ok(()));
-            recording
-                .read_files(|file| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&file)));
+            recording.read(|file| outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| writer.add(&file)));
             outcome
         }
     })

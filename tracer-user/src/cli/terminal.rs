@@ -68,7 +68,7 @@ pub fn print(listing: &Listing, fill: impl FnOnce(&mut Page)) -> Result<()> {
     deliver(listing.output.as_deref(), |out| writeln!(out, "{}", page.finish().trim_end()))
 }
 
-pub fn print_json(listing: &Listing, value: &serde_json::Value) -> Result<()> {
+pub fn print_json(listing: &Listing, value: &impl serde::Serialize) -> Result<()> {
     deliver(listing.output.as_deref(), |out| crate::output::json::write(out, value).and_then(|()| writeln!(out)))
 }
 

@@ -8,8 +8,8 @@ use serde_json::json;
 pub use super::pprof::write as pprof;
 use crate::analysis::views::metric::Metric;
 use crate::analysis::{Entry, Job, Site};
+use crate::model::{Kind, Process, Stack};
 use crate::output::wording::names::Names;
-use crate::recording::{Kind, ProcessFile, Stack};
 use crate::units::printable;
 
 /// Which figure of which sites to show.
@@ -33,7 +33,7 @@ impl View {
 }
 
 /// A stack as the folded format has it: outermost first, between semicolons.
-pub fn fold(stack: &Stack, name: impl Fn(&crate::recording::Frame) -> String) -> String {
+pub fn fold(stack: &Stack, name: impl Fn(&crate::model::Frame) -> String) -> String {
     // The format has no escapes, so a semicolon becomes its full-width twin, and what would be read as a comment or
     // as the count gets an underscore.
     let safe = |name: String| {
@@ -45,7 +45,7 @@ pub fn fold(stack: &Stack, name: impl Fn(&crate::recording::Frame) -> String) ->
             if ends_in_number || name.is_empty() { "_" } else { "" }
         )
     };
-    let names: Vec<String> = stack.frames.iter().rev().map(|frame| safe(name(frame))).collect();
+    let names: Vec<String> = stack.outermost_first().map(|frame| safe(name(frame))).collect();
     if names.is_empty() { "[no stack]".to_owned() } else { names.join(";") }
 }
 
@@ -68,7 +68,7 @@ pub fn speedscope(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> 
     let (mut frames, mut numbers) = (Vec::new(), HashMap::new());
     let mut profiles: BTreeMap<u32, (Vec<Vec<usize>>, Vec<u64>)> = BTreeMap::new();
     for (site, entry, value) in view.entries(job) {
-        let stack = site.stack.frames.iter().rev().map(|frame| {
+        let stack = site.stack.outermost_first().map(|frame| {
             *numbers.entry((frame.name(), &frame.path, frame.line)).or_insert_with(|| {
                 let mut described =
                     json!({"name": frame.name(), "file": frame.path.as_ref().unwrap_or(&frame.module_path)});
@@ -127,7 +127,7 @@ impl<'a> SeriesWriter<'a> {
     }
 
     /// Adds a process of the recording, if it is one of the job's.
-    pub fn add(&mut self, file: &ProcessFile) -> io::Result<()> {
+    pub fn add(&mut self, file: &Process) -> io::Result<()> {
         let Some((number, member)) = (0..).zip(&self.job.processes).find(|(_, member)| member.file == file.name) else {
             return Ok(());
         };
@@ -144,7 +144,7 @@ impl<'a> SeriesWriter<'a> {
                 cell(frame.and_then(|frame| frame.file()).unwrap_or_default()),
             );
             let mut points: BTreeMap<u64, _> =
-                history.readings().map(|reading| (window.position(reading.at).clamp(1, end), *reading)).collect();
+                history.readings().map(|reading| (window.position(reading.at).clamp(1, end), reading)).collect();
             points.insert(end, history.totals.live);
             for (at, reading) in points {
                 let (iteration, seconds) =

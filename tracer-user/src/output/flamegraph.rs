@@ -33,7 +33,7 @@ pub struct Side<'a> {
 }
 
 impl Side<'_> {
-    fn stacks(&self, view: View, name: impl Fn(&crate::recording::Frame) -> String) -> BTreeMap<String, (u64, usize)> {
+    fn stacks(&self, view: View, name: impl Fn(&crate::model::Frame) -> String) -> BTreeMap<String, (u64, usize)> {
         let mut stacks: BTreeMap<String, (u64, usize)> = BTreeMap::new();
         for site in self.job.sites.iter().filter(|site| site.stack.kind == view.kind) {
             let entries =
@@ -75,7 +75,7 @@ pub fn by_verdict(side: &Side<'_>, view: View, names: Names) -> io::Result<Strin
 pub fn difference(first: &Side<'_>, second: &Side<'_>, view: View, names: Names) -> io::Result<String> {
     // Offsets in stripped code differ between builds.
     let across_builds = !std::ptr::eq(first.job, second.job);
-    let name = |frame: &crate::recording::Frame| match (across_builds, &frame.function) {
+    let name = |frame: &crate::model::Frame| match (across_builds, frame.function()) {
         (true, None) => frame.module().to_owned(),
         (true, Some(_)) => names.function(frame),
         (false, _) => names.in_graph(frame),

@@ -35,7 +35,7 @@ pub fn render(job: &Job, check: &Check<'_>) -> String {
     ));
     let counts =
         format!("tests=\"{}\" failures=\"{failures}\" errors=\"{}\"", cases.len(), u8::from(!check.doubts.is_empty()));
-    let warnings: Vec<String> = wording::warnings(job).iter().map(|warning| escape(warning)).collect();
+    let warnings: Vec<String> = job.warnings().iter().map(|warning| escape(warning)).collect();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"leakrank\" {counts}>\n{}    <system-err>{}</system-err>\n  </testsuite>\n</testsuites>\n",
         cases.concat(),

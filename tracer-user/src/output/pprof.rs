@@ -73,7 +73,7 @@ pub fn write(out: &mut dyn Write, job: &Job, view: View) -> io::Result<()> {
     profile.sample_type = vec![Pair { first: text(view.metric.name()), second: text("bytes") }];
     let (mut functions, mut locations) = (HashMap::new(), HashMap::new());
     for (site, entry, value) in view.entries(job) {
-        let location_id = site.stack.frames.iter().map(|frame| {
+        let location_id = site.stack.frames().map(|frame| {
             let (name, filename) = (text(&frame.name()), text(frame.path.as_ref().unwrap_or(&frame.module_path)));
             let function = *functions.entry((name, filename)).or_insert_with(|| {
                 profile.function.push(Function { id: profile.function.len() as u64 + 1, name, filename });

@@ -2,19 +2,19 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use anyhow::Context as _;
 
 use super::files::{Copies, EXTENSION, Start, copies, list, read};
-use super::format::{self, SharedStacks, blocks};
+use super::format::{self, blocks};
 use super::names::{self, WantedNames};
 use super::runs::{later_runs, latest_run};
-use super::{AddedNames, Note, Process, ProcessFile, Topic};
+use crate::model::{AddedNames, Note, Process, Topic};
 
 /// More readers than this gain nothing, since analysis takes their results one at a time.
 const READERS: usize = 4;
-/// A file this large can have 150,000 sites, which take 25 MB once read. Such files are not read ahead.
+/// A file this large can have 150,000 sites, which take 15 MB once read. Only one such file is read ahead.
 const LARGE_FILE: u64 = 512 << 10;
 
 /// Why a recording cannot be opened or made.
@@ -56,7 +56,7 @@ pub struct Recording {
     /// The files that are left out as copies, by the name of their original.
     copies: Copies,
     has_large_file: bool,
-    added_names: Arc<AddedNames>,
+    added_names: AddedNames,
     /// Their file is damaged, or cannot be read.
     pub(crate) has_lost_names: bool,
     /// The runs that found the directory taken.
@@ -97,15 +97,14 @@ impl Recording {
         let has_large_file = starts.iter().any(|(_, start)| start.file_bytes >= LARGE_FILE);
         let copies = copies(directory, starts);
         names.retain(|name| !copies.values().flatten().any(|copy| copy == name));
-        let (added, is_whole) = names::read(directory);
-        let (added_names, has_lost_names) = (Arc::new(added), !is_whole);
+        let (added_names, is_whole) = names::read(directory);
         Ok(Self {
             directory: directory.to_owned(),
             names,
             copies,
             has_large_file,
             added_names,
-            has_lost_names,
+            has_lost_names: !is_whole,
             later_runs: later_runs(directory),
             first_run: None,
         })
@@ -118,36 +117,20 @@ impl Recording {
     }
 
     /// How many processes it has.
-    pub fn file_count(&self) -> usize {
+    pub(crate) fn file_count(&self) -> usize {
         self.names.len()
     }
 
     /// Hands each process to `visit`, always in the same order. Only a few are in memory at a time.
     /// A file that is damaged gives what it still holds, with a note.
-    pub fn read(&self, mut visit: impl FnMut(Process)) {
-        self.read_files(|file| visit(file.into_released()));
-    }
-
-    /// Like [`Recording::read`], with all that the files hold.
-    pub(crate) fn read_files(&self, mut visit: impl FnMut(ProcessFile)) {
-        let stacks = &SharedStacks::with(self.added_names.clone());
-        if self.has_large_file {
-            for name in &self.names {
-                let file = self.file(name, stacks);
-                // Memory peaks while the last file is judged, and by then no file is left to share stacks with.
-                if Some(name) == self.names.last() {
-                    stacks.forget();
-                }
-                visit(file);
-            }
-            return;
-        }
-        let readers = std::thread::available_parallelism().map_or(1, usize::from).min(READERS).min(self.names.len());
+    pub fn read(&self, visit: impl FnMut(Process)) {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let (readers, waiting) = if self.has_large_file { (1, 0) } else { (cores.min(READERS), 2) };
         std::thread::scope(|scope| {
             let start = |first: usize| {
-                let (sender, receiver) = mpsc::sync_channel(2);
+                let (sender, receiver) = mpsc::sync_channel(waiting);
                 let mut names = self.names.iter().skip(first).step_by(readers);
-                scope.spawn(move || names.try_for_each(|name| sender.send(self.file(name, stacks)).ok()));
+                scope.spawn(move || names.try_for_each(|name| sender.send(self.file(name)).ok()));
                 receiver
             };
             let receivers: Vec<_> = (0..readers).map(start).collect();
@@ -159,7 +142,7 @@ impl Recording {
     /// The frames that debug files could say more about.
     pub(crate) fn wanted_names(&self) -> WantedNames {
         let mut wanted = WantedNames::new();
-        self.read_files(|file| {
+        self.read(|file| {
             for code in file.modules.into_iter().filter(|code| !code.without_line.is_empty()) {
                 wanted.entry(code.module).or_default().extend(code.without_line);
             }
@@ -169,7 +152,7 @@ impl Recording {
 
     /// Stores `more` beside the names that were added before.
     pub(crate) fn add_names(&self, more: AddedNames) -> anyhow::Result<()> {
-        let mut all = AddedNames::clone(&self.added_names);
+        let mut all = self.added_names.clone();
         more.into_iter().for_each(|(build, frames)| all.entry(build).or_default().extend(frames));
         names::write(&self.directory, &all, &self.directory.join(&self.names[0])).with_context(|| {
             format!(
@@ -179,12 +162,12 @@ impl Recording {
         })
     }
 
-    fn file(&self, name: &str, stacks: &SharedStacks) -> ProcessFile {
+    fn file(&self, name: &str) -> Process {
         let mut file = match read(&self.directory.join(name)) {
-            Ok(bytes) => format::read(name, &bytes, stacks),
+            Ok(bytes) => format::read(name, &bytes, &self.added_names),
             Err(error) => {
                 let text = format!("{name} cannot be read: {error}. {}", advice(&error, "Copy it again, or remove it"));
-                ProcessFile { notes: vec![Note { topic: Topic::Gap, text }], ..ProcessFile::named(name) }
+                Process { notes: vec![Note { topic: Topic::Gap, text }], ..Process::named(name) }
             }
         };
         for copy in self.copies.get(name).into_iter().flatten() {

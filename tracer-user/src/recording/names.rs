@@ -6,9 +6,9 @@ use std::fs;
 use std::io::{self, Write as _};
 use std::path::Path;
 
+use super::files;
 use super::format::v2;
-use super::model::AddedNames;
-use super::{Module, files};
+use crate::model::{AddedNames, Module};
 
 /// What is sound of the names in `directory`, and whether that is all of them.
 pub(super) fn read(directory: &Path) -> (AddedNames, bool) {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::files::{self, list};
-use super::format::{self, SharedStacks};
+use super::format;
+use crate::model::AddedNames;
 
 /// How the name of such a directory starts.
 pub(super) const LATER_RUN: &str = "run-";
@@ -33,7 +34,7 @@ fn start_of(run: &Path) -> Option<SystemTime> {
     let name = list(run).ok()?.into_iter().min()?;
     let (file, mut start) = (files::open(&run.join(&name)).ok()?, Vec::new());
     (&file).take(HEADER_BYTES).read_to_end(&mut start).ok()?;
-    match format::read(&name, &start, &SharedStacks::default()).header.unix_millis {
+    match format::read(&name, &start, &AddedNames::new()).header.unix_millis {
         Some(millis) => UNIX_EPOCH.checked_add(Duration::from_millis(millis)),
         None => file.metadata().ok()?.modified().ok(),
     }

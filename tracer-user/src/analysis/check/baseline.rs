@@ -7,7 +7,7 @@ use serde::Deserialize as _;
 
 use super::lines::{Mistake, lines};
 use super::names::{Name, Rate};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 const VERSION: u32 = 1;
 

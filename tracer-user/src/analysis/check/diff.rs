@@ -6,7 +6,7 @@ use super::changes::Change;
 use super::names::{self, Leak, Name, Rate, Status};
 use crate::analysis::views::account::Account;
 use crate::analysis::views::findings::Finding;
-use crate::analysis::{Job, Member, Shape, Verdict};
+use crate::analysis::{Job, Member, Pattern, Verdict};
 
 /// Loops that went round within this share as often as each other are the same, whatever paces them.
 const SAME_LOOP: f64 = 0.02;
@@ -57,8 +57,8 @@ impl<'a> Side<'a> {
     fn noise(&self) -> f64 {
         const FEWEST_STEPS: u32 = 4;
         let entry = self.finding.fastest().worst();
-        let steps = entry.detail().judgement.steps.max(FEWEST_STEPS);
-        if entry.shape == Shape::Steady { 1.0 } else { 1.0 + 1.0 / f64::from(steps) }
+        let steps = entry.detail().course.trend.steps.max(FEWEST_STEPS);
+        if entry.pattern() == Pattern::Steady { 1.0 } else { 1.0 + 1.0 / f64::from(steps) }
     }
 
     fn shares_a_site(&self, other: &Self) -> bool {
@@ -214,7 +214,7 @@ pub fn diff<'a>(before: &'a Job, after: &'a Job) -> Diff<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Timed, job, job_of_files, rank, site, timed_rank};
+    use crate::analysis::fixtures::{Timed, job, rank, site, timed_rank};
 
     fn statuses(before: &Job, after: &Job) -> (Status, Vec<Status>) {
         let Diff { total, changes, .. } = diff(before, after);
@@ -243,7 +243,7 @@ mod tests {
                 (reading.bytes, reading.floor) =
                     (reading.bytes * blocks_in_a_step as u64, reading.floor * blocks_in_a_step as u64);
             }
-            job_of_files([timed_rank(0, end, vec![Timed::scratch("step", steps()), leak])])
+            job([timed_rank(0, end, vec![Timed::scratch("step", steps()), leak])])
         };
         assert_eq!(statuses(&run(1, 1), &run(4, 1)), (Status::Unchanged, vec![Status::Unchanged]));
         assert_eq!(statuses(&run(1, 1), &run(2, 2)), (Status::Faster, vec![Status::Faster]));

@@ -14,9 +14,9 @@ use self::changes::Change;
 use self::names::{Name, NameChange, Rate, Status};
 use super::job::who::Who;
 use super::views::account::Account;
-use super::views::losses::{Loss, lost_once};
-use super::{Job, Member, Role, Shape, Site, Verdict};
-use crate::recording::Skipped;
+use super::views::losses::{LostOnce, lost_once};
+use super::{Job, Member, Pattern, Role, Site, Verdict};
+use crate::model::Skipped;
 use crate::units;
 
 /// `1KiB` for each iteration, or `1KiB/s`.
@@ -92,7 +92,7 @@ pub struct Check<'a> {
     /// Findings that are known or within the limit, and baseline entries that no longer leak.
     pub passing: Vec<Change<'a>>,
     /// Blocks that were lost once, if those fail the check.
-    pub losses: Vec<Loss<'a>>,
+    pub losses: Vec<LostOnce<'a>>,
     pub breaches: Vec<Breach>,
     pub doubts: Vec<Doubt<'a>>,
 }
@@ -196,7 +196,7 @@ fn doubts<'a>(job: &'a Job, account: &Account<'_>, rules: &Rules) -> Vec<Doubt<'
     let is_unclear = |site: &&Site| {
         site.verdict == Verdict::Undecided
             && site.suppressed_by.is_none()
-            && site.entries.iter().any(|entry| entry.shape == Shape::Unclear)
+            && site.entries.iter().any(|entry| matches!(entry.pattern(), Pattern::Unclear(_)))
             && !rules.baseline.contains_key(&Name::of(site))
     };
     // These two together ask only what a leak check at exit does.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::analysis::{Job, Member, Site, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// A rate must change by this factor to count as changed.
 const TOLERANCE: f64 = 1.2;
@@ -33,7 +33,7 @@ impl Name {
 }
 
 /// How fast a leak grows in the process where it is fastest.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     /// Bytes, or a count for a kind with no size.
     pub amount: f64,
@@ -210,8 +210,8 @@ pub(super) fn compare<'a>(before: &BTreeMap<Name, Rate>, job: &'a Job) -> Vec<Na
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Timed, job, job_of_files, rank, site, timed_rank};
-    use crate::recording::{Process, Track};
+    use crate::analysis::fixtures::{Timed, job, rank, site, timed_rank};
+    use crate::model::{Process, Track};
 
     fn leaking(rates: &[(&str, u64)]) -> Process {
         let leaks = rates.iter().map(|&(name, rate)| site(&[name, "main"], move |at| rate * at));
@@ -252,7 +252,7 @@ mod tests {
         let as_threads = |(name, rate): (Name, Rate)| (Name { kind: Kind::Thread, ..name }, rate);
         let before = before.into_iter().map(as_threads).collect();
         let mut tracked = leaking(&[]);
-        tracked.identity.tracked = vec![Track::Threads.name().to_owned()];
+        tracked.identity.tracked = vec![Track::Threads];
         assert_eq!(
             [leaking(&[]), tracked].map(|after| statuses(&before, after)[0].1),
             [Status::Undecided, Status::Fixed]
@@ -296,7 +296,7 @@ mod tests {
         );
 
         let timed = |beside: Vec<Timed>| {
-            job_of_files([timed_rank(0, 200, beside.into_iter().chain([Timed::keeps("old", 0..200)]).collect())])
+            job([timed_rank(0, 200, beside.into_iter().chain([Timed::keeps("old", 0..200)]).collect())])
         };
         let found = timed(vec![Timed::scratch("step", 0..200)]);
         assert_eq!([1e4, 1e3].map(|amount| status(&found, amount, false)), [Status::Unchanged, Status::Faster]);

@@ -2,7 +2,7 @@
 //! receiver's does. By its own curve, such a backlog is a pool that has filled.
 
 use super::{Entry, Job, Member};
-use crate::recording::{MILLIS_PER_TICK, Moment, ProcessFile};
+use crate::model::{MILLIS_PER_TICK, Moment, Process};
 
 /// Growth stopped with a sender's work if the two ends are within this share of the time that it lasted. Ranks do not
 /// start in the same instant, and each has its own clock.
@@ -21,7 +21,7 @@ pub struct Stopped {
 pub struct Timetable(Vec<(u64, u64)>);
 
 impl Timetable {
-    pub fn of(file: &ProcessFile) -> Self {
+    pub fn of(file: &Process) -> Self {
         let known = file.memory.iter().filter_map(|sample| match sample.at {
             Moment::Iteration(iteration) => {
                 Some((iteration, sample.uptime.saturating_sub(file.identity.started) / MILLIS_PER_TICK))
@@ -44,7 +44,7 @@ impl Timetable {
 /// Makes leaks of those that went on for as long as another rank was at work. `timetables` has one for each process.
 pub fn confirm(job: &mut Job, all: Vec<Stopped>, timetables: &[Timetable]) {
     for Stopped { site, entry } in all {
-        let (receiver, (_, last_rise)) = (job.member(&entry), entry.detail().judgement.span);
+        let (receiver, last_rise) = (job.member(&entry), entry.detail().span.to);
         let tick = if receiver.window.is_time {
             last_rise as f64
         } else {
@@ -63,11 +63,11 @@ pub fn confirm(job: &mut Job, all: Vec<Stopped>, timetables: &[Timetable]) {
 #[cfg(test)]
 mod tests {
     use crate::analysis::Verdict;
-    use crate::analysis::fixtures::{Timed, job_of_files, timed_rank};
+    use crate::analysis::fixtures::{Timed, job, timed_rank};
 
     fn verdict(module: &str, senders_end: u64) -> Verdict {
         let queue = Timed::keeps(&format!("grow@{module}"), 0..200);
-        job_of_files([timed_rank(0, 600, vec![queue]), timed_rank(1, senders_end, Vec::new())]).sites[0].verdict
+        job([timed_rank(0, 600, vec![queue]), timed_rank(1, senders_end, Vec::new())]).sites[0].verdict
     }
 
     #[test]

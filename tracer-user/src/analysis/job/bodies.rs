@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::origin::{Origin, is_wrapper};
+use super::origin::Origin;
 use super::owners::{Owners, is_in_runtime};
+use super::traits::is_wrapper;
 use crate::analysis::Window;
 use crate::analysis::judge::Steps;
 use crate::analysis::pace::is_on_main_thread;
-use crate::recording::{Call, Frame, SiteLog, StackEnd};
+use crate::model::{Call, Frame, SiteLog, StackEnd};
 
 /// So many are kept for each loop, which is enough for ranks with different duties to have one in common.
 const KEPT: usize = 24;
@@ -74,24 +75,24 @@ pub fn likely_pacers<'a>(sites: impl Iterator<Item = SiteLog<'a>>, window: Windo
 }
 
 /// The best first. `pacers` took turns, each allocating once in a repetition.
-pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>, owners: &Owners) -> Vec<Body> {
+pub fn bodies(pacers: &[SiteLog<'_>], outside_loops: &HashSet<Call>, owners: &Arc<Owners>) -> Vec<Body> {
     let whole: Vec<SiteLog<'_>> = pacers.iter().copied().filter(|site| site.stack.end == StackEnd::Complete).collect();
     let parting = depth_of_parting(&whole);
     let mut candidates: HashMap<String, Candidate<'_>> = HashMap::default();
     for site in &whole {
-        let frames = &site.stack.frames;
+        let frames = site.stack.to_vec();
         let straight = frames.iter().take_while(|frame| outside_loops.contains(&Call::of(frame))).count();
         let left = parting.map_or(0, |depth| frames.len().saturating_sub(depth + 1));
         // Beside Python's names, an offset in an extension is no help.
         let has_python = site.stack.has_python();
-        let is_helpful = |frame: &Arc<Frame>| can_be_named(frame) && (frame.function.is_some() || !has_python);
+        let is_helpful = |frame: &&Frame| can_be_named(frame) && (frame.names.is_some() || !has_python);
         let Some(index) = frames[..straight.max(left)].iter().rposition(is_helpful) else { continue };
         let (frame, depth) = (&frames[index], frames.len() - index);
         let candidate =
             candidates.entry(frame.name().into_owned()).or_insert(Candidate { depth, ..Candidate::default() });
         candidate.depth = candidate.depth.min(depth);
         candidate.sites += 1;
-        candidate.is_named = frame.function.is_some();
+        candidate.is_named = frame.names.is_some();
         let caller = frames.get(index + 1).map_or(("", 0), |caller| (&*caller.module_path, caller.offset));
         *candidate.paths.entry(caller).or_default().counts.entry(site.totals.allocations).or_default() += 1;
     }
@@ -125,9 +126,9 @@ fn depth_of_parting(sites: &[SiteLog<'_>]) -> Option<usize> {
     if !sites.iter().all(|site| is_on_main_thread(site.stack)) {
         return None;
     }
-    let first = &sites.first()?.stack.frames;
+    let first = sites.first()?.stack.outermost_first();
     let parting = |site: &SiteLog<'_>| {
-        let mut pairs = first.iter().rev().zip(site.stack.frames.iter().rev());
+        let mut pairs = first.clone().zip(site.stack.outermost_first());
         pairs.position(|(a, b)| (a.offset, &a.module_path) != (b.offset, &b.module_path))
     };
     sites.iter().filter_map(parting).min()
@@ -136,21 +137,17 @@ fn depth_of_parting(sites: &[SiteLog<'_>]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{rank, site, stack};
-    use crate::recording::{ProcessFile, Stack};
+    use crate::analysis::fixtures::{History, frame, rank, site, stack_of};
 
     /// Each frame is a function and the offset of its call.
     fn found(stacks: &[&[(&str, u32)]], outside_loops: &[u32]) -> Vec<(String, bool)> {
         let history = |frames: &&[(&str, u32)]| {
-            let frame =
-                |&(name, offset): &(&str, u32)| Arc::new(Frame { offset, ..Frame::clone(&stack(&[name]).frames[0]) });
-            let mut history = site(&[], |_| 0);
-            history.stack = Arc::new(Stack { frames: frames.iter().map(frame).collect(), ..stack(&[]) });
-            history
+            let frame = |&(name, offset): &(&str, u32)| Frame { offset, ..frame(name) };
+            History { stack: stack_of(0, frames.iter().map(frame), "malloc"), ..site(&[], |_| 0) }
         };
-        let file = ProcessFile::from_released(rank(0, 1, stacks.iter().map(history)));
+        let file = rank(0, 1, stacks.iter().map(history));
         let calls = outside_loops.iter().map(|&offset| Call { module_path: "/work/app".into(), offset }).collect();
-        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), &calls, &Owners::default());
+        let all = bodies(&file.sites.iter().collect::<Vec<_>>(), &calls, &Arc::default());
         all.into_iter().map(|body| (body.function, body.is_sure)).collect()
     }
 

@@ -1,28 +1,27 @@
 //! Builds a [`Job`] one process at a time, keeping little of each.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::backlog::{self, Stopped, Timetable};
 use super::bodies::{bodies, likely_pacers};
+use super::entry::{Detail, Span};
 use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::killed::LastGrowth;
 use super::owners::Owners;
 use super::phases::{JudgedPhase, agree_on_pacers};
 use super::rise::Rise;
-use super::slowdown::Spent;
+use super::slowdown::{self, Slowdown};
+use super::stacks::SiteIndex;
 use super::verdicts::Verdicts;
 use super::witness::Witness;
-use super::{
-    Course, Detail, Entry, Failure, Job, Member, Origin, Owner, Settings, Site, helpers, roles, scripts, warnings,
-};
+use super::{Course, Entry, Failure, Job, Member, Owner, Settings, helpers, roles, scripts, warnings};
+use crate::analysis::Verdict;
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps, Trend, without_copies};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
-use crate::analysis::{Shape, Verdict};
-use crate::recording::{Amount, Call, FailedRequests, Kind, ProcessFile, Reading, SiteLog, Sites, Stack, StackEnd};
+use crate::model::{Amount, Call, FailedRequests, Kind, Process, Reading, SiteLog, Sites, StackEnd};
 
 /// The points in a curve.
 pub const CURVE: usize = 64;
@@ -35,26 +34,20 @@ const DOUBLING_BYTES: u64 = 4096;
 
 pub struct Builder {
     job: Job,
-    /// By the stack's id.
-    known: HashMap<u64, KnownSite>,
+    index: SiteIndex,
+    /// The indexes of the sites that pace some process.
+    pacers: HashSet<u32>,
     outside_loops: HashSet<Call>,
     stopped: Vec<Stopped>,
     timetables: Vec<Timetable>,
-}
-
-#[derive(Clone, Copy)]
-struct KnownSite {
-    /// Into the job's sites.
-    index: u32,
-    hint: Hint,
-    has_python: bool,
 }
 
 impl Builder {
     pub fn new(settings: &Settings) -> Self {
         Self {
             job: Job { settings: settings.clone(), ..Job::default() },
-            known: HashMap::default(),
+            index: SiteIndex::default(),
+            pacers: HashSet::default(),
             outside_loops: HashSet::default(),
             stopped: Vec::new(),
             timetables: Vec::new(),
@@ -65,86 +58,62 @@ impl Builder {
         self.job.processes.len()
     }
 
-    /// The job's site for a stack, which is made if it is new.
-    fn site_for(&mut self, stack: &Arc<Stack>) -> KnownSite {
-        let known = *self.known.entry(stack.id).or_insert_with(|| {
-            let index = self.job.sites.len() as u32;
-            let site = self.job.sites.push_mut(Site {
-                stack: stack.clone(),
-                origin: Origin::of(stack, &self.job.owners),
-                owners: self.job.owners.clone(),
-                verdict: Verdict::Transient,
-                entries: Vec::new(),
-                suppressed_by: None,
-                is_loss_suppressed: false,
-                worst: 0,
-                pool_fate: None,
-            });
-            let in_mpi_init = site.mpi_call().is_some_and(|call| {
-                ["mpi_init", "mpi_init_thread"].contains(&call.to_lowercase().trim_end_matches('_'))
-            });
-            let has_python = stack.has_python();
-            let hint = Hint { in_mpi_init, in_import: has_python && scripts::is_in_import(stack), paces: false };
-            KnownSite { index, hint, has_python }
-        });
-        // The first process to have it may have had a damaged copy.
-        let site = &mut self.job.sites[known.index as usize];
-        if !Arc::ptr_eq(&site.stack, stack) && site.stack.frames.iter().any(|frame| frame.is_in_unknown_module()) {
-            site.stack = stack.clone();
-            site.origin = Origin::of(stack, &self.job.owners);
-            site.owners = self.job.owners.clone();
-        }
-        known
-    }
-
-    pub fn add(&mut self, mut file: ProcessFile) {
+    pub fn add(&mut self, mut file: Process) {
         Owners::learn(&mut self.job.owners, &file.modules, &file.identity.executable, &self.job.settings.owner_rules);
         if file.ending.is_none() {
             file.sites.catch_up_totals();
         }
-        let known: Vec<KnownSite> = file.sites.iter().map(|site| self.site_for(site.stack)).collect();
+        let indexes = self.index.add(&mut self.job, &mut file);
+        let sites = || indexes.iter().map(|&index| (index, &self.job.sites[index as usize]));
+        let hints = sites().map(|(index, site)| Hint {
+            in_mpi_init: site.origin.in_mpi_init,
+            in_import: site.origin.in_import,
+            paces: self.pacers.contains(&index),
+        });
+        let hints: Vec<Hint> = hints.collect();
+        let script = scripts::script(sites().filter_map(|(_, site)| site.stack.frame(site.origin.script?)));
         self.outside_loops.extend(file.rhythm.outside_loops.drain(..));
         self.timetables.push(Timetable::of(&file));
-        let phases = self.phases(&mut file, &known);
-        for &pacer in &phases.main().pacers {
-            self.known.entry(file.sites.get(pacer as usize).stack.id).and_modify(|site| site.hint.paces = true);
-        }
+        let phases = self.phases(&mut file, &hints);
+        self.pacers.extend(phases.main().pacers.iter().map(|&pacer| indexes[pacer as usize]));
         let window = phases.main().axis.window;
-        let last_growth = LastGrowth::of(&file, phases.last_work()).filter(|_| self.job.settings.until.is_none());
-        let in_python = file.sites.iter().zip(&known).filter(|(_, known)| known.has_python);
-        let script = scripts::script(in_python.map(|(site, _)| &**site.stack));
         let mut member = Member {
             rise: Rise::of(&file, &phases.main().axis),
-            spent: Spent::of(&file.memory, &file.cpu_times, window),
             footprint: Footprint::of(&mut file, window),
-            phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &known)).collect(),
+            phases: phases.all.iter().map(|phase| self.summary(phase, &file.sites, &hints)).collect(),
             main_phase: phases.main,
             script,
+            window,
+            scans: ScanSummary::of(&file.scans),
+            ..Member::default()
+        };
+        self.add_sites(&mut member, &file, &indexes, &hints, &phases);
+        for &FailedRequests { site, size, count } in &file.sites.failures {
+            let site = &self.job.sites[indexes[site as usize] as usize];
+            let (process, stack, origin) = (self.process_count() as u32, site.stack.clone(), site.origin.clone());
+            self.job.failures.push(Failure { process, size, count, stack, origin });
+        }
+        let slowdown = Slowdown::of(&file, window, member.allocations);
+        self.job.modules.extend(file.modules.into_iter().map(|code| code.module));
+        self.job.processes.push(Member {
             file: file.name,
             identity: file.identity,
             progress: file.progress,
             ending: file.ending,
-            window,
             children: file.children,
             tracer_memory: file.tracer_memory,
-            slowdown_percent: file.slowdown_percent,
+            slowdown,
             header: file.header,
             unread: file.unread,
             notes: file.notes,
-            scans: ScanSummary::of(&file.scans),
-            ..Member::default()
-        };
-        let witness = Witness::new(&file.scans, &file.sites);
-        self.add_sites(&mut member, (file.sites, &witness), &known, &phases, last_growth);
-        self.job.modules.extend(file.modules.into_iter().map(|code| code.module));
-        self.job.processes.push(member);
+            ..member
+        });
     }
 
     /// Puts a process whose named function ran too seldom on the time clock, if that tells more.
-    fn phases(&self, file: &mut ProcessFile, known: &[KnownSite]) -> Phases {
+    fn phases(&self, file: &mut Process, hints: &[Hint]) -> Phases {
         let limits = Limits { warmup: self.job.settings.warmup, until: self.job.settings.until };
-        let in_time =
-            |file: &ProcessFile| Phases::in_time(file, &known.iter().map(|site| site.hint).collect::<Vec<_>>(), limits);
+        let in_time = |file: &Process| Phases::in_time(file, hints, limits);
         if file.progress.iterations == 0 {
             return in_time(file);
         }
@@ -159,7 +128,7 @@ impl Builder {
         Phases::of_iterations(file, limits)
     }
 
-    fn summary(&self, phase: &Phase, sites: &Sites, known: &[KnownSite]) -> JudgedPhase {
+    fn summary(&self, phase: &Phase, sites: &Sites, hints: &[Hint]) -> JudgedPhase {
         let bodies = match phase.axis.steps {
             Steps::Iterations => Vec::new(),
             Steps::Repetitions => {
@@ -167,7 +136,7 @@ impl Builder {
                 bodies(&pacers, &self.outside_loops, &self.job.owners)
             }
             Steps::Ticks => {
-                let after_init = sites.iter().zip(known).filter(|(_, known)| !known.hint.in_mpi_init);
+                let after_init = sites.iter().zip(hints).filter(|(_, hint)| !hint.in_mpi_init);
                 bodies(
                     &likely_pacers(after_init.map(|(site, _)| site), phase.axis.window),
                     &self.outside_loops,
@@ -178,78 +147,67 @@ impl Builder {
         JudgedPhase::of(phase, bodies)
     }
 
-    fn add_sites(
-        &mut self,
-        member: &mut Member,
-        (sites, witness): (Sites, &Witness<'_>),
-        known: &[KnownSite],
-        phases: &Phases,
-        mut last_growth: Option<LastGrowth>,
-    ) {
-        let process = self.job.processes.len() as u32;
-        let large_bytes = size_of_the_largest(&sites);
-        let caller = |index: usize| self.job.sites[known[index].index as usize].origin.caller;
-        let mut verdicts = Verdicts::new(phases, &sites, member.identity.sample, caller);
+    /// `indexes` and `hints` have one for each of the file's sites.
+    fn add_sites(&mut self, member: &mut Member, file: &Process, indexes: &[u32], hints: &[Hint], phases: &Phases) {
+        let (process, main_axis) = (self.job.processes.len() as u32, &phases.main().axis);
+        let mut last_growth = LastGrowth::of(file, phases.last_work()).filter(|_| self.job.settings.until.is_none());
+        let large_bytes = size_of_the_largest(&file.sites);
+        let caller = |index: usize| self.job.sites[indexes[index] as usize].origin.caller;
+        let mut verdicts = Verdicts::new(phases, &file.sites, file.identity.sample, caller);
         let mut heap = SeriesSum::default();
-        sites.consume(|index, log| {
+        for index in (0..file.sites.len()).rev() {
+            let (log, witness) = (file.sites.get(index), Witness::new(file, index));
             let by_curve = verdicts.in_main_phase(index, log);
-            let in_main_phase = witness.rising_loss(index, log, &phases.main().axis, &by_curve).unwrap_or(by_curve);
+            let in_main_phase = witness.rising_loss(log, main_axis, &by_curve).unwrap_or(by_curve);
+            let (site, totals) = (&mut self.job.sites[indexes[index] as usize], log.totals);
             if log.stack.kind == Kind::Heap {
                 heap.add(&in_main_phase.series);
-            }
-            let (site, totals) = (&mut self.job.sites[known[index].index as usize], log.totals);
-            if (site.origin.owner == Owner::Mpi || site.origin.mpi_call.is_some())
-                && let Some((judged, course)) = verdicts.while_growing(log, &in_main_phase)
-            {
-                let scanned = witness.of_entry(index, &phases.main().axis, &judged);
-                let entry = Entry { scanned, ..entry(process, log, &judged, course, &phases.main().axis, true) };
-                self.stopped.push(Stopped { site: known[index].index, entry });
-            }
-            let (judged, course) = verdicts.over_all_phases(log, known[index].hint, in_main_phase);
-            for FailedRequests { size, count } in log.failures() {
-                self.job.failures.push(Failure {
-                    process,
-                    size,
-                    count,
-                    stack: site.stack.clone(),
-                    origin: site.origin,
-                });
-            }
-            if log.stack.kind == Kind::Heap {
                 member.allocations = member.allocations.saturating_add(totals.allocations);
                 member.live_heap = member.live_heap.saturating_add(totals.live.bytes);
             }
+            if log.stack.end != StackEnd::Complete {
+                member.truncated_stacks = member.truncated_stacks.saturating_add(totals.allocations);
+            }
+            if (site.origin.owner == Owner::Mpi || site.origin.mpi_call.is_some())
+                && let Some((judged, course)) = verdicts.while_growing(log, &in_main_phase)
+            {
+                let detail = detail(log, &judged, course, main_axis, true);
+                let entry =
+                    Entry::new(process, totals, judged.trend.pattern, detail, witness.of_entry(main_axis, &judged));
+                self.stopped.push(Stopped { site: indexes[index], entry });
+            }
+            let (judged, course) = verdicts.over_all_phases(log, hints[index], in_main_phase);
             if let Some(growth) = &mut last_growth
                 && !judged.trend.is_leak()
             {
                 growth.add(log);
             }
-            if log.stack.end != StackEnd::Complete {
-                member.truncated_stacks = member.truncated_stacks.saturating_add(totals.allocations);
-            }
             if totals.allocations != 0 {
-                // A plain `push` would make room for four at once, in each of a serial job's million sites.
-                if site.entries.len() < 4 {
-                    site.entries.reserve_exact(1);
-                }
                 let axis = &phases.all[course.phase].axis;
-                let entry = entry(process, log, &judged, course, axis, totals.live.bytes > large_bytes);
-                if entry.verdict() == Verdict::Pool {
-                    witness.offer_pool(index, axis, &mut site.pool_fate);
+                if judged.trend.verdict() == Verdict::Pool {
+                    witness.offer_pool(axis, &mut site.pool_fate);
                 }
-                site.entries.push(Entry { scanned: witness.of_entry(index, axis, &judged), ..entry });
+                let detail = detail(log, &judged, course, axis, totals.live.bytes > large_bytes);
+                site.entries.push(Entry::new(
+                    process,
+                    totals,
+                    judged.trend.pattern,
+                    detail,
+                    witness.of_entry(axis, &judged),
+                ));
             }
-        });
+        }
         let axis = &phases.main().axis;
         member.heap_curve = axis.in_ticks(&heap.finish(axis.first_step(), axis.last_step())).thinned(4 * CURVE);
         member.growth_when_killed = last_growth.and_then(LastGrowth::finish);
     }
 
     pub fn finish(self) -> Job {
-        drop(self.known);
+        drop(self.index);
         let mut job = self.job;
         roles::assign(&mut job.processes, job.settings.master.unwrap_or(0));
         agree_on_pacers(&mut job.processes);
+        slowdown::share_measurements(&mut job.processes);
         backlog::confirm(&mut job, self.stopped, &self.timetables);
         helpers::excuse_brief_ones(&mut job);
         let mut numbered: Vec<(usize, Member)> = job.processes.drain(..).enumerate().collect();
@@ -288,7 +246,7 @@ impl Job {
         self.sites.retain(|site| !site.entries.is_empty());
         for site in &mut self.sites {
             let badness = |(index, entry): &(usize, &Entry)| {
-                (entry.verdict(), site.rate(entry).to_bits(), entry.live_bytes, Reverse(*index))
+                (entry.verdict(), site.rate(entry).to_bits(), entry.totals().live.bytes, Reverse(*index))
             };
             site.worst = site.entries.iter().enumerate().max_by_key(badness).map_or(0, |(index, _)| index as u32);
             site.verdict = site.worst().verdict();
@@ -297,7 +255,7 @@ impl Job {
             // Rates are not negative, so their bits are in the same order. Handles run out long before bytes do.
             let rate = site.entries.iter().map(|entry| site.rate(entry)).fold(0.0, |sum, rate| sum + rate).to_bits();
             let is_scarce = site.verdict == Verdict::Leak && !site.stack.kind.has_size();
-            let sizes = (site.total(|entry| entry.live_bytes), site.total(|entry| entry.peak_bytes));
+            let sizes = (site.total(|entry| entry.totals().live.bytes), site.total(|entry| entry.totals().peak_bytes));
             (Reverse((site.verdict, is_scarce, rate, sizes)), site.stack.id)
         });
     }
@@ -328,9 +286,9 @@ fn before_shutdown(log: SiteLog<'_>, judged: &Judged, axis: &Axis) -> Option<Amo
         .then_some(Amount { bytes: kept.bytes, blocks: kept.blocks })
 }
 
-fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: &Axis, is_large: bool) -> Entry {
-    let Judged { trend, series, .. } = judged;
-    let (totals, shape) = (log.totals, trend.pattern.shape());
+/// `None` for a site that never changed.
+fn detail(log: SiteLog<'_>, judged: &Judged, course: Course, axis: &Axis, is_large: bool) -> Option<Detail> {
+    let (Judged { trend, series, .. }, totals) = (judged, log.totals);
     let doubles = log.sizes().len() >= DOUBLINGS
         && log
             .sizes()
@@ -339,14 +297,18 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
     let differs_at_the_end = matches!(trend.pattern, Pattern::Flat { held } if held != totals.live.bytes as f64);
     let needs_words = matches!(trend.pattern, Pattern::Once { .. }) || course.earlier.is_some();
     let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words && !judged.has_twins;
-    let is_open = matches!(shape, Shape::Sparse | Shape::Unclear);
+    if is_plain && !doubles {
+        return None;
+    }
+    let is_open = matches!(trend.pattern, Pattern::Sparse(_) | Pattern::FewSamples { .. } | Pattern::Unclear(_));
     let has_curve = trend.is_leak() || (!series.is_constant() && (is_large || is_open));
     let before_shutdown = before_shutdown(log, judged, axis);
     // What shutdown frees of a leak has grown all the same.
     let growth =
         before_shutdown.map_or(0.0, |_| series.rise(series.start, trend.to)).max(series.rise(series.start, series.end));
-    let detail = (!is_plain || doubles || totals.ended != 0).then(|| Detail {
-        judgement: trend.in_ticks(axis).to_judgement(),
+    let Trend { from, to, since, .. } = trend.in_ticks(axis);
+    Some(Detail {
+        span: Span { from, to, since },
         course,
         is_counted: judged.is_counted,
         byte_rate: judged.byte_rate * axis.steps_per_tick(),
@@ -358,27 +320,14 @@ fn entry(process: u32, log: SiteLog<'_>, judged: &Judged, course: Course, axis: 
             Steps::Ticks => axis.in_ticks(series).sketch(CURVE),
             Steps::Iterations | Steps::Repetitions => series.sketch(CURVE),
         },
-        sizes: if doubles { log.sizes().collect() } else { Vec::new() },
-        ended: totals.ended,
-    });
-    Entry {
-        process,
-        shape,
-        live_bytes: totals.live.bytes,
-        live_blocks: totals.live.blocks,
-        peak_bytes: totals.peak_bytes,
-        at_heap_peak: totals.at_heap_peak,
-        allocations: totals.allocations,
-        allocated_bytes: totals.allocated_bytes,
-        detail: detail.map(Box::new),
-        scanned: None,
-    }
+        sizes: if doubles { log.sizes().to_vec() } else { Vec::new() },
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use crate::analysis::fixtures::{job, rank, site};
-    use crate::recording::Process;
+    use crate::model::Process;
 
     #[test]
     fn a_file_that_ends_early_has_what_was_last_read_and_not_its_last_counters() {
@@ -386,13 +335,13 @@ mod tests {
         leak.totals.live = leak.readings[20];
         let job = job([Process { ending: None, ..rank(0, 1, [leak]) }]);
         let entry = job.sites[0].worst();
-        assert_eq!([entry.live_bytes, entry.kept().bytes, job.processes[0].live_heap], [10_100; 3]);
+        assert_eq!([entry.totals().live.bytes, entry.kept().bytes, job.processes[0].live_heap], [10_100; 3]);
     }
 
     #[test]
     fn a_leak_that_shutdown_frees_keeps_its_size_and_its_live_bytes_are_still_none() {
         let job = job([rank(0, 1, [site(&["leak"], |at| if at <= 100 { 100 * at } else { 0 })])]);
         let entry = job.sites[0].worst();
-        assert_eq!((entry.live_bytes, entry.kept().bytes, entry.detail().growth), (0, 10_000, 9900));
+        assert_eq!((entry.totals().live.bytes, entry.kept().bytes, entry.detail().growth), (0, 10_000, 9900));
     }
 }

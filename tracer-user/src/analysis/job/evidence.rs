@@ -4,7 +4,7 @@ use super::phases::JudgedPhase;
 use super::who::ProcessName;
 use super::{Course, Entry, Job, Site};
 use crate::analysis::judge::{LONGER_RUN, Steps, Trend};
-use crate::recording::{Kind, TICKS_PER_SECOND};
+use crate::model::{Kind, TICKS_PER_SECOND};
 
 /// No undecided site asks for a run shorter than these, at which most series are decided.
 const AMPLE_ITERATIONS: u64 = 100;
@@ -68,8 +68,8 @@ impl Job {
             scale.counted = Some(site.stack.kind);
         }
         let (live, peak) = match scale.counted {
-            Some(_) => (entry.live_blocks, entry.allocations),
-            None => (entry.live_bytes, entry.peak_bytes),
+            Some(_) => (entry.totals().live.blocks, entry.totals().allocations),
+            None => (entry.totals().live.bytes, entry.totals().peak_bytes),
         };
         let phase = self.phase(entry);
         let mut trend = entry.trend();

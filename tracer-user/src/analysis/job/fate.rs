@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::{Entry, Job, Site};
 use crate::analysis::Verdict;
 use crate::analysis::judge::Reach;
-use crate::recording::{Amount, Holder, Kind, Occasion, Root, Scans, SiteScan, Skipped, Stack};
+use crate::model::{Amount, Holder, Kind, Occasion, Root, Scans, SiteScan, Skipped, Stack};
 
 /// What has become of a site's growth or, if it has none, of its blocks.
 #[derive(Clone, Debug)]
 pub struct Fate {
     pub reach: Reach,
     /// `None` for what is lost.
-    pub holder: Option<Holder<Arc<Stack>>>,
+    pub holder: Option<Holder<Stack>>,
     /// The site of the outermost lost blocks, of which this site's are parts.
-    pub lost_with: Option<Arc<Stack>>,
+    pub lost_with: Option<Stack>,
     /// For a pool: the root that pointed straight at it in some scan, as the head of a free list does now and then.
     pub direct_root: Option<Arc<Root>>,
     /// The bytes that it is about.
@@ -23,14 +23,15 @@ pub struct Fate {
 }
 
 impl Fate {
-    /// `None` if all that holds the blocks is memory that may be free. `own` is their site's stack, and `stack` gives
-    /// any other's by its index.
-    pub(super) fn new(reach: Reach, found: &SiteScan, own: &Stack, stack: impl Fn(u32) -> Arc<Stack>) -> Option<Self> {
+    /// `None` if all that holds the blocks is memory that may be free. `own` is their site's stack, and `stacks` are
+    /// those of all the process's sites.
+    pub(super) fn new(reach: Reach, found: &SiteScan, own: &Stack, stacks: &[Stack]) -> Option<Self> {
+        let stack = |index: u32| stacks[index as usize].clone();
         let holder = match (reach, &found.holder) {
             (Reach::Lost, _) => None,
             (Reach::Held | Reach::Mixed, None) => return None,
             (_, Some(Holder { root, through })) => {
-                let way = Holder { root: root.clone(), through: through.iter().copied().map(&stack).collect() };
+                let way = Holder { root: root.clone(), through: through.iter().copied().map(stack).collect() };
                 Some(without_pythons_own_links(way, own))
             }
         };
@@ -41,7 +42,7 @@ impl Fate {
 
 /// The shortest way to one of Python's objects leads along the garbage collector's lists, the free lists and the frames,
 /// and names nothing that the user could clear. All that is kept of it is the last block that the interpreter made.
-fn without_pythons_own_links(mut way: Holder<Arc<Stack>>, own: &Stack) -> Holder<Arc<Stack>> {
+fn without_pythons_own_links(mut way: Holder<Stack>, own: &Stack) -> Holder<Stack> {
     let last_object = way.through.iter().rposition(|stack| stack.is_interpreters());
     let first_kept = if own.is_interpreters() { Some(way.through.len().saturating_sub(1)) } else { last_object };
     match first_kept {
@@ -59,7 +60,7 @@ pub(super) struct Scanned {
     pub is_only_stale: bool,
     /// At the last scan.
     pub lost: Amount,
-    pub lost_with: Option<Arc<Stack>>,
+    pub lost_with: Option<Stack>,
 }
 
 /// The scans of one process.
@@ -101,12 +102,12 @@ pub enum Unknown {
 
 impl Entry {
     fn fate(&self) -> Option<&Fate> {
-        self.scanned.as_ref()?.fate.as_ref()
+        self.scanned()?.fate.as_ref()
     }
 
     /// The site of the outermost blocks with which its own were lost at the last scan.
-    pub(crate) fn lost_with(&self) -> Option<&Arc<Stack>> {
-        self.scanned.as_ref()?.lost_with.as_ref()
+    pub(crate) fn lost_with(&self) -> Option<&Stack> {
+        self.scanned()?.lost_with.as_ref()
     }
 }
 
@@ -120,7 +121,7 @@ impl Site {
         self.worst().fate().or_else(|| alike.find_map(Entry::fate))
     }
 
-    pub(crate) fn holder(&self) -> Option<&Holder<Arc<Stack>>> {
+    pub(crate) fn holder(&self) -> Option<&Holder<Stack>> {
         self.fate()?.holder.as_ref()
     }
 
@@ -139,7 +140,7 @@ impl Job {
     /// What an entry had lost at its process's last scan. `None` if there was none.
     pub(crate) fn lost(&self, site: &Site, entry: &Entry) -> Option<Amount> {
         let is_known = is_scanned(&site.stack) && self.member(entry).scans.count != 0;
-        is_known.then(|| entry.scanned.as_ref().map_or(Amount::default(), |scanned| scanned.lost))
+        is_known.then(|| entry.scanned().map_or(Amount::default(), |scanned| scanned.lost))
     }
 
     /// `None` if a growing site has a fate, is not of the scans' blocks, or was recorded before there were scans.
@@ -147,7 +148,7 @@ impl Job {
         let (entry, scans) = (site.worst(), self.member(site.worst()).scans);
         match scans.skipped {
             _ if site.fate().is_some() || !is_scanned(&site.stack) => None,
-            _ if entry.scanned.as_ref().is_some_and(|scanned| scanned.is_only_stale) => Some(Unknown::OnlyStale),
+            _ if entry.scanned().is_some_and(|scanned| scanned.is_only_stale) => Some(Unknown::OnlyStale),
             Some(reason) => Some(Unknown::Skipped(reason)),
             None => (scans.count != 0).then_some(Unknown::NotSeen),
         }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::Window;
-use crate::recording::{Cgroup, MemorySample, ProcessFile, Regions, SharedMapping};
+use crate::model::{Cgroup, MemorySample, Process, Regions, SharedMapping};
 
 /// The most readings that are kept of one process.
 const KEPT: usize = 96;
@@ -27,6 +27,7 @@ impl Part {
 
 /// What a process's resident memory is, in bytes. The split of the anonymous part is an estimate.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Parts {
     pub live_heap: u64,
     pub allocator: u64,
@@ -91,7 +92,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub(super) fn of(file: &mut ProcessFile, window: Window) -> Self {
+    pub(super) fn of(file: &mut Process, window: Window) -> Self {
         let samples = &file.memory;
         let most = |figure: fn(&MemorySample) -> u64| samples.iter().map(figure).max().unwrap_or(0);
         let (rss, pss) = (most(|sample| sample.rss).max(file.progress.peak_rss), most(|sample| sample.pss));

@@ -1,9 +1,9 @@
 //! A helper that a job starts, such as a compiler, may grow all its short life. That is not the job's growth.
 
-use super::{Course, Job, Member, Role};
+use super::{Job, Member, Role};
 use crate::analysis::Verdict;
-use crate::analysis::judge::{Pattern, Trend};
-use crate::recording::{Ending, Kind};
+use crate::analysis::judge::Pattern;
+use crate::model::{Ending, Kind};
 
 /// A helper is brief if a main process runs at least this many times as long...
 const OUTLIVED: u64 = 4;
@@ -21,17 +21,11 @@ pub fn excuse_brief_ones(job: &mut Job) {
     let heap = job.sites.iter_mut().filter(|site| site.stack.kind == Kind::Heap);
     for entry in heap.flat_map(|site| &mut site.entries) {
         if entry.verdict() >= Verdict::Undecided
-            && entry.peak_bytes < HARMLESS_BYTES
+            && entry.totals().peak_bytes < HARMLESS_BYTES
             && is_brief(&job.processes[entry.process as usize])
-            && let Some(detail) = entry.detail.as_mut().filter(|detail| detail.growth != 0)
+            && entry.detail().growth != 0
         {
-            let trend = Trend::of(Pattern::InHelper { gained: detail.growth as f64 });
-            entry.shape = trend.pattern.shape();
-            detail.judgement = trend.to_judgement();
-            detail.course = Course { trend, phase: detail.course.phase, ..Course::default() };
-            detail.is_counted = false;
-            detail.byte_rate = 0.0;
-            detail.block_rate = 0.0;
+            entry.excuse(Pattern::InHelper { gained: entry.detail().growth as f64 });
         }
     }
 }
@@ -39,8 +33,8 @@ pub fn excuse_brief_ones(job: &mut Job) {
 #[cfg(test)]
 mod tests {
     use crate::analysis::Verdict;
-    use crate::analysis::fixtures::{Timed, job_of_files, named, timed_rank};
-    use crate::recording::Ending;
+    use crate::analysis::fixtures::{Timed, job, named, timed_rank};
+    use crate::model::Ending;
 
     fn verdict(job_ticks: u64, helpers_ending: Ending, megabytes: u64) -> Verdict {
         let mut leak = Timed::keeps("leak", 0..100);
@@ -49,7 +43,7 @@ mod tests {
         helper.identity.rank = None;
         helper.progress.in_mpi = false;
         helper.ending = Some(helpers_ending);
-        named(&job_of_files([timed_rank(0, job_ticks, Vec::new()), helper]), "leak").verdict
+        named(&job([timed_rank(0, job_ticks, Vec::new()), helper]), "leak").verdict
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use crate::analysis::Window;
 use crate::analysis::judge::SeriesSum;
-use crate::recording::{Ending, ProcessFile, SiteLog};
+use crate::model::{Ending, Process, SiteLog};
 
 /// The heap at the end is held against the most that it was before this share of the time in which it was at work.
 const LATELY: f64 = 0.75;
@@ -21,7 +21,7 @@ pub struct LastGrowth {
 
 impl LastGrowth {
     /// `None` if the process ran to its end, or outlived the tracer.
-    pub fn of(file: &ProcessFile, judged: Window) -> Option<Self> {
+    pub fn of(file: &Process, judged: Window) -> Option<Self> {
         /// A shell, or a program that catches the signal, exits with this plus its number.
         const SIGNALLED: i32 = 128;
         let was_killed = match file.ending? {
@@ -37,7 +37,7 @@ impl LastGrowth {
     }
 
     pub fn add(&mut self, site: SiteLog<'_>) {
-        self.heap.add(&self.window.series_of(site.readings().copied(), |reading| reading.bytes));
+        self.heap.add(&self.window.series_of(site.readings(), |reading| reading.bytes));
     }
 
     /// By how many bytes the heap had lately passed all its earlier readings.
@@ -53,7 +53,7 @@ impl LastGrowth {
 mod tests {
     use crate::analysis::check::{Outcome, Rules, check};
     use crate::analysis::fixtures::{job, rank, site};
-    use crate::recording::{Ending, Process};
+    use crate::model::{Ending, Process};
 
     fn outcome(ending: Ending, grows_from: u64) -> Outcome {
         let sites = [

@@ -6,12 +6,13 @@ use super::fate::ScanSummary;
 use super::footprint::Footprint;
 use super::phases::JudgedPhase;
 use super::rise::Rise;
-use super::slowdown::Spent;
+use super::slowdown::Slowdown;
 use crate::analysis::{Series, Window};
-use crate::recording::{Boundaries, Ending, Header, Identity, Note, Progress, TICKS_PER_SECOND, Unread};
+use crate::model::{Boundaries, Ending, Header, Identity, Note, Progress, TICKS_PER_SECOND, Unread};
 
 /// What a process is to the job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// The master rank or, outside a parallel job, the main process.
@@ -25,7 +26,6 @@ pub enum Role {
 
 /// One process of a job.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Member {
     /// The name of its file.
     pub file: String,
@@ -61,15 +61,13 @@ pub struct Member {
     pub(crate) children: Vec<u32>,
     /// The resident bytes of leakrank's own tables inside it, which its footprint leaves out.
     pub(crate) tracer_memory: u64,
-    /// Its time in percent of untraced, when the tracer last measured that. Zero if it never did.
-    pub(super) slowdown_percent: u32,
+    pub(super) slowdown: Slowdown,
     pub(crate) header: Header,
     pub(crate) unread: Unread,
     pub(crate) notes: Vec<Note>,
     pub(crate) footprint: Footprint,
     /// `None` if too few readings of its memory fall in the window.
     pub(crate) rise: Option<Rise>,
-    pub(super) spent: Option<Spent>,
     pub(crate) scans: ScanSummary,
 }
 

@@ -3,6 +3,7 @@
 mod backlog;
 pub mod bodies;
 pub mod build;
+mod entry;
 pub mod evidence;
 pub mod fate;
 pub mod footprint;
@@ -19,6 +20,8 @@ pub mod selection;
 mod signature;
 mod site;
 mod slowdown;
+mod stacks;
+pub mod traits;
 mod verdicts;
 pub mod warnings;
 pub mod who;
@@ -27,17 +30,20 @@ mod witness;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use entry::Entry;
 pub use member::{Member, Role};
 pub use origin::Origin;
 pub use owners::Owner;
-pub(crate) use site::Course;
-pub use site::{Detail, Entry, Failure, Site};
+pub use site::{Failure, Site};
 
+use self::build::Builder;
+use self::entry::Course;
 use self::owners::{OwnerRule, Owners};
 use self::phases::JudgedPhase;
 use self::selection::LeftOut;
-use self::warnings::Warning;
-use crate::recording::Module;
+use self::warnings::{Remark, Warning};
+use crate::model::Module;
+use crate::recording::Recording;
 
 /// How to judge.
 #[derive(Clone, Debug, Default)]
@@ -59,17 +65,15 @@ pub struct Settings {
 #[non_exhaustive]
 pub struct Job {
     /// Ranks in order, and then the rest.
-    pub processes: Vec<Member>,
+    pub(crate) processes: Vec<Member>,
     /// The worst first.
     pub sites: Vec<Site>,
     /// The largest first.
-    pub failures: Vec<Failure>,
+    pub(crate) failures: Vec<Failure>,
     /// False if any event was lost, any rank is missing, or any file ends early.
     pub complete: bool,
     /// What the recording lacks, and what else the reader should know.
-    pub warnings: Vec<String>,
-    /// What `warnings` says in words.
-    pub(crate) typed_warnings: Vec<Warning>,
+    pub(crate) warnings: Vec<Warning>,
     /// The executables and libraries that are in any stack.
     pub(crate) modules: BTreeSet<Module>,
     pub(crate) owners: Arc<Owners>,
@@ -79,13 +83,29 @@ pub struct Job {
 }
 
 impl Job {
+    /// Reads and judges a recording. `progress` is told how many files have been read.
+    pub fn of(recording: &Recording, settings: &Settings, mut progress: impl FnMut(usize)) -> Self {
+        let mut builder = Builder::new(settings);
+        recording.read(|file| {
+            builder.add(file);
+            progress(builder.process_count());
+        });
+        let mut job = builder.finish();
+        let later_runs = recording.later_runs.iter().cloned().map(Remark::LaterRun);
+        let latest_run = |first| Remark::LatestRun { first, latest: recording.directory.clone() };
+        let other_runs = later_runs.chain(recording.first_run.clone().map(latest_run));
+        let remarks = other_runs.chain(recording.has_lost_names.then_some(Remark::LostNames));
+        job.warnings.extend(remarks.map(Warning::Remark));
+        job
+    }
+
     /// The indexes of the processes that `test` accepts.
     pub(crate) fn processes_where(&self, test: impl Fn(&Member) -> bool) -> Vec<u32> {
         (0..).zip(&self.processes).filter(|(_, member)| test(member)).map(|(index, _)| index).collect()
     }
 
     /// The process that an entry belongs to.
-    pub fn member(&self, entry: &Entry) -> &Member {
+    pub(crate) fn member(&self, entry: &Entry) -> &Member {
         &self.processes[entry.process as usize]
     }
 
@@ -96,17 +116,17 @@ impl Job {
     }
 
     /// The master and the workers.
-    pub fn main_processes(&self) -> impl Iterator<Item = &Member> {
+    pub(crate) fn main_processes(&self) -> impl Iterator<Item = &Member> {
         self.processes.iter().filter(|member| member.role != Role::Other)
     }
 
     /// Whether no allocation at all was seen, in which case nothing can be said of leaks.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.processes.iter().all(|member| member.allocations == 0)
     }
 
     /// Whether any main process ran too briefly to show a trend.
-    pub fn is_short(&self) -> bool {
+    pub(crate) fn is_short(&self) -> bool {
         let mut main = self.main_processes().peekable();
         // A serial program's forked copies may be short-lived, however long it runs itself.
         let matters =

@@ -1,99 +1,17 @@
-//! Which frames of a stack say whose it is. No name that a program is free to use decides that.
+//! Which frames of a stack say whose it is.
 
-use super::owners::{Owner, Owners, is_in_runtime};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::owners::{Owner, Owners};
 use super::scripts;
-use crate::recording::{Frame, Stack};
-
-/// Functions of the C library that hand their caller a block to free.
-const WRAPPERS: [&str; 13] = [
-    "strdup",
-    "strndup",
-    "wcsdup",
-    "asprintf",
-    "vasprintf",
-    "asprintf_chk",
-    "vasprintf_chk",
-    "getline",
-    "getdelim",
-    "realpath",
-    "getcwd",
-    "reallocarray",
-    "libc_reallocarray",
-];
-/// The starts of the names of languages' own allocating code, wherever it is linked or inlined. All are reserved.
-const GENERIC: [&str; 7] =
-    ["operator new", "std::", "__gnu_cxx::", "__rust", "__rdl_", "_gfortran_internal_pack", "_gfortran_string_trim"];
-/// The same for Rust. In any other language these are names like all others.
-const GENERIC_IN_RUST: [&str; 7] =
-    ["alloc::", "<alloc::", "core::", "<core::", "<std::", "<T as alloc::", "hashbrown::"];
-
-/// The starts of the routines by which Fortran allocates: Intel's, flang's, NVIDIA's and Cray's.
-const FORTRAN: [&str; 14] = [
-    "for_alloc",
-    "for_realloc",
-    "for__get_vm",
-    "_FortranA",
-    "Fortran::runtime::",
-    "CFI_allocate",
-    "pgf90_alloc",
-    "pgf90_ptr_",
-    "pgf90_auto_",
-    "f90_alloc",
-    "f90_ptr_",
-    "f90_auto_",
-    "__ALLOCATE",
-    "_F90_ALLOCATE",
-];
-
-/// Rust's symbols start with `_R`, or end in `17h`, a hash of 16 digits and `E`.
-fn is_rust(frame: &Frame) -> bool {
-    let has_hash = |symbol: &str| symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.find('E') == Some(16));
-    frame.path.as_deref().is_some_and(|path| path.ends_with(".rs"))
-        || frame.symbol.as_deref().is_some_and(|symbol| symbol.starts_with("_R") || has_hash(symbol))
-}
-
-/// A static program has its run-time libraries in it, without lines.
-fn may_be_in_runtime(frame: &Frame) -> bool {
-    frame.line.is_none() || is_in_runtime(frame)
-}
-
-fn is_fortrans_allocation(frame: &Frame) -> bool {
-    may_be_in_runtime(frame)
-        && frame.function.as_deref().is_some_and(|name| FORTRAN.iter().any(|start| name.starts_with(start)))
-}
-
-/// How many of the innermost frames are a Fortran `allocate` at work. Its helpers may have any name, and be linked in.
-fn depth_of_fortrans_allocation(stack: &Stack) -> usize {
-    let inner = stack.frames.iter().take_while(|frame| may_be_in_runtime(frame) || is_wrapper(frame));
-    inner.enumerate().filter(|(_, frame)| is_fortrans_allocation(frame)).last().map_or(0, |(last, _)| last + 1)
-}
-
-pub(super) fn is_wrapper(frame: &Frame) -> bool {
-    let is = |name: &str| {
-        let starts_as = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-        (WRAPPERS.contains(&name.trim_start_matches('_')) && may_be_in_runtime(frame))
-            || is_fortrans_allocation(frame)
-            || starts_as(&GENERIC)
-            || (starts_as(&GENERIC_IN_RUST) && is_rust(frame))
-    };
-    frame.function.as_deref().is_some_and(|name| is(name) && !frame.is_python())
-        || frame.path.as_deref().is_some_and(|path| path.contains("/include/c++/") || path.starts_with("/rustc/"))
-}
-
-impl Owners {
-    /// Whether the frame is code that the user wrote.
-    pub fn is_users(&self, frame: &Frame) -> bool {
-        self.of(frame) == Owner::Application && !is_wrapper(frame) && !is_program_entry(frame)
-    }
-}
-
-/// Whether the frame is the first that the kernel runs, which is linked into every executable.
-pub(super) fn is_program_entry(frame: &Frame) -> bool {
-    frame.function.as_deref() == Some("_start") && !frame.is_python()
-}
+use super::traits::Traits;
+use crate::model::{Frame, Kind, Stack};
 
 /// The frames that say most about a stack, as indexes into it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug)]
 pub struct Origin {
     /// Whose code called the allocator.
     pub owner: Owner,
@@ -103,50 +21,124 @@ pub struct Origin {
     pub mpi_call: Option<usize>,
     /// The user's nearest frame.
     pub user: Option<usize>,
+    /// That frame is the user's own code, and has no name.
+    pub lacks_users_name: bool,
+    /// The frame of Python's that names the program.
+    pub script: Option<usize>,
+    pub in_mpi_init: bool,
+    /// It is part of importing an installed module of Python's.
+    pub in_import: bool,
+    /// What was known of the job's modules when it was found.
+    pub owners: Arc<Owners>,
 }
 
 impl Origin {
-    /// The frame of `stack`, its own, that names it: the user's nearest, or else the caller.
-    pub(crate) fn place<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
-        stack.frames.get(self.user.unwrap_or(self.caller)).map(|frame| &**frame)
+    pub fn of(stack: &Stack, owners: &Arc<Owners>) -> Self {
+        let frames: Vec<Traits> = stack.frames().map(|frame| Traits::of(frame, owners)).collect();
+        Self::by_traits(stack, &frames, owners)
     }
 
-    pub(crate) fn of(stack: &Stack, owners: &Owners) -> Self {
-        let (frames, inside) = (&stack.frames, depth_of_fortrans_allocation(stack));
+    /// The frame of `stack`, its own, that names it: the user's nearest, or else the caller.
+    pub fn place<'a>(&self, stack: &'a Stack) -> Option<&'a Frame> {
+        stack.frame(self.user.unwrap_or(self.caller))
+    }
+
+    fn by_traits(stack: &Stack, frames: &[Traits], owners: &Arc<Owners>) -> Self {
+        let inside = depth_of_fortrans_allocation(frames);
         // A wrapper's own helpers come before it, so the run-time's frames are skipped up to the last wrapper.
-        let is_generic = |frame: &Frame| is_wrapper(frame) || owners.of(frame) == Owner::Runtime;
-        let generic = inside + frames[inside..].iter().take_while(|frame| is_generic(frame)).count();
-        let mut caller = frames[..generic].iter().rposition(|frame| is_wrapper(frame)).map_or(0, |last| last + 1);
-        if stack.kind != crate::recording::Kind::Heap && generic < frames.len() {
+        let is_generic = |frame: &&Traits| frame.is_wrapper || frame.owner == Owner::Runtime;
+        let generic = inside + frames[inside..].iter().take_while(is_generic).count();
+        let mut caller = frames[..generic].iter().rposition(|frame| frame.is_wrapper).map_or(0, |last| last + 1);
+        if stack.kind != Kind::Heap && generic < frames.len() {
             caller = generic;
         }
         let caller = if caller < frames.len() { caller } else { 0 };
-        let own = match scripts::users_line(stack, owners) {
+        let users_line = scripts::users_line(stack, frames);
+        let own = match users_line {
             // The libraries of a Python environment can be anywhere, so an extension is the user's only if it has lines.
-            Some(line) => {
-                frames[..line].iter().position(|frame| owners.is_users(frame) && frame.line.is_some()).or(Some(line))
-            }
-            None => (inside..frames.len()).find(|&index| owners.is_users(&frames[index])),
+            Some(line) => frames[..line].iter().position(|frame| frame.is_users && frame.has_line).or(Some(line)),
+            None => (inside..frames.len()).find(|&index| frames[index].is_users),
         };
-        let library = || {
-            frames
-                .iter()
-                .position(|frame| frame.function.is_some() && owners.of(frame) == Owner::Library && !is_wrapper(frame))
-        };
-        let is_mpi_call = |frame: &Frame| {
-            frame.function.as_deref().is_some_and(|name| name.starts_with("MPI_") || name.starts_with("mpi_"))
-        };
-        let inner = &frames[..own.unwrap_or(frames.len())];
-        let mpi_call = inner.iter().rposition(|frame| is_mpi_call(frame) && owners.of(frame) == Owner::Mpi);
+        let library =
+            || frames.iter().position(|frame| frame.is_named && frame.owner == Owner::Library && !frame.is_wrapper);
+        let mpi_call = frames[..own.unwrap_or(frames.len())].iter().rposition(|frame| frame.is_mpi_call);
         let after_mpi = mpi_call.map(|call| call + 1).filter(|&next| next < frames.len());
         let user = own
-            .filter(|&index| !owners.is_only_a_shell(&frames[index]))
+            .filter(|&index| !frames[index].is_only_a_shell)
             .or(after_mpi)
             .or_else(|| own.and_then(|_| library()))
             .or(own);
         // A handle is made by whoever called the language's binding.
-        let caller = if stack.allocator.starts_with("PMPI") { after_mpi.unwrap_or(caller) } else { caller };
-        Self { owner: frames.get(caller).map_or(Owner::Library, |frame| owners.of(frame)), caller, mpi_call, user }
+        let makes_handle = stack.allocator().is_mpis();
+        let caller = if makes_handle { after_mpi.unwrap_or(caller) } else { caller };
+        Self {
+            owner: frames.get(caller).map_or(Owner::Library, |frame| frame.owner),
+            caller,
+            mpi_call,
+            user,
+            lacks_users_name: user.is_some_and(|user| frames[user].is_users && !frames[user].is_named),
+            script: users_line.and_then(|_| scripts::naming_frame(frames)),
+            in_mpi_init: !makes_handle && mpi_call.is_some_and(|call| frames[call].is_mpi_init),
+            in_import: users_line.is_some() && scripts::is_in_import(frames),
+            owners: owners.clone(),
+        }
+    }
+
+    /// All that tells apart two that have the same owners.
+    fn key(&self) -> impl Hash + Eq + use<> {
+        let Self { owner, caller, mpi_call, user, lacks_users_name, script, in_mpi_init, in_import, owners: _ } = *self;
+        (owner, caller, mpi_call, user, lacks_users_name, script, in_mpi_init, in_import)
+    }
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key() && Arc::ptr_eq(&self.owners, &other.owners)
+    }
+}
+
+impl Eq for Origin {}
+
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.key().hash(hasher);
+    }
+}
+
+/// How many of the innermost frames are a Fortran `allocate` at work. Its helpers may have any name, and be linked in.
+fn depth_of_fortrans_allocation(frames: &[Traits]) -> usize {
+    let inner = frames.iter().take_while(|frame| frame.may_be_in_runtime || frame.is_wrapper).count();
+    frames[..inner].iter().rposition(|frame| frame.is_fortrans_allocation).map_or(0, |last| last + 1)
+}
+
+/// Finds the origins of the stacks of one tree. A million of those have a few thousand, which they share.
+pub struct Origins {
+    owners: Arc<Owners>,
+    by_frame: Vec<Option<Traits>>,
+    /// Room for the traits of one stack.
+    frames: Vec<Traits>,
+    known: HashSet<Arc<Origin>>,
+}
+
+impl Origins {
+    pub fn new(owners: &Arc<Owners>) -> Self {
+        Self { owners: owners.clone(), by_frame: Vec::new(), frames: Vec::new(), known: HashSet::default() }
+    }
+
+    pub fn of(&mut self, stack: &Stack) -> Arc<Origin> {
+        self.frames.clear();
+        for (number, frame) in stack.numbered_frames() {
+            if self.by_frame.len() <= number {
+                self.by_frame.resize(number + 1, None);
+            }
+            self.frames.push(*self.by_frame[number].get_or_insert_with(|| Traits::of(frame, &self.owners)));
+        }
+        let origin = Origin::by_traits(stack, &self.frames, &self.owners);
+        self.known.get(&origin).cloned().unwrap_or_else(|| {
+            let new = Arc::new(origin);
+            self.known.insert(new.clone());
+            new
+        })
     }
 }
 
@@ -156,7 +148,7 @@ mod tests {
     use crate::analysis::fixtures::stack;
 
     fn origin(frames: &[&str]) -> (Owner, usize, Option<usize>, Option<usize>) {
-        let Origin { owner, caller, mpi_call, user } = Origin::of(&stack(frames), &Owners::default());
+        let Origin { owner, caller, mpi_call, user, .. } = Origin::of(&stack(frames), &Arc::default());
         (owner, caller, mpi_call, user)
     }
 

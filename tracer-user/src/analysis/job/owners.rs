@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::scripts;
-use crate::recording::libraries::{MPI, is_among};
-use crate::recording::{Frame, ModuleCode, ModuleFacts, installed_part, last_part};
+use crate::model::libraries::{MPI, is_among};
+use crate::model::{Frame, ModuleCode, ModuleFacts, installed_part, last_part, package_part};
 
 /// Whose code called the allocator, wrappers such as `operator new` and `strdup` aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
     /// The executable, or a library that belongs to it.
@@ -77,7 +77,7 @@ impl Owners {
     /// Whether the frame is of an executable that may have all its code in a library: one that a package has installed, or
     /// whose `main` calls the library itself. With a line, it says something all the same.
     pub(super) fn is_only_a_shell(&self, frame: &Frame) -> bool {
-        let is_shell = |facts: &ModuleFacts| facts.is_in_environment || frame.function.as_deref() == Some("main");
+        let is_shell = |facts: &ModuleFacts| facts.is_in_environment || frame.function() == Some("main");
         frame.path.is_none()
             && (frame.module_path.starts_with("/usr/")
                 || self.executables.get(&*frame.module_path).is_some_and(is_shell))
@@ -139,13 +139,13 @@ fn are_one_project(a: &str, b: &str) -> bool {
     near(a).any(|shared| may_be_project(shared) && near(b).any(|other| other == shared))
 }
 
-fn by_name_and_place(frame: &Frame) -> Owner {
+pub(super) fn by_name_and_place(frame: &Frame) -> Owner {
     thread_local! {
         /// A job has a few hundred modules, and asks about them millions of times.
         static KNOWN: RefCell<HashMap<Arc<str>, Owner>> = RefCell::default();
     }
     let decide =
-        || if frame.is_python() { scripts::owner_of_source(frame) } else { owner_of_binary(&frame.module_path) };
+        || if frame.is_python() { owner_of_script(&frame.module_path) } else { owner_of_binary(&frame.module_path) };
     KNOWN.with_borrow_mut(|known| match known.get(&frame.module_path) {
         Some(&owner) => owner,
         None => *known.entry(frame.module_path.clone()).or_insert(decide()),
@@ -155,6 +155,17 @@ fn by_name_and_place(frame: &Frame) -> Owner {
 /// Whether the frame is in the C library, the loader or a language's run-time system, which their names tell.
 pub(super) fn is_in_runtime(frame: &Frame) -> bool {
     by_name_and_place(frame) == Owner::Runtime
+}
+
+/// Code with no file has a name in angle brackets. It is built into the interpreter, or made by a library.
+fn owner_of_script(path: &str) -> Owner {
+    if package_part(path).is_some() {
+        Owner::Library
+    } else if installed_part(path).is_some() || path.starts_with('<') {
+        Owner::Runtime
+    } else {
+        Owner::Application
+    }
 }
 
 /// `python`, `python3` or `python3.13t`, but not `python.x`.
@@ -182,7 +193,7 @@ fn owner_of_binary(path: &str) -> Owner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::Module;
+    use crate::model::Module;
 
     const PLAIN: ModuleFacts = ModuleFacts { has_versioned_soname: false, has_mpi: false, is_in_environment: false };
     const VERSIONED: ModuleFacts = ModuleFacts { has_versioned_soname: true, ..PLAIN };

@@ -8,7 +8,7 @@ use super::bodies::Body;
 use crate::analysis::Window;
 use crate::analysis::judge::Steps;
 use crate::analysis::pace::Phase;
-use crate::recording::TICKS_PER_SECOND;
+use crate::model::TICKS_PER_SECOND;
 
 /// A stretch of a process's run that was judged by itself.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::footprint::{Part, Parts};
 use crate::analysis::judge::Axis;
-use crate::recording::{MemorySample, ProcessFile};
+use crate::model::{MemorySample, Process};
 
 /// The run is cut into so many stretches. The middle one by growth gives the rate, so one or two jumps do not.
 const STRETCHES: usize = 5;
@@ -49,7 +49,7 @@ type Placed<'a> = (f64, &'a MemorySample);
 
 impl Rise {
     /// `None` if too few readings fall in the window.
-    pub(super) fn of(file: &ProcessFile, axis: &Axis) -> Option<Self> {
+    pub(super) fn of(file: &Process, axis: &Axis) -> Option<Self> {
         let window = axis.window;
         let (first_step, last_step) = (axis.step_at(window.start), axis.step_at(window.end));
         let steps = last_step.saturating_sub(first_step).max(1) as f64;

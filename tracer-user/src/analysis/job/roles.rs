@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Member, Role};
-use crate::recording::Tracer;
+use crate::model::Tracer;
 
 /// One rank as one tracer saw it. The same rank under two tracers is a duplicate, and not a helper.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +81,7 @@ fn leader(members: &[Member], candidates: &[usize]) -> Option<usize> {
 mod tests {
     use super::Role::{Master, Other, Worker};
     use super::*;
-    use crate::recording::RankClaim;
+    use crate::model::RankClaim;
 
     fn member(executable: &str, pid: u32, claim: Option<(&str, u32)>, in_mpi: bool) -> Member {
         let mut member = Member { allocations: 10, ..Member::default() };

@@ -1,10 +1,10 @@
 //! Judges all the sites of one process, over all its phases.
 
-use super::site::Course;
+use super::Course;
 use crate::analysis::Verdict;
 use crate::analysis::judge::{Judged, MovingSite, SiteJudge, Steps, judge_arenas, judge_together, judge_twins, twins};
 use crate::analysis::pace::{Hint, Phases};
-use crate::recording::{SiteLog, Sites};
+use crate::model::{SiteLog, Sites};
 
 /// Growth in a phase after the main one is a leak if the phase lasts as long as a run must. A shorter one is writing output.
 const LATER_TICKS: u64 = 50;
@@ -29,7 +29,7 @@ impl<'a> Verdicts<'a> {
             caller: caller(index) as u32,
             judged: judge.judge(sites.get(index)),
         };
-        let may_move = (0..sites.count()).filter(|&index| judge.may_move(sites.get(index)));
+        let may_move = (0..sites.len()).filter(|&index| judge.may_move(sites.get(index)));
         let mut moving: Vec<MovingSite> =
             may_move.map(alone).filter(|site| !site.judged.series.is_constant()).collect();
 

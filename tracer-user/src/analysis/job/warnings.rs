@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::Evidence;
 use super::who::Who;
-use super::{Job, Member, Owner, Role};
+use super::{Job, Member, Owner, Role, Site};
 use crate::analysis::Verdict;
-use crate::recording::{Ending, Engine, Frame, Loss, MILLIS_PER_TICK, StackEnd, TICKS_PER_SECOND, Topic, Tracer};
+use crate::model::{Ending, Engine, Frame, Loss, StackEnd, Topic, Tracer};
 
-/// Traps that take less than this share of the run are not worth another run.
-const TRAP_SHARE: f64 = 0.05;
-/// A shorter run is taken to be this long, since it is nearly all start-up.
-const SHORTEST_TICKS: u64 = TICKS_PER_SECOND / 5;
+/// A smaller slowdown is not worth another run.
+const NOTABLE_SLOWDOWN: f64 = 1.1;
 /// A size beyond this is a mistake in the environment, and its ranks are not listed.
 const LARGEST_WORLD: u32 = 1 << 24;
 
@@ -92,9 +90,7 @@ pub enum Remark {
     LostNames,
     /// No module is at this place, which the user has called theirs or not theirs.
     UnusedOwnerRule(String),
-    /// eBPF's traps alone took this share of the run.
-    CostlyTraps(f64),
-    /// The tracer measured that eBPF made a process this many times as slow.
+    /// eBPF made a process this many times as slow.
     Slowed(f64),
     /// The named function ran too seldom to judge by, so these were judged without it.
     SeldomIteration {
@@ -127,7 +123,7 @@ pub(super) fn add(job: &mut Job) {
     let gaps = gaps(job);
     job.complete = gaps.is_empty();
     let remarks = remarks(job).into_iter().map(Warning::Remark);
-    job.typed_warnings = gaps.into_iter().map(Warning::Gap).chain(remarks).collect();
+    job.warnings = gaps.into_iter().map(Warning::Gap).chain(remarks).collect();
 }
 
 /// A file that has lost its start does not say which process it is of.
@@ -183,7 +179,7 @@ fn remarks(job: &Job) -> Vec<Remark> {
     let unused =
         job.settings.owner_rules.iter().filter(|rule| !job.modules.iter().any(|module| rule.matches(&module.path)));
     remarks.extend(unused.map(|rule| Remark::UnusedOwnerRule(rule.place.clone())));
-    remarks.extend(traps(job));
+    remarks.extend(slowed(job));
     remarks.extend(seldom(job));
     remarks.extend(inlining(job));
     remarks
@@ -278,40 +274,29 @@ fn deaths(job: &Job) -> Option<Remark> {
 fn cut_stacks(job: &Job, end: StackEnd) -> Option<(CutStacks, u32)> {
     let sites = || job.sites.iter().filter(|site| site.stack.end == end);
     let depth = job.member(sites().next()?.worst()).header.max_depth;
-    let live_bytes = sites().map(|site| site.total(|entry| entry.live_bytes)).fold(0, u64::saturating_add);
+    let live_bytes = sites().map(|site| site.total(|entry| entry.totals().live.bytes)).fold(0, u64::saturating_add);
     Some((CutStacks { sites: sites().count() as u64, live_bytes }, depth))
 }
 
 /// Every job has unnamed frames inside the system's libraries. What matters is those by which a site is shown.
 fn unnamed(job: &Job) -> Option<Remark> {
     let mut modules = BTreeSet::new();
-    for site in job.sites.iter().filter(|site| job.member(site.worst()).role != Role::Other) {
-        let is_native = !site.place().is_some_and(Frame::is_python);
-        let caller =
-            site.caller().filter(|_| is_native && matches!(site.origin.owner, Owner::Application | Owner::Library));
-        let of_growth = [site.place(), caller].into_iter().flatten().filter(|_| site.verdict >= Verdict::Undecided);
-        let shown = site.user_frame().filter(|frame| site.owners.is_users(frame)).into_iter().chain(of_growth);
-        modules
-            .extend(shown.filter(|frame| frame.function.is_none() && !frame.is_in_unknown_module()).map(Frame::module));
+    let matters = |site: &&Site| site.origin.lacks_users_name || site.verdict >= Verdict::Undecided;
+    for site in job.sites.iter().filter(matters).filter(|site| job.member(site.worst()).role != Role::Other) {
+        let place = site.place();
+        let is_native = !place.is_some_and(Frame::is_python);
+        let has_caller = is_native && matches!(site.origin.owner, Owner::Application | Owner::Library);
+        let caller = (has_caller && site.verdict >= Verdict::Undecided).then(|| site.caller()).flatten();
+        let shown = place.into_iter().chain(caller);
+        modules.extend(shown.filter(|frame| frame.names.is_none() && !frame.is_in_unknown_module()).map(Frame::module));
     }
     (!modules.is_empty()).then(|| Remark::Unnamed(modules.into_iter().map(str::to_owned).collect()))
 }
 
-fn traps(job: &Job) -> Option<Remark> {
-    let measured = job
-        .processes
-        .iter()
-        .filter(|member| member.identity.engine == Engine::Ebpf)
-        .map(|member| member.slowdown_percent)
-        .max();
-    if let Some(percent @ 200..) = measured {
-        return Some(Remark::Slowed(f64::from(percent) / 100.0));
-    }
-    let share =
-        |member: &Member| member.trap_millis() / (member.progress.ticks.max(SHORTEST_TICKS) * MILLIS_PER_TICK) as f64;
-    // It is an estimate, and with many threads it can come to more than all of the run.
-    let worst = job.main_processes().map(share).fold(0.0, f64::max).min(0.99);
-    (worst > TRAP_SHARE).then_some(Remark::CostlyTraps(worst))
+fn slowed(job: &Job) -> Option<Remark> {
+    let probed = job.processes.iter().filter(|member| member.identity.engine == Engine::Ebpf);
+    let most = probed.map(Member::slowdown).fold(1.0, f64::max);
+    (most >= NOTABLE_SLOWDOWN).then_some(Remark::Slowed(most))
 }
 
 fn seldom(job: &Job) -> Option<Remark> {
@@ -328,10 +313,9 @@ fn seldom(job: &Job) -> Option<Remark> {
 /// A function can be called in one place and inlined in another, where its probe does not see it.
 fn inlining(job: &Job) -> Option<Remark> {
     let name = job.main_processes().find(|member| !member.window.is_time)?.identity.iteration_function.as_deref()?;
-    let mut pairs = job.sites.iter().flat_map(|site| site.stack.frames.array_windows());
-    let [_, caller] = pairs.find(|[inner, outer]| {
-        inner.inlined && inner.function.as_deref() == Some(name) && outer.function != inner.function
-    })?;
+    let mut pairs = job.sites.iter().flat_map(|site| site.stack.frames().zip(site.stack.frames().skip(1)));
+    let (_, caller) = pairs
+        .find(|(inner, outer)| inner.inlined && inner.function() == Some(name) && outer.function() != Some(name))?;
     Some(Remark::InlinedIteration { function: name.to_owned(), caller: caller.name().into_owned() })
 }
 
@@ -347,13 +331,13 @@ mod tests {
     #[test]
     fn all_that_is_missing_is_a_gap() {
         let mut processes = [0, 1, 1].map(|number| rank(number, 4, [site(&["pool"], |_| 8)]));
-        processes[0].progress.set_lost(Loss::SitesFull, 5);
+        processes[0].progress.lost[Loss::Sites as usize] = 5;
         processes[1].ending = None;
         let job = job(processes);
         let expected = [
             Gap::MissingRanks { ranks: vec![2, 3], size: 4 },
             Gap::DuplicateRanks(vec![1]),
-            Gap::LostEvents { cause: Loss::SitesFull, events: 5, who: on(&[0]) },
+            Gap::LostEvents { cause: Loss::Sites, events: 5, who: on(&[0]) },
             Gap::EndsEarly(on(&[1])),
         ];
         assert_eq!((gaps(&job), job.complete), (expected.to_vec(), false));

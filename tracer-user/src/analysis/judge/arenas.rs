@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 
 use super::{MovingSite, SiteJudge, Trend, Verdict};
-use crate::recording::Sites;
+use crate::model::Sites;
 
 /// A line that gained less than this share of what the largest did may have been charged by chance.
 const BY_CHANCE: f64 = 0.25;
@@ -20,7 +20,7 @@ pub fn judge_arenas(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSite]
     let Trend { from, to, .. } = sum;
     let rise = |site: &MovingSite| site.judged.series.rise(from, to).max(0.0);
     let line = |site: &MovingSite| {
-        let frame = log(site).stack.frames.iter().find(|frame| frame.is_python());
+        let frame = log(site).stack.frames().find(|frame| frame.is_python());
         frame.map(|frame| (&frame.module_path, frame.line))
     };
     let mut by_line = HashMap::<_, f64>::default();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Series, SeriesSum, Steps, Trend, Window, without_copies};
-use crate::recording::{Boundaries, Reading, SiteLog};
+use crate::model::{Boundaries, Reading, SiteLog};
 
 /// An idle stretch is the program's own pause between steps if it has at least this many...
 const REGULAR_PAUSES: usize = 4;

@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use crate::recording::{Reading, SiteLog};
+use crate::model::{Reading, SiteLog};
 
 /// A site's readings, with the old buffer taken out of those that fell in mid-copy.
 pub fn without_copies(site: SiteLog<'_>) -> impl Iterator<Item = Reading> {
@@ -16,11 +16,11 @@ struct WithoutCopies<I: Iterator> {
     has_freed: bool,
 }
 
-impl<'a, I: Iterator<Item = &'a Reading>> Iterator for WithoutCopies<I> {
+impl<I: Iterator<Item = Reading>> Iterator for WithoutCopies<I> {
     type Item = Reading;
 
     fn next(&mut self) -> Option<Reading> {
-        let (before, mut reading) = (self.before, *self.readings.next()?);
+        let (before, mut reading) = (self.before, self.readings.next()?);
         if before.blocks != 0 && reading.blocks == before.blocks.saturating_add(1) {
             let copied = match self.readings.peek() {
                 Some(after) => (after.blocks == before.blocks).then_some(after.bytes),
@@ -43,7 +43,8 @@ mod tests {
     fn bytes(held: &[(u64, u64)]) -> Vec<u64> {
         let all: Vec<Reading> =
             held.iter().map(|&(bytes, blocks)| Reading { bytes, blocks, ..Reading::default() }).collect();
-        let readings = WithoutCopies { readings: all.iter().peekable(), before: Reading::default(), has_freed: true };
+        let readings =
+            WithoutCopies { readings: all.into_iter().peekable(), before: Reading::default(), has_freed: true };
         readings.map(|reading| reading.bytes).collect()
     }
 

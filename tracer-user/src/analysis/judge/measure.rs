@@ -25,32 +25,10 @@ impl Steps {
     }
 }
 
-/// A [`Measure`], with all that the released type cannot say.
+/// How a series was measured.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ruler {
     pub steps: Steps,
     /// What one sample stands for, or zero if the series is exact.
     pub quantum: f64,
-}
-
-/// How a series was measured.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Measure {
-    /// Boundaries are ticks of time and not iterations.
-    pub is_time: bool,
-    /// What one sample stands for, or zero if the series is exact.
-    pub quantum: f64,
-}
-
-impl Measure {
-    /// The fewest steps that show a shape.
-    pub fn min_length(self) -> u64 {
-        Ruler::from(self).steps.min_length()
-    }
-}
-
-impl From<Measure> for Ruler {
-    fn from(Measure { is_time, quantum }: Measure) -> Self {
-        Self { steps: if is_time { Steps::Ticks } else { Steps::Iterations }, quantum }
-    }
 }

@@ -4,8 +4,8 @@
 use serde::Deserialize;
 
 use crate::analysis::Verdict;
-use crate::analysis::fixtures::{Timed, job_of_files, named, timed_rank};
-use crate::recording::{Beat, Moment, Reading, Totals};
+use crate::analysis::fixtures::{Timed, job, named, timed_rank};
+use crate::model::{Beat, Moment, Reading, Totals};
 
 #[derive(Deserialize)]
 struct Case {
@@ -39,16 +39,18 @@ impl Case {
         let mut history = Timed::scratch("judged", [self.born]).history;
         history.readings = self.readings.iter().map(reading).collect();
         let live = history.readings[history.readings.len() - 1];
-        history.totals = Totals { live, allocations, allocated_bytes, peak_bytes, ..Totals::default() };
-        Timed { history, last_allocation, beats: Vec::new() }
+        history.totals =
+            Totals { live, allocations, allocated_bytes, peak_bytes, last_allocation, ..Totals::default() };
+        Timed { history, beats: Vec::new() }
     }
 }
 
 impl Pacer {
     fn site(&self) -> Timed {
-        let history = Timed::scratch("pacer", (0..self.allocations).map(|_| self.born)).history;
+        let mut history = Timed::scratch("pacer", (0..self.allocations).map(|_| self.born)).history;
+        history.totals.last_allocation = self.last_allocation;
         let beats = self.beats.iter().map(|&[tick, allocations]| Beat { tick, allocations }).collect();
-        Timed { history, last_allocation: self.last_allocation, beats }
+        Timed { history, beats }
     }
 }
 
@@ -57,9 +59,9 @@ fn leaks_are_found_and_the_others_are_not_called_leaks() {
     for line in include_str!("real_series.jsonl").lines() {
         let case: Case = serde_json::from_str(line).unwrap();
         let sites = case.pacer.iter().map(Pacer::site).chain([case.site()]);
-        let job = job_of_files([timed_rank(0, case.ticks, sites.collect())]);
+        let job = job([timed_rank(0, case.ticks, sites.collect())]);
         let entry = named(&job, "judged").worst();
         assert_eq!(job.processes[0].phase().is_found_loop(), case.pacer.is_some(), "{}", case.name);
-        assert_eq!(entry.verdict() == Verdict::Leak, case.is_leak, "{}: {:?}", case.name, entry.shape);
+        assert_eq!(entry.verdict() == Verdict::Leak, case.is_leak, "{}: {:?}", case.name, entry.pattern());
     }
 }

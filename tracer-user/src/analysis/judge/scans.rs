@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Axis, Judged, Pattern, Steps, Trend};
-use crate::recording::{Amount, Occasion, Root, Scan, SiteLog, SiteScan};
+use crate::model::{Amount, Occasion, Root, Scan, SiteLog, SiteScan};
 
 /// Growth is lost, or held, if this share of it is.
 const NEARLY_ALL: f64 = 0.9;
@@ -22,6 +22,7 @@ const STILL_LOSING: f64 = 0.25;
 
 /// Whether the program can still reach some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Reach {
     Lost,
@@ -238,16 +239,16 @@ impl<'a> Sightings<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Seen, job_of_files, scanned, site};
+    use crate::analysis::fixtures::History;
+    use crate::analysis::fixtures::{Seen, job, scanned, site};
     use crate::analysis::{Job, Verdict};
-    use crate::recording::History;
 
     /// Has ten bytes in each of `blocks`, of which `lost` are.
     fn judged(blocks: impl Fn(u64) -> u64, lost: impl Fn(u64) -> u64, scans: &[u64]) -> Job {
         let mut history: History = site(&["work"], |at| 10 * blocks(at));
         history.readings.iter_mut().for_each(|reading| reading.blocks = reading.bytes / 10);
         let seen = |at| Seen { held: blocks(at) - lost(at), lost: lost(at), ..Seen::default() };
-        job_of_files([scanned(vec![history], scans, |_, at| seen(at))])
+        job([scanned(vec![history], scans, |_, at| seen(at))])
     }
 
     fn reach(job: &Job) -> Option<Reach> {
@@ -289,7 +290,7 @@ mod tests {
     #[test]
     fn the_holder_is_the_one_that_most_of_the_last_scans_agree_on() {
         let seen = |_, at| Seen { held: at, global: if at == 65 { "passing" } else { "lasting" }, ..Seen::default() };
-        let job = job_of_files([scanned(vec![site(&["work"], |at| 10 * at)], &SCANS, seen)]);
+        let job = job([scanned(vec![site(&["work"], |at| 10 * at)], &SCANS, seen)]);
         assert_eq!(job.sites[0].holder().unwrap().root.name, "lasting");
     }
 

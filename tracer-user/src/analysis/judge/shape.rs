@@ -1,6 +1,6 @@
 //! Finds the shape of one series, by choosing between the tests for what only rises and for what also falls.
 
-use super::{Judgement, Measure, Pattern, Ruler, Series, Steps, Trend, floor, rising};
+use super::{Pattern, Ruler, Series, Steps, Trend, floor, rising};
 
 /// A run that is too short asks for this many times the shortest that can be judged, where few series stay undecided.
 const AMPLE_RUN: u64 = 10;
@@ -20,15 +20,6 @@ const LATEST_CLIMB: f64 = 0.75;
 const TEARDOWN: f64 = 0.15;
 /// With sampling, growth of fewer samples than this could be chance.
 const MIN_SAMPLES: f64 = 8.0;
-
-/// Judges one series.
-pub fn judge(series: &Series, measure: Measure) -> Judgement {
-    match trend(series, measure.into()) {
-        // As released, it leaves out what a flat series holds, which the caller can see.
-        Trend { pattern: Pattern::Flat { .. }, .. } => Trend::of(Pattern::Flat { held: 0.0 }).to_judgement(),
-        found => found.to_judgement(),
-    }
-}
 
 pub(super) fn trend(series: &Series, ruler: Ruler) -> Trend {
     let is_short = series.length() < ruler.steps.min_length();
@@ -93,7 +84,6 @@ fn last_giving_back(series: &Series, kept: &Series) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::Shape;
     use crate::analysis::fixtures::series;
 
     const TIME: Ruler = Ruler { steps: Steps::Ticks, quantum: 0.0 };
@@ -116,7 +106,7 @@ mod tests {
     fn on_the_time_clock_only_a_late_fall_is_teardown() {
         let freed_at = |fall| trend(&series(200, |at| if at < fall { at } else { 0 }), TIME);
         assert_eq!(freed_at(190).pattern, Pattern::Steady);
-        assert_eq!(freed_at(120).pattern.shape(), Shape::GivesBack);
+        assert!(matches!(freed_at(120).pattern, Pattern::GivesBack(_)));
     }
 
     #[test]

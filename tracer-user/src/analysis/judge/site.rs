@@ -2,7 +2,7 @@
 
 use super::shape::trend;
 use super::{Axis, Halves, Pattern, Ruler, Series, Steps, Trend, Verdict, floor, garbage};
-use crate::recording::{Moment, SiteLog};
+use crate::model::{Moment, SiteLog};
 
 /// Floors that only rise are a leak if they do so in more steps than this. A few can be a saw's long teeth.
 const FLOOR_STEPS: u32 = 16;
@@ -103,7 +103,7 @@ impl<'a> SiteJudge<'a> {
     pub fn excuse_import(&self, site: SiteLog<'_>, judged: &Judged) -> Option<Judged> {
         let window = self.axis.window;
         let Moment::Tick(born) = site.born else { return None };
-        let is_brief = site.last_allocation.saturating_sub(born) < window.end / 2;
+        let is_brief = site.totals.last_allocation.saturating_sub(born) < window.end / 2;
         let gained = judged.series.rise(judged.series.start, judged.series.end);
         let seems_to_grow = judged.trend.verdict() >= Verdict::Undecided && gained > 0.0 && !self.axis.is_short();
         (self.axis.steps == Steps::Ticks && is_brief && seems_to_grow)
@@ -153,7 +153,11 @@ impl<'a> SiteJudge<'a> {
     /// Whether all that it ever allocated came in one step, or in one moment that a boundary split.
     fn ran_once(&self, site: SiteLog<'_>, series: &Series) -> bool {
         let step = |moment| self.axis.step_at(self.axis.window.position(moment));
-        let last = if site.last_allocation == 0 { site.totals.live.at } else { Moment::Tick(site.last_allocation) };
+        let last = if site.totals.last_allocation == 0 {
+            site.totals.live.at
+        } else {
+            Moment::Tick(site.totals.last_allocation)
+        };
         let is_brief = self.axis.window.is_time && step(last) <= step(site.born) + 2;
         is_brief || (series.changes().count() == 1 && series.at(series.start) == 0.0)
     }
@@ -241,9 +245,9 @@ impl<'a> SiteJudge<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::analysis::fixtures::{Timed, job, job_of_files, named, rank, site, timed_rank};
-    use crate::analysis::{Shape, Verdict};
-    use crate::recording::History;
+    use crate::analysis::fixtures::History;
+    use crate::analysis::fixtures::{Timed, job, named, rank, site, timed_rank};
+    use crate::analysis::{Pattern, Verdict};
 
     #[test]
     fn small_blocks_beneath_large_churn_are_found_by_their_count() {
@@ -266,9 +270,10 @@ mod tests {
                 reading.floor *= times_as_large;
             }
             let sites = vec![Timed::scratch("step", (0..200).step_by(ticks_in_a_step)), cache];
-            named(&job_of_files([timed_rank(0, 200, sites)]), "cache").worst().shape
+            named(&job([timed_rank(0, 200, sites)]), "cache").worst().pattern()
         };
-        assert_eq!([shape(1, 1), shape(1, 10), shape(5, 1)], [Shape::Sparse, Shape::Unclear, Shape::Unclear]);
+        let shapes = [shape(1, 1), shape(1, 10), shape(5, 1)];
+        assert!(matches!(shapes, [Pattern::Sparse(_), Pattern::Unclear(_), Pattern::Unclear(_)]), "{shapes:?}");
     }
 
     #[test]
@@ -283,21 +288,21 @@ mod tests {
             }
             is_same_tick
         });
-        let job = job_of_files([timed_rank(0, 200, vec![Timed::scratch("step", ticks), leak])]);
+        let job = job([timed_rank(0, 200, vec![Timed::scratch("step", ticks), leak])]);
         assert_eq!(named(&job, "leak").worst().course().unwrap().trend.rate.round(), 10_000.0);
     }
 
     #[test]
     fn a_site_that_ran_once_at_the_end_is_not_undecided() {
-        let shape = |site: &History| job([rank(0, 1, [site.clone()])]).sites[0].worst().shape;
+        let shape = |site: &History| job([rank(0, 1, [site.clone()])]).sites[0].worst().pattern();
         let mut late = site(&["report"], |at| if at > 100 { 4 << 20 } else { 0 });
         late.totals.allocations = 1;
-        assert_eq!(shape(&late), Shape::Flat);
+        assert_eq!(shape(&late), Pattern::Once { is_held: true });
         late.totals.allocations = 50;
-        assert_eq!(shape(&late), Shape::Empty);
-        assert_eq!(shape(&site(&["report"], |at| if at == 100 { 64 } else { 0 })), Shape::Empty);
+        assert_eq!(shape(&late), Pattern::Empty);
+        assert_eq!(shape(&site(&["report"], |at| if at == 100 { 64 } else { 0 })), Pattern::Once { is_held: false });
         // Many blocks may be the work of a loop that the named function is not in.
         late.totals.live.blocks = 50;
-        assert_eq!(shape(&late), Shape::Afterwards);
+        assert_eq!(shape(&late), Pattern::Afterwards);
     }
 }

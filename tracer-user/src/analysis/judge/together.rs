@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{Judged, Pattern, Series, SiteJudge, Trend, Verdict};
-use crate::recording::{Kind, SiteLog, Sites};
+use crate::model::{Kind, SiteLog, Sites};
 
 /// A program in phases takes new paths to one allocator, so their sum must rise at least this often.
 const JOINT_STEPS: u32 = 4;
@@ -58,7 +58,7 @@ impl<'a> Group<'a> {
         let mut paths: HashMap<(Kind, &str, u32), Vec<usize>> = HashMap::default();
         for (member, site) in self.all.iter().enumerate().filter(|(_, site)| !site.judged.trend.is_leak()) {
             let stack = self.log(member).stack;
-            if let Some(frame) = stack.frames.get(site.caller as usize) {
+            if let Some(frame) = stack.frame(site.caller as usize) {
                 paths.entry((stack.kind, &frame.module_path, frame.offset)).or_default().push(member);
             }
         }
@@ -140,7 +140,7 @@ impl<'a> Group<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::analysis::Shape;
+    use crate::analysis::Pattern;
     use crate::analysis::fixtures::{job, named, rank, site};
 
     #[test]
@@ -148,7 +148,10 @@ mod tests {
         let path =
             |number: u64| site(&["grow", &format!("path{number}")], move |at| if at > 4 * number { 4096 } else { 0 });
         let job = job([rank(0, 1, (1..25).map(path))]);
-        assert_eq!(job.sites.iter().filter(|site| site.worst().shape == Shape::Spread).count(), 23);
+        assert_eq!(
+            job.sites.iter().filter(|site| matches!(site.worst().pattern(), Pattern::Spread { .. })).count(),
+            23
+        );
     }
 
     #[test]
@@ -160,13 +163,15 @@ mod tests {
             })
         };
         let job = job([rank(0, 1, [path(0), path(1)])]);
-        assert_eq!((job.sites[0].worst().shape, job.sites[0].worst().detail().byte_rate), (Shape::Spread, 1024.0));
+        assert!(matches!(job.sites[0].worst().pattern(), Pattern::Spread { .. }));
+        assert_eq!(job.sites[0].worst().detail().byte_rate, 1024.0);
     }
 
     #[test]
     fn replacement_is_excused_and_the_leak_beside_it_is_not() {
         let sites = [site(&["old"], |at| 64 * (200 - at)), site(&["new"], |at| 64 * at), site(&["leak"], |at| 3 * at)];
         let job = job([rank(0, 1, sites)]);
-        assert_eq!(["new", "leak"].map(|name| named(&job, name).worst().shape), [Shape::Replaced, Shape::Steady]);
+        let patterns = ["new", "leak"].map(|name| named(&job, name).worst().pattern());
+        assert!(matches!(patterns, [Pattern::Replaced { .. }, Pattern::Steady]), "{patterns:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! What judging finds in a series. Amounts are in the series' own unit, and steps are those of its axis.
 
-use super::{Axis, Judgement, Shape, Verdict};
+use super::{Axis, Verdict};
 
 /// Growth in each half of the time since it began.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,105 +27,77 @@ pub struct Extremes {
     pub most: f64,
 }
 
-/// A [`Shape`], with the figures that only it has.
+/// What a series looks like, with the figures that show it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Pattern {
+    /// Nothing at any boundary.
     #[default]
     Empty,
+    /// It rises and falls.
     GivesBack(Extremes),
     /// It gained this much while other sites gave up that much.
-    Replaced {
-        gained: f64,
-        given_up: f64,
-    },
-    Flat {
-        held: f64,
-    },
+    Replaced { gained: f64, given_up: f64 },
+    /// The same at every boundary.
+    Flat { held: f64 },
+    /// It grew, and has been quiet for longer than its steps would predict.
     Settled(Halves),
+    /// It grows ever more slowly, and has nearly stopped.
     Slowed(Halves),
     /// It gained this much in a helper, which soon ended.
-    InHelper {
-        gained: f64,
-    },
+    InHelper { gained: f64 },
     /// It gained this much while a module was being imported.
-    InImport {
-        gained: f64,
-    },
+    InImport { gained: f64 },
+    /// It moves around a level.
     Level(Extremes),
+    /// The run is too short.
     Short,
+    /// It allocated after the last boundary, and never freed.
     Afterwards,
     /// It ran once, late in the window or after it.
-    Once {
-        is_held: bool,
-    },
+    Once { is_held: bool },
+    /// A few steps, the last too recent to tell.
     Sparse(Halves),
     /// It would be a leak, but for how few samples show it. It has a floor if it rises and falls.
-    FewSamples {
-        floor: Option<Extremes>,
-    },
+    FewSamples { floor: Option<Extremes> },
+    /// It still grows, but slowing or unevenly.
     Unclear(Halves),
+    /// It grows at most boundaries.
     Steady,
+    /// It grows in steps at a constant mean rate.
     Stairs,
+    /// Its steps are ever higher and further apart.
     Doubling,
-    /// The floor at the start of the span and at its end.
+    /// It rises and falls above a floor that climbs. These are the floor at the start of the span and at its end.
     RisingFloor(Extremes),
-    /// All the paths together grow at this rate.
-    Spread {
-        joint_rate: f64,
-    },
+    /// It is one of many paths to an allocation. All of those together grow at this rate.
+    Spread { joint_rate: f64 },
     /// So many blocks were lost at the first scan in the loop, and at the last.
-    Lost {
-        first: f64,
-        last: f64,
-    },
+    Lost { first: f64, last: f64 },
 }
 
 impl Pattern {
-    pub fn shape(self) -> Shape {
+    /// The verdict that it earns.
+    pub fn verdict(self) -> Verdict {
         match self {
-            Self::Empty | Self::Once { is_held: false } => Shape::Empty,
-            Self::GivesBack(_) => Shape::GivesBack,
-            Self::Replaced { .. } => Shape::Replaced,
-            Self::Flat { .. } | Self::Once { is_held: true } => Shape::Flat,
-            Self::Settled(_) | Self::InHelper { .. } | Self::InImport { .. } => Shape::Settled,
-            Self::Slowed(_) => Shape::Slowed,
-            Self::Level(_) => Shape::Level,
-            Self::Short => Shape::Short,
-            Self::Afterwards => Shape::Afterwards,
-            Self::Sparse(_) | Self::FewSamples { .. } => Shape::Sparse,
-            Self::Unclear(_) => Shape::Unclear,
-            Self::Steady => Shape::Steady,
-            Self::Stairs => Shape::Stairs,
-            Self::Doubling => Shape::Doubling,
-            Self::RisingFloor(_) => Shape::RisingFloor,
-            Self::Spread { .. } => Shape::Spread,
-            Self::Lost { .. } => Shape::Lost,
-        }
-    }
-
-    /// Its figures, as [`Judgement::figures`] has them.
-    fn as_pair(self) -> (f64, f64) {
-        match self {
-            Self::Settled(halves) | Self::Slowed(halves) | Self::Sparse(halves) | Self::Unclear(halves) => {
-                (halves.first, halves.second)
+            Self::Empty | Self::Once { is_held: false } | Self::GivesBack(_) | Self::Replaced { .. } => {
+                Verdict::Transient
             }
-            Self::GivesBack(range)
-            | Self::Level(range)
-            | Self::RisingFloor(range)
-            | Self::FewSamples { floor: Some(range) } => (range.least, range.most),
-            Self::Replaced { gained, given_up } => (gained, given_up),
-            Self::Lost { first, last } => (first, last),
-            Self::Flat { held } => (held, 0.0),
-            Self::InHelper { gained } | Self::InImport { gained } => (gained, 0.0),
-            Self::Spread { joint_rate } => (joint_rate, 0.0),
-            Self::Empty
-            | Self::Short
-            | Self::Afterwards
-            | Self::Once { .. }
-            | Self::FewSamples { floor: None }
-            | Self::Steady
+            Self::Flat { .. }
+            | Self::Once { is_held: true }
+            | Self::Settled(_)
+            | Self::InHelper { .. }
+            | Self::InImport { .. }
+            | Self::Slowed(_)
+            | Self::Level(_) => Verdict::Pool,
+            Self::Short | Self::Afterwards | Self::Sparse(_) | Self::FewSamples { .. } | Self::Unclear(_) => {
+                Verdict::Undecided
+            }
+            Self::Steady
             | Self::Stairs
-            | Self::Doubling => (0.0, 0.0),
+            | Self::Doubling
+            | Self::RisingFloor(_)
+            | Self::Spread { .. }
+            | Self::Lost { .. } => Verdict::Leak,
         }
     }
 }
@@ -154,16 +126,11 @@ impl Trend {
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.pattern.shape().verdict()
+        self.pattern.verdict()
     }
 
     pub fn is_leak(&self) -> bool {
         self.verdict() == Verdict::Leak
-    }
-
-    pub fn to_judgement(self) -> Judgement {
-        let Self { pattern, from, to, since, rate, steps, needs } = self;
-        Judgement { shape: pattern.shape(), span: (from, to), since, rate, steps, figures: pattern.as_pair(), needs }
     }
 
     /// The same trend with the steps of `axis` turned into those of the file's own clock.

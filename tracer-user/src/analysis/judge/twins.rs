@@ -7,19 +7,20 @@ use foldhash::fast::FixedState;
 
 use super::shape::trend;
 use super::{Judged, MovingSite, Pattern, Series, SiteJudge, Trend, Verdict};
-use crate::recording::{Sites, Stack};
+use crate::model::{Sites, Stack};
 
 /// What twins have in common and is quick to compare: their depth, and their innermost line. Without any line there are none.
 fn outline(stack: &Stack) -> Option<(usize, u32)> {
-    Some((stack.frames.len(), stack.frames.iter().find_map(|frame| frame.line)?))
+    let line = stack.frames().find_map(|frame| frame.line)?;
+    Some((stack.frames().count(), line))
 }
 
 /// A hash of a stack's functions and lines. A frame with no line is known by its address.
 pub fn source_of(stack: &Stack) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
-    (stack.kind, &stack.allocator).hash(&mut hasher);
-    for frame in &stack.frames {
-        (&frame.module_path, &frame.function, &frame.path, frame.line.ok_or(frame.offset)).hash(&mut hasher);
+    (stack.kind, stack.allocator()).hash(&mut hasher);
+    for frame in stack.frames() {
+        (&frame.module_path, frame.function(), &frame.path, frame.line.ok_or(frame.offset)).hash(&mut hasher);
     }
     hasher.finish()
 }
@@ -78,16 +79,13 @@ pub fn judge_twins(judge: &SiteJudge<'_>, sites: &Sites, all: &mut [MovingSite],
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use crate::analysis::fixtures::{job, rank, site};
+    use crate::analysis::fixtures::{History, frame, job, rank, site, stack_of};
     use crate::analysis::{Site, Verdict};
-    use crate::recording::{Frame, History, Stack};
+    use crate::model::Frame;
 
     fn copy(number: u32, line: u32, bytes: impl Fn(u64) -> u64) -> History {
-        let frame = Frame { function: Some("keep".into()), line: Some(line), offset: number, ..Frame::default() };
-        let stack = Arc::new(Stack { id: number.into(), frames: vec![Arc::new(frame)], ..Stack::default() });
-        History { stack, ..site(&[], bytes) }
+        let frame = Frame { line: Some(line), offset: number, ..frame("keep") };
+        History { stack: stack_of(number.into(), [frame], "malloc"), ..site(&[], bytes) }
     }
 
     #[test]

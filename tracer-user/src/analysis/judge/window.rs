@@ -1,7 +1,7 @@
 //! The part of a process's run that is judged.
 
-use super::{Measure, Series};
-use crate::recording::{Boundaries, History, Moment, Reading};
+use super::{Series, Steps};
+use crate::model::{Boundaries, Moment, Reading};
 
 /// The part of a process's run that is judged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,7 +23,7 @@ impl Window {
 
     /// Whether it is too short to show any trend.
     pub fn is_short(&self) -> bool {
-        self.end - self.start < Measure { is_time: self.is_time, quantum: 0.0 }.min_length()
+        self.end - self.start < if self.is_time { Steps::Ticks } else { Steps::Iterations }.min_length()
     }
 
     /// Where a moment falls on this clock. All that came before the first iteration is at its start.
@@ -37,10 +37,6 @@ impl Window {
     }
 
     /// One field of a site's readings, over this window.
-    pub fn series(&self, site: &History, field: fn(&Reading) -> u64) -> Series {
-        self.series_of(site.readings.iter().copied(), field)
-    }
-
     pub(crate) fn series_of(&self, readings: impl Iterator<Item = Reading>, field: fn(&Reading) -> u64) -> Series {
         Series::new(self.start, self.end, readings.map(|reading| (self.position(reading.at), field(&reading) as f64)))
     }

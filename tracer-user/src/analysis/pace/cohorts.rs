@@ -1,7 +1,7 @@
 //! Groups the sites that allocated equally often over the same stretch of time. Each group may be a loop's body.
 
 use super::span::Span;
-use crate::recording::{Kind, Moment, SiteLog, Sites, Stack};
+use crate::model::{Kind, Moment, SiteLog, Sites, Stack};
 
 /// Fewer repetitions than this show no shape.
 pub const FEWEST_REPETITIONS: u64 = 10;
@@ -27,8 +27,8 @@ pub struct Witness {
 impl Witness {
     pub fn of(index: u32, site: SiteLog<'_>) -> Option<Self> {
         let (totals, Moment::Tick(start)) = (site.totals, site.born) else { return None };
-        let span = Span { start, end: site.last_allocation };
-        let turnover = if site.stack.allocator.contains("realloc") { RESIZING_TURNOVER } else { TURNOVER };
+        let span = Span { start, end: site.totals.last_allocation };
+        let turnover = if site.stack.allocator().name().contains("realloc") { RESIZING_TURNOVER } else { TURNOVER };
         let gives_back =
             totals.allocated_bytes / turnover >= totals.peak_bytes && totals.live.blocks <= totals.allocations / 2;
         let recurs = totals.allocations >= FEWEST_REPETITIONS && span.ticks() >= SHORTEST_TICKS;
@@ -45,7 +45,7 @@ impl Witness {
 /// The stack of any other thread starts in the C library.
 pub fn is_on_main_thread(stack: &Stack) -> bool {
     let starts_threads = |module: &str| ["libc.", "libc-", "libpthread"].iter().any(|name| module.starts_with(name));
-    !stack.frames.last().is_some_and(|outermost| starts_threads(outermost.module()))
+    !stack.frames().last().is_some_and(|outermost| starts_threads(outermost.module()))
 }
 
 pub struct Cohort {

@@ -5,7 +5,7 @@ use super::span::Span;
 use super::startup::{Births, Hint};
 use super::timeline::Timeline;
 use crate::analysis::judge::Cut;
-use crate::recording::ProcessFile;
+use crate::model::Process;
 
 /// Only so many cohorts are tried, the weightiest first. Those of a real loop are among the first few.
 const MOST_TRIED: usize = 200;
@@ -30,7 +30,7 @@ pub fn weight(span: Span, sites: usize, is_on_main_thread: bool) -> f64 {
 }
 
 struct Search<'a> {
-    file: &'a ProcessFile,
+    file: &'a Process,
     hints: &'a [Hint],
     births: &'a Births,
     /// The weightiest first.
@@ -38,7 +38,7 @@ struct Search<'a> {
 }
 
 /// In the order in which they ran. No two ran at once.
-pub fn find(file: &ProcessFile, hints: &[Hint], births: &Births) -> Vec<Loop> {
+pub fn find(file: &Process, hints: &[Hint], births: &Births) -> Vec<Loop> {
     // Sampled counts are estimates, and no two are alike.
     if file.identity.sample != 0 {
         return Vec::new();

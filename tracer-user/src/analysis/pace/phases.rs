@@ -8,7 +8,7 @@ use super::span::Span;
 use super::startup::{Births, Hint};
 use crate::analysis::Window;
 use crate::analysis::judge::{Axis, without_copies};
-use crate::recording::{Ending, MILLIS_PER_TICK, Moment, ProcessFile};
+use crate::model::{Ending, MILLIS_PER_TICK, Moment, Process};
 
 /// What comes last is what the job is for, unless a loop before it weighs this many times as much.
 const EARLIER_LOOP: f64 = 8.0;
@@ -47,7 +47,7 @@ pub struct Phases {
 
 impl Phases {
     /// The one phase of a process whose iterations were counted.
-    pub fn of_iterations(file: &ProcessFile, limits: Limits) -> Self {
+    pub fn of_iterations(file: &Process, limits: Limits) -> Self {
         let start = limits.warmup.map_or(1, |iterations| (iterations as u64).saturating_add(1));
         let end = limits.until.map_or(u64::MAX, |iterations| iterations as u64).min(file.progress.iterations);
         let boundaries = file.header.clock.boundaries(false);
@@ -56,7 +56,7 @@ impl Phases {
     }
 
     /// Those of a process on the time clock. `hints` has one for each site.
-    pub fn in_time(file: &ProcessFile, hints: &[Hint], limits: Limits) -> Self {
+    pub fn in_time(file: &Process, hints: &[Hint], limits: Limits) -> Self {
         let ticks = |seconds: f64| (seconds * 1e3) as u64 / MILLIS_PER_TICK;
         let births = Births::of(file, hints);
         let start_up = if file.identity.attached { 1 } else { births.end_of_startup(file.progress.ticks) };
@@ -81,7 +81,7 @@ impl Phases {
         Self::of_loops(file, paced).with_unpaced(file, before, after)
     }
 
-    fn of_loops(file: &ProcessFile, mut all: Vec<Phase>) -> Self {
+    fn of_loops(file: &Process, mut all: Vec<Phase>) -> Self {
         let last_work = (1..all.len()).rfind(|&phase| !is_teardown(file, &all[phase])).unwrap_or(0);
         let teardown = all.split_off(last_work + 1);
         let outweighs = |main: usize, earlier: usize| all[earlier].weight > EARLIER_LOOP * all[main].weight;
@@ -96,7 +96,7 @@ impl Phases {
     }
 
     /// Adds the work before the first loop and after the last, where that is more than start-up and teardown.
-    fn with_unpaced(mut self, file: &ProcessFile, before: Phase, after: Phase) -> Self {
+    fn with_unpaced(mut self, file: &Process, before: Phase, after: Phase) -> Self {
         let was_killed = !matches!(file.ending, Some(Ending::Exited(0) | Ending::Left));
         if !after.axis.is_short() && !is_teardown(file, &after) {
             if after.weight > self.main().weight * if was_killed { UNLIKELY_WORK } else { LATER_WORK } {
@@ -122,7 +122,7 @@ impl Phases {
 }
 
 /// `None` if the limits leave too little of the loop.
-fn paced(file: &ProcessFile, mut found: Loop, allowed: Span) -> Option<Phase> {
+fn paced(file: &Process, mut found: Loop, allowed: Span) -> Option<Phase> {
     found.cuts.retain(|cut| (allowed.start..=allowed.end).contains(&cut.tick));
     let span = found.span.overlap(allowed);
     let axis = Axis::of_repetitions(found.cuts, file.header.clock.boundaries(true))?;
@@ -131,13 +131,13 @@ fn paced(file: &ProcessFile, mut found: Loop, allowed: Span) -> Option<Phase> {
     is_enough.then_some(Phase { axis, repetitions: found.count, pacers: found.pacers, weight })
 }
 
-fn unpaced(file: &ProcessFile, span: Span) -> Phase {
+fn unpaced(file: &Process, span: Span) -> Phase {
     let boundaries = file.header.clock.boundaries(true);
     let axis = Axis::of_time(Window::between(span.start, span.end, true, boundaries), &file.rhythm.idle, boundaries);
     Phase { weight: axis.length() as f64, axis, repetitions: 0, pacers: Vec::new() }
 }
 
-fn is_teardown(file: &ProcessFile, phase: &Phase) -> bool {
+fn is_teardown(file: &Process, phase: &Phase) -> bool {
     let (mut first, mut last) = (0.0, 0.0);
     for series in file.sites.iter().map(|site| phase.axis.bytes(site)) {
         first += series.at(series.start);
@@ -147,13 +147,13 @@ fn is_teardown(file: &ProcessFile, phase: &Phase) -> bool {
 }
 
 /// The last tick before a run's teardown: frees, and no repeated allocation, that go on until its end.
-fn start_of_teardown(file: &ProcessFile) -> Option<u64> {
+fn start_of_teardown(file: &Process) -> Option<u64> {
     /// A site that allocates more often than this is at work, and not writing a last line.
     const ONCE_OR_TWICE: u64 = 2;
     /// With no free for this share of the run, the program is computing, and not shutting down.
     const LONGEST_PAUSE: f64 = 0.1;
     let at_work = file.sites.iter().filter(|site| site.totals.allocations > ONCE_OR_TWICE);
-    let last_work = at_work.map(|site| site.last_allocation).max().filter(|&tick| tick != 0)?;
+    let last_work = at_work.map(|site| site.totals.last_allocation).max().filter(|&tick| tick != 0)?;
     let mut frees: BTreeSet<u64> = BTreeSet::new();
     for site in file.sites.iter() {
         for (before, reading) in without_copies(site).zip(without_copies(site).skip(1)) {

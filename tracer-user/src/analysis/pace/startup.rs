@@ -1,7 +1,7 @@
 //! Tells start-up by its new sites: a program that is starting takes new paths all the time, and one in its loop does not.
 
 use super::span::Span;
-use crate::recording::{Moment, ProcessFile};
+use crate::model::{Moment, Process};
 
 /// Start-up lasts while new sites keep coming in crowds of at least this many...
 const CROWD_SITES: usize = 20;
@@ -32,7 +32,7 @@ pub struct Births {
 
 impl Births {
     /// `hints` has one for each site.
-    pub fn of(file: &ProcessFile, hints: &[Hint]) -> Self {
+    pub fn of(file: &Process, hints: &[Hint]) -> Self {
         let tick = |born: Moment| if let Moment::Tick(tick) = born { tick } else { 0 };
         let mut ticks: Vec<u64> = file.sites.iter().map(|site| tick(site.born)).collect();
         let those = |test: fn(&Hint) -> bool| {

@@ -1,12 +1,12 @@
 //! Which loop is found in small runs of known structure.
 
-use crate::analysis::fixtures::{Timed, job_of_files, named, stack, timed_rank};
+use crate::analysis::fixtures::{Timed, job, named, stack, timed_rank};
 use crate::analysis::views::hints::iteration_functions;
 use crate::analysis::{Job, Verdict};
-use crate::recording::{Ending, Moment, Reading};
+use crate::model::{Ending, Moment, Reading};
 
 fn serial(ticks: u64, sites: Vec<Timed>) -> Job {
-    job_of_files([timed_rank(0, ticks, sites)])
+    job([timed_rank(0, ticks, sites)])
 }
 
 fn repetitions(job: &Job) -> Vec<u64> {
@@ -81,7 +81,7 @@ fn stalls_until(end: u64, is_idle: bool) -> Job {
     file.rhythm.idle.extend(is_idle.then_some(112..end));
     file.ending = Some(Ending::Killed(9));
     file.progress.finalized = false;
-    job_of_files([file])
+    job([file])
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn each_phase_is_judged_and_the_last_gives_the_verdict() {
 fn a_rank_takes_the_pacer_that_another_has() {
     let step = || Timed::scratch("step", (0..300).step_by(3));
     let halos = (0..5).map(|site| Timed::scratch(&format!("halo{site}"), 0..300));
-    let job = job_of_files([timed_rank(0, 300, vec![step()]), timed_rank(1, 300, halos.chain([step()]).collect())]);
+    let job = job([timed_rank(0, 300, vec![step()]), timed_rank(1, 300, halos.chain([step()]).collect())]);
     let loops: Vec<_> = job.processes.iter().map(|rank| (rank.phase().repetitions, rank.phase().pacer())).collect();
     assert_eq!(loops, [(100, Some("step")); 2]);
 }
@@ -132,11 +132,11 @@ fn a_function_of_the_workers_is_suggested_only_if_the_master_has_no_loop() {
     let suggested = |master: Vec<Timed>| {
         let in_step = |frames: [&str; 3]| {
             let mut site = Timed::scratch(frames[0], 10..110);
-            site.history.stack = stack(&frames).into();
+            site.history.stack = stack(&frames);
             site
         };
         let worker = [["fit", "train", "main"], ["score", "validate", "main"]].map(in_step);
-        let job = job_of_files([timed_rank(0, 120, master), timed_rank(1, 120, worker.into())]);
+        let job = job([timed_rank(0, 120, master), timed_rank(1, 120, worker.into())]);
         iteration_functions(&job).iter().map(|body| body.function.clone()).collect::<Vec<_>>()
     };
     assert_eq!(suggested(Vec::new()), ["fit", "score"]);

@@ -3,7 +3,7 @@
 use super::cohorts::{Cohort, Witness};
 use super::span::Span;
 use crate::analysis::judge::Cut;
-use crate::recording::{Beat, Boundaries, ProcessFile};
+use crate::model::{Beat, Boundaries, Process};
 
 /// A beat that stands for this many times the usual allocations is followed by a time in which the site had no seat.
 const UNWATCHED: u64 = 4;
@@ -19,7 +19,7 @@ pub struct Timeline {
 
 impl Timeline {
     /// That of the watched site which keeps best in step with `cohort`. `None` if none ran with it.
-    pub fn of(cohort: &Cohort, file: &ProcessFile) -> Option<Self> {
+    pub fn of(cohort: &Cohort, file: &Process) -> Option<Self> {
         let watched = file.rhythm.beats.iter().filter_map(|(&index, beats)| {
             let witness = Witness::of(index, file.sites.get(index as usize))?;
             let runs_with = witness.is_on_main_thread == cohort.is_on_main_thread

@@ -8,7 +8,7 @@ use super::shares::{Demand, Gain, Uncharged, divide};
 use crate::analysis::job::footprint::Part;
 use crate::analysis::job::rise::{NOISE_BYTES, Rise};
 use crate::analysis::{Job, Member, Role, Site, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// Steady growth that no leak explains is a climb from this many bytes on...
 const CLIMB_BYTES: f64 = (2 << 20) as f64;
@@ -44,6 +44,16 @@ pub enum Source {
 impl Source {
     pub fn is_leak(self) -> bool {
         matches!(self, Self::Leak(_) | Self::SuppressedLeaks)
+    }
+
+    /// Where growth that is no leak lies, if that is known.
+    pub fn part(self) -> Option<Part> {
+        match self {
+            Self::Fragmentation => Some(Part::Allocator),
+            Self::FirstTouch | Self::OtherSites => Some(Part::LiveHeap),
+            Self::Unseen(part) => Some(part),
+            Self::Leak(_) | Self::SuppressedLeaks | Self::Unknown => None,
+        }
     }
 }
 
@@ -236,12 +246,11 @@ impl Job {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::analysis::check::{Outcome, Rules, check, names};
-    use crate::analysis::fixtures::{MIB, job, rank, site, stack, with_resident};
-    use crate::recording::{History, Process, Regions, Stack};
+    use crate::analysis::fixtures::History;
+    use crate::analysis::fixtures::{MIB, job, rank, site, with_resident};
+    use crate::model::{Process, Regions};
 
     /// A site that gains `blocks` blocks of `size` bytes in each iteration.
     fn piling(name: &str, kind: Kind, blocks: u64, size: u64) -> History {
@@ -250,7 +259,8 @@ mod tests {
             (reading.blocks, reading.bytes, reading.floor) =
                 (reading.bytes, reading.bytes * size, reading.bytes * size);
         }
-        History { stack: Arc::new(Stack { kind, ..stack(&[name]) }), ..history }
+        history.stack.kind = kind;
+        history
     }
 
     /// One rank whose heap gains `heap` bytes in each iteration, and `region` gains `resident`.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::analysis::{Entry, Job, Owner, Site, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// MPI functions whose names hold these make a handle of this kind, which the caller has to free or complete.
 const MAKES_HANDLE: [(&str, Kind); 12] = [
@@ -89,8 +89,8 @@ pub fn advice(job: &Job, site: &Site) -> Option<Advice> {
         Kind::Heap if site.is_in_python_objects() => Some(Advice::DropReferences),
         Kind::Heap | Kind::Mmap => (site.origin.owner != Owner::Application).then_some(Advice::InsideLibrary),
         Kind::Thread => {
-            let ended = site.worst().detail().ended;
-            Some(Advice::Threads { running: site.worst().live_blocks.saturating_sub(ended), ended })
+            let ended = site.worst().totals().ended;
+            Some(Advice::Threads { running: site.worst().totals().live.blocks.saturating_sub(ended), ended })
         }
         Kind::MpiRequest => Some(Advice::CompleteRequests),
         Kind::MpiComm | Kind::MpiWin | Kind::MpiFile => Some(Advice::FreeHandles { run_out: true }),

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::analysis::judge::{Reach, source_of};
 use crate::analysis::{Site, Verdict};
-use crate::recording::Root;
+use crate::model::Root;
 
 /// A container has no more than its buffer and, while that is copied, the one before.
 const BUFFERS: f64 = 2.0;
@@ -97,6 +97,5 @@ pub fn share_a_container(a: &Site, b: &Site) -> bool {
 
 pub fn grows_in_number(site: &Site) -> bool {
     let detail = site.worst().detail();
-    let (from, to) = detail.judgement.span;
-    detail.block_rate * to.saturating_sub(from) as f64 > BUFFERS
+    detail.block_rate * detail.span.length() > BUFFERS
 }

@@ -7,8 +7,8 @@ use super::causes::{Cause, Family, families, grows_in_number, share_a_container}
 use super::python_lines::{self, is_at_a_python_line};
 use super::recycling::{Maker, maker};
 use super::shares::Gain;
-use crate::analysis::{Entry, Job, Owner, Shape, Site, Verdict};
-use crate::recording::{Frame, Kind, without_templates};
+use crate::analysis::{Entry, Job, Owner, Pattern, Site, Verdict};
+use crate::model::{Frame, Kind, without_templates};
 
 /// Curves that differ by less than this share of their rise are in step.
 const IN_STEP: f64 = 0.04;
@@ -114,16 +114,13 @@ fn are_in_step(a: &Entry, b: &Entry) -> bool {
 fn have_near_caller(a: &Site, b: &Site, loop_function: Option<&str>) -> bool {
     fn own(site: &Site) -> Vec<&Frame> {
         site.stack
-            .frames
-            .iter()
-            .rev()
-            .map(|frame| &**frame)
-            .filter(|frame| site.owners.is_users(frame) || site.user_frame() == Some(frame))
+            .outermost_first()
+            .filter(|frame| site.origin.owners.is_users(frame) || site.user_frame() == Some(frame))
             .collect()
     }
     let (a, b) = (own(a), own(b));
-    let same_calls = a.iter().zip(&b).take_while(|(a, b)| (&a.function, a.offset) == (&b.function, b.offset)).count();
-    let shared = a.iter().zip(&b).take_while(|(a, b)| a.function == b.function && a.function.is_some()).count();
+    let same_calls = a.iter().zip(&b).take_while(|(a, b)| (a.function(), a.offset) == (b.function(), b.offset)).count();
+    let shared = a.iter().zip(&b).take_while(|(a, b)| a.function() == b.function() && a.names.is_some()).count();
     let Some(common) = shared.checked_sub(1).map(|last| a[last]).filter(|_| shared >= same_calls) else { return false };
     let distance = a.len().max(b.len()) - shared;
     let name = format!("::{}", without_templates(&common.name()));
@@ -221,7 +218,8 @@ impl<'a> Finding<'a> {
             sum.iter_mut().zip(curve).for_each(|(sum, value)| *sum += value);
             if curve.is_empty() {
                 flat += site.kept(entry) as f64;
-                guessed += if entry.shape == Shape::Flat { 0.0 } else { site.kept(entry) as f64 };
+                let is_flat = matches!(entry.pattern(), Pattern::Flat { .. } | Pattern::Once { is_held: true });
+                guessed += if is_flat { 0.0 } else { site.kept(entry) as f64 };
             }
         }
         sum.resize(sum.len().max(2), 0.0);
@@ -237,8 +235,8 @@ impl<'a> Finding<'a> {
     pub fn grows_in_number(&self) -> bool {
         /// Buffers that are replaced by larger ones gain less than this share of their number by chance.
         const BY_CHANCE: f64 = 0.1;
-        let (from, to) = self.fastest().worst().detail().judgement.span;
-        let gained = self.fastest().worst().detail().block_rate * to.saturating_sub(from) as f64;
+        let detail = self.fastest().worst().detail();
+        let gained = detail.block_rate * detail.span.length();
         grows_in_number(self.fastest()) && gained > BY_CHANCE * self.fastest().worst().kept().blocks as f64
     }
 
@@ -248,7 +246,7 @@ impl<'a> Finding<'a> {
         let size = if detail.block_rate > 0.0 {
             (detail.byte_rate / detail.block_rate).round() as u64
         } else {
-            entry.live_bytes.checked_div(entry.live_blocks)?
+            entry.totals().live.bytes.checked_div(entry.totals().live.blocks)?
         };
         self.lead().stack.kind.has_size().then_some(size)
     }
@@ -257,13 +255,12 @@ impl<'a> Finding<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Seen, job, job_of_files, rank, scanned, site, stack};
-    use crate::recording::Stack;
+    use crate::analysis::fixtures::{Seen, job, rank, scanned, site, stack};
 
     /// The first function of each site of each finding.
     fn grouped(job: &Job) -> Vec<Vec<String>> {
         let names =
-            |finding: &Finding<'_>| finding.sites.iter().map(|site| site.stack.frames[0].name().into()).collect();
+            |finding: &Finding<'_>| finding.sites.iter().map(|site| site.stack.to_vec()[0].name().into()).collect();
         job.findings(Verdict::Leak).iter().map(names).collect()
     }
 
@@ -286,7 +283,8 @@ mod tests {
         let lead = |object_bytes: u64| {
             let mut handles = site(&[], |at| at);
             handles.readings.iter_mut().for_each(|reading| reading.blocks = reading.bytes);
-            handles.stack = Stack { kind: Kind::MpiComm, id: 1, ..stack(&["solve"]) }.into();
+            handles.stack = stack(&["solve"]);
+            (handles.stack.id, handles.stack.kind) = (1, Kind::MpiComm);
             let job = job([rank(0, 1, [handles, site(&["solve"], |at| object_bytes * at)])]);
             let [finding] = &job.findings(Verdict::Leak)[..] else { panic!() };
             (finding.lead().stack.kind, finding.shortage(&job).map(|shortage| shortage.kind))
@@ -321,7 +319,7 @@ mod tests {
         };
         let file =
             scanned(sites.iter().map(history).collect(), &[2, 50], |site, at| seen(site, at * sites[site as usize].1));
-        grouped(&job_of_files([file]))
+        grouped(&job([file]))
     }
 
     #[test]
@@ -345,13 +343,14 @@ mod tests {
     fn a_twin_that_does_not_grow_goes_with_the_one_that_does() {
         const KEY: [&str; 1] = ["key@/work/app:8"];
         let mut first_key = site(&[], |_| 10);
-        first_key.stack = Stack { id: 1, ..stack(&KEY) }.into();
+        first_key.stack = stack(&KEY);
+        first_key.stack.id = 1;
         let sites = vec![site(&["table@/work/app:6"], |at| 90 * at), site(&KEY, |at| 10 * at), first_key];
         let seen = |site, held| match site {
             1 => Seen { held, through: vec![0], ..Seen::default() },
             _ => Seen { held: 1, ..Seen::default() },
         };
-        assert_eq!(grouped(&job_of_files([scanned(sites, &[2, 50], seen)])), [["table", "key", "key"]]);
+        assert_eq!(grouped(&job([scanned(sites, &[2, 50], seen)])), [["table", "key", "key"]]);
     }
 
     #[test]

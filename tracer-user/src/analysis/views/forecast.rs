@@ -9,6 +9,7 @@ use crate::analysis::{Job, Member};
 
 /// Where a limit on memory comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum LimitSource {
     Option,
@@ -17,6 +18,7 @@ pub enum LimitSource {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Forecast {
     pub host: String,
     pub limit_bytes: u64,

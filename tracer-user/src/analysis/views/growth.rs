@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::analysis::{Job, Member, Site};
-use crate::recording::{Moment, ProcessFile};
+use crate::model::{Moment, Process};
 
 /// `A..B`: from the entry to iteration A until the entry to iteration B. Either may be left out.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +38,7 @@ pub enum BadSpan {
 
 /// A change in bytes and in blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Change {
     pub bytes: i64,
     pub blocks: i64,
@@ -83,7 +84,7 @@ impl<'a> Between<'a> {
     }
 
     /// Adds a process of the recording, if it is one of the job's.
-    pub fn add(&mut self, file: &ProcessFile) {
+    pub fn add(&mut self, file: &Process) {
         let member = self.job.processes.iter().find(|member| member.file == file.name && !member.window.is_time);
         let Some(boundaries) = member.map(Member::boundaries) else { return };
         for site in file.sites.iter() {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::analysis::job::bodies::Body;
 use crate::analysis::{Entry, Job, Member, Role, Site, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 const SHOWN: usize = 5;
 
@@ -44,6 +44,6 @@ pub fn ended_growth(job: &Job) -> Vec<(&Site, &Entry)> {
     let has_ended = |entry: &&Entry| job.member(entry).role != Role::Other && job.ended_growth(entry).is_some();
     let no_leaks = job.sites.iter().filter(|site| site.verdict != Verdict::Leak && site.suppressed_by.is_none());
     let mut found: Vec<_> = no_leaks.filter_map(|site| Some((site, site.entries.iter().find(has_ended)?))).collect();
-    found.sort_by_key(|(_, entry)| Reverse(entry.peak_bytes));
+    found.sort_by_key(|(_, entry)| Reverse(entry.totals().peak_bytes));
     found
 }

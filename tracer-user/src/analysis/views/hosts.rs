@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::analysis::{Job, Member};
-use crate::recording::{Cgroup, MILLIS_PER_TICK, SharedMapping};
+use crate::model::{Cgroup, MILLIS_PER_TICK, SharedMapping};
 
 /// What the job's processes on one host added up to, when their summed RSS was highest.
 #[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Host {
     pub host: String,
     pub processes: usize,

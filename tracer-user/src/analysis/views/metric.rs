@@ -18,9 +18,9 @@ impl Metric {
     pub fn of(self, entry: &Entry) -> u64 {
         match self {
             Self::Growth => entry.detail().growth,
-            Self::Live => entry.live_bytes,
-            Self::Peak => entry.peak_bytes,
-            Self::Allocated => entry.allocated_bytes,
+            Self::Live => entry.totals().live.bytes,
+            Self::Peak => entry.totals().peak_bytes,
+            Self::Allocated => entry.totals().allocated_bytes,
             Self::Kept => entry.kept().bytes,
         }
     }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use crate::analysis::{Entry, Job, Member, Role, Site};
-use crate::recording::Frame;
+use crate::model::Frame;
 
 /// What held a process's heap at its highest.
 pub struct Peak<'a> {
@@ -28,8 +28,8 @@ pub fn of(job: &Job) -> Option<Peak<'_>> {
     let (process, member) = members
         .max_by_key(|(index, member)| (member.role != Role::Other, member.progress.peak_heap, Reverse(*index)))?;
     let entries = job.sites.iter().filter_map(|site| Some((site, site.entry_in(process)?)));
-    let mut holders: Vec<_> = entries.filter(|(_, entry)| entry.at_heap_peak != 0).collect();
-    holders.sort_by_key(|(_, entry)| Reverse(entry.at_heap_peak));
+    let mut holders: Vec<_> = entries.filter(|(_, entry)| entry.totals().at_heap_peak != 0).collect();
+    holders.sort_by_key(|(_, entry)| Reverse(entry.totals().at_heap_peak));
     Some(Peak { process, member, holders })
 }
 
@@ -42,7 +42,7 @@ impl<'a> Peak<'a> {
             if index == lines.len() {
                 lines.push(Line { bytes: 0, holders: Vec::new() });
             }
-            lines[index].bytes = lines[index].bytes.saturating_add(entry.at_heap_peak);
+            lines[index].bytes = lines[index].bytes.saturating_add(entry.totals().at_heap_peak);
             lines[index].holders.push((site, entry));
         }
         lines.sort_by_key(|line| Reverse(line.bytes));

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::analysis::job::scripts::package;
 use crate::analysis::{Job, Site};
-use crate::recording::Frame;
+use crate::model::Frame;
 
 pub fn is_at_a_python_line(site: &Site) -> bool {
     site.place().is_some_and(Frame::is_python)
@@ -17,7 +17,7 @@ pub fn is_at_a_python_line(site: &Site) -> bool {
 /// where a library keeps what one function makes.
 pub fn are_one_cause(a: &Site, b: &Site, are_in_step: bool) -> bool {
     let (Some(own), Some(other)) = (a.place(), b.place()) else { return false };
-    let is_one_function = (&own.module_path, &own.function) == (&other.module_path, &other.function);
+    let is_one_function = (&own.module_path, own.function()) == (&other.module_path, other.function());
     if a.stack.takes_arenas() && b.stack.takes_arenas() {
         // The line that keeps an object shares the arenas with the constructor that it calls.
         return is_one_function || is_called_from(a, other) || is_called_from(b, own);
@@ -67,8 +67,7 @@ fn is_kept_by_a_library(site: &Site) -> bool {
 #[cfg(test)]
 mod tests {
     use crate::analysis::Verdict;
-    use crate::analysis::fixtures::{arena_site, job, rank, site, stack};
-    use crate::recording::{ARENA, Stack};
+    use crate::analysis::fixtures::{arena_site, arena_stack, job, rank, site};
 
     const BINDING: &str = "wrap@/env/site-packages/solver/core.so";
 
@@ -90,7 +89,7 @@ mod tests {
     fn the_arenas_of_a_constructor_go_with_those_of_the_line_that_calls_it() {
         let arenas = |frames: &[&str], steps: u64| {
             let mut history = arena_site("", move |at| (at / steps) << 20);
-            history.stack = Stack { allocator: ARENA.to_owned(), ..stack(frames) }.into();
+            history.stack = arena_stack(frames);
             history
         };
         let (keep, top) = ("keep@/a/run.py:7", "<module>@/a/run.py:20");

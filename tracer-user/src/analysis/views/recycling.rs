@@ -2,12 +2,11 @@
 //! where it makes the objects that leak. Only the first of those came straight from the allocator.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use crate::analysis::{Job, Site, Verdict};
-use crate::recording::{Frame, Stack};
+use crate::model::{Frame, Stack};
 
 /// A free list's own function, and the one that asks it for a block.
 const INNER_FRAMES: usize = 2;
@@ -26,16 +25,17 @@ pub enum Maker<'a> {
 }
 
 /// The user's call, and the frames outside it.
-fn call(site: &Site) -> Option<&[Arc<Frame>]> {
-    Some(&site.stack.frames[site.origin.user.filter(|&user| user > site.origin.caller + INNER_FRAMES)?..])
+fn call(site: &Site) -> Option<Vec<&Frame>> {
+    let user = site.origin.user.filter(|&user| user > site.origin.caller + INNER_FRAMES)?;
+    Some(site.stack.frames().skip(user).collect())
 }
 
-fn key(frames: &[Arc<Frame>]) -> Vec<(&str, u32)> {
+fn key(frames: Vec<&Frame>) -> Vec<(&str, u32)> {
     frames.iter().map(|frame| (&*frame.module_path, frame.offset)).collect()
 }
 
 fn block_size(site: &Site) -> u64 {
-    site.worst().allocated_bytes / site.worst().allocations.max(1)
+    site.worst().totals().allocated_bytes / site.worst().totals().allocations.max(1)
 }
 
 fn distinct_calls<'a>(sites: impl IntoIterator<Item = &'a Site>) -> HashSet<Vec<(&'a str, u32)>> {
@@ -44,15 +44,16 @@ fn distinct_calls<'a>(sites: impl IntoIterator<Item = &'a Site>) -> HashSet<Vec<
 
 /// The library's function that the user called.
 fn entry(site: &Site) -> Option<&str> {
-    site.stack.frames[site.origin.user?.checked_sub(1)?].function.as_deref()
+    site.stack.frame(site.origin.user?.checked_sub(1)?)?.function()
 }
 
 /// Whether `site` is a pool of the kind of blocks that `growing` allocates.
 fn is_pool_like(site: &Site, growing: &Site) -> bool {
-    let inner = growing.stack.frames.get(..=growing.origin.caller + INNER_FRAMES);
+    let depth = growing.origin.caller + INNER_FRAMES;
     site.verdict == Verdict::Pool
-        && inner.is_some_and(|inner| site.stack.frames.starts_with(inner))
         && block_size(site) == block_size(growing)
+        && growing.stack.frame(depth).is_some()
+        && site.stack.frames().take(depth + 1).eq(growing.stack.frames().take(depth + 1))
 }
 
 /// Whether the user makes both calls in one function, from one caller.
@@ -100,15 +101,15 @@ fn of_one_call<'a>(sites: &[&'a Site]) -> Option<&'a Site> {
 /// Whether a scan has seen the blocks of `pool` at the head of a list of the library that allocated them.
 fn was_spare(pool: &Site) -> bool {
     let root = pool.fate().and_then(|fate| fate.direct_root.as_ref());
-    root.zip(pool.stack.frames.get(pool.origin.caller))
-        .is_some_and(|(root, caller)| *root.module == *caller.module_path)
+    root.zip(pool.stack.frame(pool.origin.caller)).is_some_and(|(root, caller)| *root.module == *caller.module_path)
 }
 
 /// Whether `site` is reached from `pool`, and the call that made that also made it and all blocks in between.
 fn is_made_with(site: &Site, pool: &Site) -> bool {
-    let (Some(way), Some(own_call)) = (site.holder(), call(pool)) else { return false };
-    let mut outwards = way.through.iter().rev().take_while(|stack| stack.frames.ends_with(own_call));
-    outwards.any(|stack| stack.id == pool.stack.id) && site.stack.frames.ends_with(own_call)
+    let Some(way) = site.holder().filter(|_| is_reached_through(site, pool.stack.id)) else { return false };
+    let Some(own_call) = call(pool) else { return false };
+    let mut outwards = way.through.iter().rev().take_while(|stack| stack.to_vec().ends_with(&own_call));
+    outwards.any(|stack| stack.id == pool.stack.id) && site.stack.to_vec().ends_with(&own_call)
 }
 
 /// The pool that is most like a whole leaking object. A block that was given back and taken again has its parts from
@@ -116,7 +117,7 @@ fn is_made_with(site: &Site, pool: &Site) -> bool {
 fn with_most_parts<'a>(job: &Job, pools: &[&'a Site], parts: &[&Site]) -> Option<&'a Site> {
     let count = |pool: &Site| {
         let own: Vec<&Site> = job.sites.iter().filter(|site| is_made_with(site, pool)).collect();
-        let is_of_the_pools = |stack: &Arc<Stack>| pools.iter().any(|other| other.stack.id == stack.id);
+        let is_of_the_pools = |stack: &Stack| pools.iter().any(|other| other.stack.id == stack.id);
         let is_behind_spares =
             pool.holder().is_some_and(|way| !way.through.is_empty() && way.through.iter().all(is_of_the_pools));
         if is_behind_spares || was_spare(pool) || own.iter().copied().any(was_spare) {
@@ -146,7 +147,7 @@ fn are_reused(job: &Job, lead: &Site, family: &[&Site], in_loop: &[&Site]) -> bo
     }
     let is_spare = |site: &Site| was_spare(site) && family.iter().any(|growing| is_pool_like(site, growing));
     if !job.sites.iter().any(is_spare) {
-        let recurs = |site: &&Site| site.worst().allocations >= lead.worst().allocations / 2;
+        let recurs = |site: &&Site| site.worst().totals().allocations >= lead.worst().totals().allocations / 2;
         let recurring = distinct_calls(job.sites.iter().filter(recurs));
         calls.retain(|call| recurring.contains(call));
     }
@@ -165,8 +166,8 @@ impl<'a> Maker<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{Seen, job_of_files, scanned, site};
-    use crate::recording::History;
+    use crate::analysis::fixtures::History;
+    use crate::analysis::fixtures::{Seen, job, scanned, site};
 
     const ID: [&str; 3] = ["take", "new_id", "register"];
     const BODY: [&str; 3] = ["take", "new_body", "fill"];
@@ -205,7 +206,7 @@ mod tests {
                 ..Seen::default()
             }
         };
-        let job = job_of_files([scanned(sites, &[2, 50], seen)]);
+        let job = job([scanned(sites, &[2, 50], seen)]);
         let findings = job.findings(Verdict::Leak);
         assert_eq!(findings.len(), 1);
         (findings[0].title().user_frame().unwrap().name().into(), matches!(findings[0].maker, Maker::Unclear))

@@ -5,8 +5,8 @@
 
 use crate::analysis::job::footprint::Part;
 use crate::analysis::job::rise::{PartGains, Rise};
-use crate::analysis::{Entry, Job, Member, Shape, Site};
-use crate::recording::Kind;
+use crate::analysis::{Entry, Job, Member, Pattern, Site};
+use crate::model::Kind;
 
 /// Leaks that request less than this in all cannot be checked against resident memory, and are taken at their word.
 const MEASURABLE: f64 = (2 << 20) as f64;
@@ -105,14 +105,14 @@ impl Demand {
 
 /// For how long a leak would have had to grow at its rate, which may have been measured on a part of the window only.
 fn ticks_of_growth(job: &Job, site: &Site, entry: &Entry) -> f64 {
-    let (detail, (from, to)) = (entry.detail(), entry.detail().judgement.span);
+    let detail = entry.detail();
     let first = detail.curve.first().copied().unwrap_or(0.0);
     let gained = detail.curve.iter().fold(0.0, |most: f64, value| most.max(value - first));
-    match entry.shape {
+    match entry.pattern() {
         // A buffer is filled between two doublings, and its capacity is not what it holds.
-        Shape::Doubling => job.phase(entry).window.end.saturating_sub(detail.judgement.since) as f64,
-        Shape::Steady | Shape::Stairs if site.rate(entry) > 0.0 => gained / site.rate(entry),
-        _ => to.saturating_sub(from) as f64,
+        Pattern::Doubling => job.phase(entry).window.end.saturating_sub(detail.span.since) as f64,
+        Pattern::Steady | Pattern::Stairs if site.rate(entry) > 0.0 => gained / site.rate(entry),
+        _ => detail.span.length(),
     }
 }
 
@@ -124,7 +124,7 @@ fn share_seen(member: &Member, entry: &Entry) -> f64 {
         return 1.0;
     };
     let at = |share: f64| curve[((share * (curve.len() - 1) as f64).round() as usize).min(curve.len() - 1)];
-    let is_even = matches!(entry.shape, Shape::Steady | Shape::Stairs) && last > curve[0];
+    let is_even = matches!(entry.pattern(), Pattern::Steady | Pattern::Stairs) && last > curve[0];
     if is_even { (at(to) - at(from)).max(0.0) / (to - from) / (last - curve[0]) } else { 1.0 }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::findings::Finding;
 use crate::analysis::{Job, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// Linux's default for `vm.max_map_count`. A thread takes two: its stack and the guard below.
 const MAPPINGS: u64 = 65_530;
@@ -16,6 +16,7 @@ const OPEN_MPI_CONTEXTS: u64 = 65_535;
 const MPICH_REQUESTS: u64 = 262_144;
 
 #[derive(Clone, Copy, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Shortage {
     pub kind: Kind,
     /// The usual limit. The recording does not have the real one.

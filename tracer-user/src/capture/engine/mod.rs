@@ -11,7 +11,7 @@ use tracer_common::tally::Tally;
 
 use super::process::LibraryChanges;
 use super::scan::{Counters, Source};
-use crate::recording::{Ending, Note, Topic, Track};
+use crate::model::{Ending, Note, Topic, Track};
 
 /// A thread that waits for its process to be scanned.
 #[derive(Clone, Copy, PartialEq, Eq)]

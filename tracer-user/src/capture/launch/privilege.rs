@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::fs::MetadataExt as _;
 
 use nix::unistd::{Gid, Uid, User, getgid, getgrouplist, getuid, setgroups, setresgid, setresuid};
+use procfs_core::process::Status;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
 
-use crate::capture::os::procfs::{Proc, field};
+use crate::capture::os::procfs::Proc;
 
 /// The person on whose behalf leakrank runs.
 #[derive(Clone)]
@@ -73,9 +74,9 @@ impl Caller {
     /// the kernel shows the files of a process that has gained privilege as root's.
     pub fn may_trace(&self, process: &Proc) -> bool {
         let process = process.living();
-        let is_own = |ids: &str| ids.split_whitespace().all(|id| id.parse() == Ok(self.uid.as_raw()));
+        let is_own = |it: Status| [it.ruid, it.euid, it.suid, it.fuid] == [self.uid.as_raw(); 4];
         getuid().is_root()
-            || (field(&process.text("status"), "Uid:").is_some_and(is_own)
+            || (process.status().is_some_and(is_own)
                 && process.path("maps").metadata().is_ok_and(|file| file.uid() == self.uid.as_raw()))
     }
 }

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::command::names_a_starter;
 use crate::capture::os::Proc;
-use crate::recording::RankClaim;
+use crate::model::RankClaim;
 
 struct Launcher {
     name: &'static str,

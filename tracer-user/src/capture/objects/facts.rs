@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::elf::Object;
-use crate::recording::ModuleFacts;
+use crate::model::ModuleFacts;
 
 /// A library lies at most this far below its environment's top, as in `lib/openmpi/mca_btl_self.so`.
 const ENVIRONMENT_DEPTH: usize = 3;

@@ -8,7 +8,7 @@ use blazesym::symbolize::{CodeInfo, Input, Symbolized, Symbolizer};
 
 use super::elf::Object;
 use super::fortran::NvidiaModules;
-use crate::recording::Symbol;
+use crate::model::Symbol;
 
 pub const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -37,7 +37,7 @@ impl Namer {
     }
 
     /// The functions at each offset, innermost first. Empty if the object cannot be read.
-    pub fn name(&self, object: &Object, offsets: &[u32]) -> Vec<Vec<Symbol<'static>>> {
+    pub fn name(&self, object: &Object, offsets: &[u32]) -> Vec<Vec<Symbol>> {
         let offsets: Vec<u64> = offsets.iter().map(|&offset| offset.into()).collect();
         let look_up = |debug_syms| {
             let source = Source::Elf(Elf { debug_syms, ..Elf::new(object.handle()) });
@@ -50,13 +50,13 @@ impl Namer {
         found.iter().map(|found| self.innermost_first(object, found)).collect()
     }
 
-    fn innermost_first(&self, object: &Object, found: &Symbolized<'_>) -> Vec<Symbol<'static>> {
+    fn innermost_first(&self, object: &Object, found: &Symbolized<'_>) -> Vec<Symbol> {
         let Some(function) = found.as_sym() else { return Vec::new() };
         let modules = || self.nvidia_modules.get_or_init(|| NvidiaModules::of(object));
         let respelled = |name: &str| name.ends_with('_').then(modules)?.respell(name);
         let symbol = |name: &str, code: Option<&CodeInfo<'_>>| Symbol {
-            name: respelled(name).unwrap_or_else(|| name.to_owned()).into(),
-            file: code.map(|code| code.to_path().to_string_lossy().into_owned()).unwrap_or_default().into(),
+            name: respelled(name).unwrap_or_else(|| name.to_owned()),
+            file: code.map(|code| code.to_path().to_string_lossy().into_owned()).unwrap_or_default(),
             line: code.and_then(|code| code.line).unwrap_or(0),
         };
         let inlined = function.inlined.iter().rev().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));

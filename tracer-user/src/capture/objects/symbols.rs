@@ -12,7 +12,8 @@ use super::namer::Namer;
 use super::variables::Variables;
 use crate::capture::os::{Proc, mapped_files};
 use crate::capture::room::{Room, Use, trim_heap};
-use crate::recording::{Address, CodeSource, Module, ModuleFacts, Symbol};
+use crate::model::{Address, Module, ModuleFacts, Symbol};
+use crate::recording::CodeSource;
 
 /// Debug information is dropped once it has not been needed for this long, and each time after for four times as long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
@@ -31,7 +32,7 @@ pub struct Symbols {
     /// For want of room.
     pub has_left_out_names: bool,
     objects: HashMap<u32, Arc<Object>>,
-    frames: HashMap<Address, Vec<Symbol<'static>>>,
+    frames: HashMap<Address, Vec<Symbol>>,
     namers: HashMap<u32, Namer>,
     /// Of the objects that have frames.
     facts: HashMap<u32, ModuleFacts>,
@@ -173,7 +174,7 @@ impl CodeSource for Symbols {
     }
 
     /// The frame must have been prepared.
-    fn symbols(&self, address: Address) -> &[Symbol<'static>] {
+    fn symbols(&self, address: Address) -> &[Symbol] {
         self.frames.get(&address).map_or(&[], Vec::as_slice)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::procfs::field;
-use crate::recording::Cgroup;
+use crate::model::Cgroup;
 
 /// Version 1 spells "no limit" as a number near 2^63.
 const NO_LIMIT: u64 = 1 << 60;

@@ -10,8 +10,8 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::procfs::{self, Proc, Stat, stat_field};
-use crate::recording::Ending;
+use super::procfs::{self, Proc};
+use crate::model::Ending;
 
 /// A process that has ended is noticed within two ticks of its clock...
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -56,7 +56,7 @@ impl ExitWatch {
         let event = EpollEvent::new(EpollFlags::EPOLLIN, pid.into());
         match procfs::pidfd(pid).filter(|pidfd| self.ready.add(pidfd, event).is_ok()) {
             Some(pidfd) => _ = self.pidfds.insert(pid, pidfd),
-            None => _ = self.polled.insert(pid, Proc::of(pid).stat(Stat::StartTime)),
+            None => _ = self.polled.insert(pid, Proc::of(pid).stat().map(|stat| stat.starttime)),
         }
     }
 
@@ -93,25 +93,22 @@ impl ExitWatch {
         let pidfd = self.pidfds.remove(&pid)?;
         _ = self.ready.delete(&pidfd);
         // The kernel shows the status while the process is a zombie and, from Linux 6.15, afterwards too.
-        let as_zombie = Proc::of(pid).stat(Stat::ExitCode).map(|status| status as i32);
+        let as_zombie = Proc::of(pid).stat().and_then(|stat| stat.exit_code);
         Some((pid, status_once_reaped(&pidfd).or(as_zombie).map_or(Ending::Gone, ending)))
     }
 }
 
 /// `None` while the process that started at `start_time` runs.
 fn ending_in_proc(pid: u32, start_time: Option<u64>) -> Option<Ending> {
-    let stat = Proc::of(pid).text("stat");
     // With no free descriptor, `/proc` says nothing of the living either.
-    if stat.is_empty() {
+    let Some(stat) = Proc::of(pid).stat() else {
         return (kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH)).then_some(Ending::Gone);
-    }
-    let number = |field| stat_field(&stat, field)?.parse::<u64>().ok();
-    if start_time.is_some() && number(Stat::StartTime) != start_time {
+    };
+    if start_time.is_some_and(|start_time| stat.starttime != start_time) {
         return Some(Ending::Gone);
     }
     // A main thread that has ended before the others is a zombie too.
-    let is_zombie = stat_field(&stat, Stat::State) == Some("Z") && number(Stat::Threads) == Some(1);
-    is_zombie.then(|| number(Stat::ExitCode).map_or(Ending::Gone, |status| ending(status as i32)))
+    (stat.state == 'Z' && stat.num_threads == 1).then(|| stat.exit_code.map_or(Ending::Gone, ending))
 }
 
 fn status_once_reaped(pidfd: &OwnedFd) -> Option<i32> {

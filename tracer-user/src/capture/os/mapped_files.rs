@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use memmap2::{Mmap, UncheckedAdvice};
 
 use super::maps::Mapping;
-use super::procfs::{Proc, field, kilobytes};
+use super::procfs::Proc;
 
 /// Up to this much of files stays resident, since a page that is given back must be faulted in again.
 const MOST_RESIDENT: u64 = 18 << 20;
@@ -53,7 +53,7 @@ impl Drop for MappedFile {
 /// # Safety
 /// Meanwhile no other thread may remove such a view, except by dropping a [`MappedFile`].
 pub unsafe fn release_if_many() {
-    if field(&Proc::own().text("status"), "RssFile:").map_or(0, kilobytes) <= MOST_RESIDENT {
+    if Proc::own().status().and_then(|status| status.rssfile).unwrap_or(0) * 1024 <= MOST_RESIDENT {
         return;
     }
     let _locked = UNMAPPING.lock().unwrap_or_else(PoisonError::into_inner);

@@ -9,30 +9,15 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use procfs_core::FromRead;
+use procfs_core::process::{Schedstat, Stat, Status};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::recording::CpuTime;
+use crate::model::CpuTime;
 
 /// A process's directory in `/proc`.
 #[derive(Clone, Debug)]
 pub struct Proc(PathBuf);
-
-/// Fields of `stat`, by their numbers in proc(5).
-#[derive(Clone, Copy)]
-pub enum Stat {
-    State = 3,
-    Parent = 4,
-    Group = 5,
-    Session = 6,
-    Terminal = 7,
-    Flags = 9,
-    UserTime = 14,
-    SystemTime = 15,
-    Threads = 20,
-    StartTime = 22,
-    /// The wait status of a zombie.
-    ExitCode = 52,
-}
 
 /// Whether `/proc` counts pids as we do. It does not in a pid namespace that has not mounted its own.
 pub fn is_ours() -> bool {
@@ -45,12 +30,6 @@ pub fn is_ours() -> bool {
 /// The value after `key` in a file of `key value` lines.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
-}
-
-/// A field in the text of a process's `stat`.
-pub fn stat_field(text: &str, field: Stat) -> Option<&str> {
-    // The second field is a name in parentheses, which may hold anything.
-    text.rsplit_once(") ")?.1.split_whitespace().nth(field as usize - 3)
 }
 
 /// The bytes in a value such as `12 kB`.
@@ -123,21 +102,18 @@ impl Proc {
 
     /// How long a thread has run, and how long it has waited for a core. Zero if the kernel does not count that.
     pub fn scheduled_times(&self) -> [Duration; 2] {
-        let text = self.text("schedstat");
-        [0, 1].map(|index| {
-            Duration::from_nanos(text.split(' ').nth(index).and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
-        })
+        let times: Option<Schedstat> = self.parsed("schedstat");
+        times.map_or([0; 2], |times| [times.sum_exec_runtime, times.run_delay]).map(Duration::from_nanos)
     }
 
     /// Whether it has run no program since it was forked.
     pub fn is_forked_copy(&self) -> bool {
-        self.stat(Stat::Flags).is_some_and(|flags| flags & libc::PF_FORKNOEXEC as u64 != 0)
+        self.stat().is_some_and(|stat| stat.flags & libc::PF_FORKNOEXEC as u32 != 0)
     }
 
     /// Whether it has a terminal, on which a shell has given it a process group apart from its own.
     pub fn is_under_job_control(&self) -> bool {
-        self.stat(Stat::Terminal).is_some_and(|terminal| terminal != 0)
-            && self.stat(Stat::Group) != self.stat(Stat::Session)
+        self.stat().is_some_and(|stat| stat.tty_nr != 0 && stat.pgrp != stat.session)
     }
 
     /// Whether its main thread has ended, while others go on.
@@ -152,13 +128,12 @@ impl Proc {
 
     /// The kernel's high-water mark of its resident memory. Zero if the process has gone.
     pub fn peak_rss(&self) -> u64 {
-        field(&self.living().text("status"), "VmHWM:").map_or(0, kilobytes)
+        self.living().status().and_then(|status| status.vmhwm).unwrap_or(0) * 1024
     }
 
     /// What it has resident that is no file's.
     pub fn anonymous_bytes(&self) -> u64 {
-        let status = self.living().text("status");
-        ["RssAnon:", "RssShmem:"].iter().filter_map(|key| field(&status, key)).map(kilobytes).sum()
+        self.living().status().map_or(0, |status| status.rssanon.unwrap_or(0) + status.rssshmem.unwrap_or(0)) * 1024
     }
 
     pub fn environment(&self) -> HashMap<String, String> {
@@ -170,20 +145,28 @@ impl Proc {
             .collect()
     }
 
-    pub fn stat(&self, field: Stat) -> Option<u64> {
-        stat_field(&self.text("stat"), field)?.parse().ok()
+    /// A process can give itself a name that is no UTF-8, which the parsers would refuse.
+    fn parsed<T: FromRead>(&self, name: &str) -> Option<T> {
+        T::from_read(self.text(name).as_bytes()).ok()
+    }
+
+    /// `None` if the process has gone.
+    pub fn stat(&self) -> Option<Stat> {
+        self.parsed("stat")
+    }
+
+    /// The same.
+    pub fn status(&self) -> Option<Status> {
+        self.parsed("status")
     }
 
     pub fn cpu_time(&self) -> Option<CpuTime> {
-        let text = self.text("stat");
-        let millis = |field| {
-            Some(stat_field(&text, field)?.parse::<u64>().ok()? * 1000 / rustix::param::clock_ticks_per_second())
-        };
-        Some(CpuTime { user_millis: millis(Stat::UserTime)?, system_millis: millis(Stat::SystemTime)? })
+        let millis = |ticks: u64| ticks * 1000 / rustix::param::clock_ticks_per_second();
+        self.stat().map(|stat| CpuTime { user_millis: millis(stat.utime), system_millis: millis(stat.stime) })
     }
 
     pub fn parent(&self) -> Option<(u32, Self)> {
-        let pid = self.stat(Stat::Parent).filter(|&pid| pid != 0)? as u32;
+        let pid = Some(self.stat()?.ppid).filter(|&pid| pid != 0)? as u32;
         Some((pid, Self::as_listed(pid)))
     }
 
@@ -207,7 +190,7 @@ pub fn all_pids() -> impl Iterator<Item = u32> {
 pub fn family(roots: &[u32]) -> Vec<u32> {
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for pid in all_pids().filter(|&pid| pid != std::process::id() && !roots.contains(&pid)) {
-        children.entry(Proc::of(pid).stat(Stat::Parent).unwrap_or(0) as u32).or_default().push(pid);
+        children.entry(Proc::of(pid).stat().map_or(0, |stat| stat.ppid as u32)).or_default().push(pid);
     }
     let (mut found, mut next) = (roots.to_vec(), 0);
     while let Some(pid) = found.get(next) {
@@ -232,4 +215,19 @@ pub fn available_bytes() -> u64 {
     let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let bytes = |key| field(&text, key).map(kilobytes);
     bytes("MemAvailable:").map_or(u64::MAX, |available| available + bytes("SwapFree:").unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_hides_a_thread() {
+        let read = || {
+            rustix::thread::set_name(c"a) \xff\n b:(").unwrap();
+            let own = Proc::own().thread(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+            (own.stat().map(|stat| stat.state), own.status().map(|status| status.tgid as u32), own.peak_rss() > 0)
+        };
+        assert_eq!(std::thread::spawn(read).join().unwrap(), (Some('R'), Some(std::process::id()), true));
+    }
 }

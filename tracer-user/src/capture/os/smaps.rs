@@ -10,7 +10,7 @@ use zerocopy::IntoBytes as _;
 use super::maps::Mapping;
 use super::pagemap::{PRESENT, Pagemap, SWAPPED};
 use super::procfs::{Proc, field, kilobytes};
-use crate::recording::{MemorySample, Regions, SharedMapping};
+use crate::model::{MemorySample, Regions, SharedMapping};
 
 /// glibc aligns each thread's arena to this.
 const ARENA_ALIGNMENT: u64 = 64 << 20;

@@ -8,7 +8,7 @@ use tracer_common::preload::Wrapped;
 use tracer_common::probe::Probe;
 
 use super::mpi::{MAKERS, RELEASERS};
-use crate::recording::{ARENA, Kind};
+use crate::model::{ARENA, Kind};
 
 /// What an object must be, or the user must ask for, for a function to be traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 use crate::capture::objects::{Function, NvidiaModules, Object};
-use crate::recording::{demangle, in_module, without_templates};
+use crate::model::{demangle, in_module, without_templates};
 
 /// The function that `leakrank.h` and `leakrank.f90` call. It is looked for when no other is named.
 pub const MARKER: &str = "leakrank_mark_iteration";

@@ -16,7 +16,7 @@ pub use self::mpi::Abi;
 use super::objects::{Function, Object};
 use super::options::Options;
 use super::python::{self, Build};
-use crate::recording::{ARENA, Kind};
+use crate::model::{ARENA, Kind};
 
 /// A function to trace.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use tracer_common::calls::Op;
 
 use crate::capture::objects::Object;
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// `name:argument`, the argument counted from 0. Those marked `+` have a twin for large counts, whose name ends in `_c`.
 pub const MAKERS: [(Kind, Op, &str); 10] = [

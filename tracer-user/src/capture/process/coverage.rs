@@ -7,7 +7,7 @@ use crate::capture::objects::{Added, LoadedModule, Modules};
 use crate::capture::os::Proc;
 use crate::capture::plan::{Abi, Plan, Target, iteration};
 use crate::capture::scan::Subject;
-use crate::recording::{Note, Topic};
+use crate::model::{Note, Topic};
 
 /// A module that a process has just loaded.
 pub struct NewModule {

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use crate::recording::{Moment, Reading};
+use crate::model::{Moment, Reading};
 
 #[derive(Default)]
 pub struct EarlyReadings {

@@ -9,7 +9,7 @@ use tracer_common::interpreter::is_arena_size;
 use super::{NewModule, TracedProcess};
 use crate::capture::plan::python_targets;
 use crate::capture::python::Build;
-use crate::recording::Topic;
+use crate::model::Topic;
 
 pub struct Interpreter {
     build: Rc<Build>,

@@ -10,7 +10,8 @@ use super::TracedProcess;
 use super::schedule::Level;
 use crate::capture::scan::{self, Knowledge, Source};
 use crate::capture::writer::News;
-use crate::recording::{Occasion, Scan, Skipped, Update};
+use crate::model::{Occasion, Scan, Skipped};
+use crate::recording::Update;
 
 /// A process that has run this long is no passing command of a script.
 const HELPER_TICKS: u64 = 50;
@@ -45,8 +46,7 @@ impl TracedProcess {
 
     /// Whether blocks may be missing from its ledger. What only those point to would seem lost.
     pub fn has_lost_events(&self) -> bool {
-        let causes = [Loss::Ring, Loss::Blocks, Loss::Sites, Loss::Calls];
-        self.counters().is_some_and(|counters| causes.into_iter().any(|cause| counters.lost(cause) != 0))
+        self.counters().is_some_and(|counters| Loss::ALL.into_iter().any(|cause| counters.lost(cause) != 0))
     }
 
     pub fn can_pause(&self) -> bool {
@@ -140,7 +140,7 @@ impl TracedProcess {
         if matches!(reason, Skipped::NotAllowed | Skipped::LostEvents) {
             self.end_scans();
         }
-        if self.skipped_scan.replace(reason) != Some(reason) {
+        if self.reported.skipped_scan.replace(reason) != Some(reason) {
             self.sites.news.push(News::Update(Update::SkippedScan(reason)));
         }
     }
@@ -152,7 +152,7 @@ impl TracedProcess {
         if self.has_stopped_counting {
             return self.skip_scan(Skipped::NoRoom);
         }
-        self.skipped_scan = None;
+        self.reported.skipped_scan = None;
         let snapshot = scan.finish(|key| self.sites.number(key));
         self.sites.news.push(News::Scan(record, Box::new(snapshot)));
         self.tell_changes(false);

@@ -9,7 +9,6 @@ use tracer_common::stack::End;
 use tracer_common::tally::Tally;
 use zerocopy::{IntoBytes as _, TryFromBytes as _};
 
-use super::counts::{CountTable, Counts};
 use super::early::EarlyReadings;
 use super::stacks::NewStacks;
 use super::start_up::StartUp;
@@ -17,7 +16,8 @@ use crate::capture::key_map::KeyMap;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::python;
 use crate::capture::writer::{Feed, News};
-use crate::recording::{ARENA, Address, Beat, Kind, Moment, NewSite, Reading, StackEnd, Totals, Update};
+use crate::model::{Address, Beat, CompactTable, Kind, Moment, Reading, StackEnd, Totals, TotalsTable};
+use crate::recording::{NewSite, Update};
 
 /// glibc gives a block of this size or more a mapping of its own.
 const LARGE_BLOCK: u64 = 128 << 10;
@@ -74,9 +74,11 @@ struct Request {
 pub struct SiteTable {
     calls_per_iteration: u64,
     numbers: Numbers,
-    /// These two are by the site's number.
+    /// These three are by the site's number. The totals have no times, which would seldom fit their table's narrow rows.
     sites: Vec<Site>,
-    counts: CountTable,
+    totals: TotalsTable,
+    /// The most bytes and the most blocks at any reading.
+    highest: CompactTable<2>,
     /// For each site of mappings, by its key, the number of the object that has its innermost frame.
     calling_objects: KeyMap,
     stacks: NewStacks,
@@ -111,7 +113,8 @@ impl SiteTable {
             calls_per_iteration,
             numbers: Numbers::default(),
             sites: Vec::new(),
-            counts: CountTable::default(),
+            totals: TotalsTable::default(),
+            highest: CompactTable::default(),
             calling_objects: KeyMap::default(),
             stacks: NewStacks::default(),
             frames: Vec::new(),
@@ -156,7 +159,8 @@ impl SiteTable {
 
     /// Gives back the memory of all sites, whose last changes have been told. Nothing more is heard of them.
     pub fn forget(&mut self) {
-        (self.numbers, self.sites, self.counts, self.unwritten, self.early, self.python) = Default::default();
+        (self.numbers, self.sites, self.totals, self.highest, self.unwritten, self.early, self.python) =
+            Default::default();
         self.news.push(News::NoMoreSites);
     }
 
@@ -166,7 +170,7 @@ impl SiteTable {
 
     /// How often a site had allocated at the last survey.
     pub fn allocations(&self, key: u64) -> u64 {
-        self.number(key).map_or(0, |site| self.counts.get(site).allocations)
+        self.number(key).map_or(0, |site| self.totals.get(site).allocations)
     }
 
     pub fn number(&self, key: u64) -> Option<u32> {
@@ -197,10 +201,9 @@ impl SiteTable {
 
     fn add_reading(&mut self, key: u64, until: u64, reading: Reading) {
         let Some(site) = self.number(key) else { return };
-        let counts = self.counts.get(site);
-        self.records += u64::from(reading.bytes > counts.most_bytes || reading.blocks > counts.most_blocks);
-        let (most_bytes, most_blocks) = (counts.most_bytes.max(reading.bytes), counts.most_blocks.max(reading.blocks));
-        self.counts.set(site, Counts { most_bytes, most_blocks, ..counts });
+        let [most_bytes, most_blocks] = self.highest.get(site as usize);
+        self.records += u64::from(reading.bytes > most_bytes || reading.blocks > most_blocks);
+        self.highest.set(site as usize, [most_bytes.max(reading.bytes), most_blocks.max(reading.blocks)]);
         let ready = match timed(site, until, reading) {
             Some(timed) => {
                 self.news.push(timed);
@@ -239,8 +242,9 @@ impl SiteTable {
             let number = self.sites.len() as u32;
             self.numbers.insert(key, number);
             self.sites.push(Site { kind, ..Site::default() });
-            self.counts.push();
-            self.arena_sites.extend((allocator == ARENA).then_some(key));
+            self.totals.add_site();
+            self.highest.push([0; 2]);
+            self.arena_sites.extend(probe.is_some_and(|probe| probe.op == Op::MapArena).then_some(key));
             let (own_frames, shared_frames) = self.stacks.split(&frames);
             self.news.push(News::Site(NewSite {
                 number,
@@ -264,9 +268,9 @@ impl SiteTable {
     /// A site that has not been touched held at the heap's new peak what it holds now. The others are read next.
     pub fn note_new_peak(&mut self) {
         for site in 0..self.sites.len() as u32 {
-            let counts = self.counts.get(site);
-            if counts.at_heap_peak != counts.bytes && self.sites[site as usize].kind == Kind::Heap {
-                self.counts.set(site, Counts { at_heap_peak: counts.bytes, ..counts });
+            let totals = self.totals.get(site);
+            if totals.at_heap_peak != totals.live.bytes && self.sites[site as usize].kind == Kind::Heap {
+                self.totals.set(site, Totals { at_heap_peak: totals.live.bytes, ..totals });
                 self.mark(site, Change::Holding);
             }
         }
@@ -276,31 +280,31 @@ impl SiteTable {
     pub fn update_heap(&mut self, key: u64, tally: &Tally, heap_peak: u64) {
         if let Some(site) = self.number(key).filter(|&site| self.sites[site as usize].kind == Kind::Heap) {
             let at_heap_peak = not_negative(tally.share_of_peak(heap_peak));
-            self.update(site, tally, Counts { at_heap_peak, ..counts_of(tally) });
+            self.update(site, tally, Totals { at_heap_peak, ..totals_of(tally) });
         }
     }
 
     /// `ended` is how many of the site's threads wait to be joined.
     pub fn update_resource(&mut self, key: u64, tally: &Tally, ended: u64) {
         if let Some(site) = self.number(key) {
-            self.update(site, tally, Counts { ended, ..counts_of(tally) });
+            self.update(site, tally, Totals { ended, ..totals_of(tally) });
         }
     }
 
-    fn update(&mut self, number: u32, tally: &Tally, counts: Counts) {
-        let (old, site) = (self.counts.get(number), &mut self.sites[number as usize]);
-        let new = Counts { most_bytes: old.most_bytes, most_blocks: old.most_blocks, ..counts };
+    fn update(&mut self, number: u32, tally: &Tally, new: Totals) {
+        let (old, site) = (self.totals.get(number), &mut self.sites[number as usize]);
         let touched_until = tally.until.get();
         let was_touched = std::mem::replace(&mut site.touched_until, touched_until) != touched_until;
         site.last_allocation = clock::tick_of(tally.allocated_until.get()).unwrap_or(0) as u32;
         if site.kind == Kind::Heap {
             self.large_blocks =
-                self.large_blocks.wrapping_sub(in_large_blocks(&old)).wrapping_add(in_large_blocks(&new));
-            self.live_blocks = self.live_blocks.wrapping_sub(old.blocks).wrapping_add(new.blocks);
+                self.large_blocks.wrapping_sub(in_large_blocks(old.live)).wrapping_add(in_large_blocks(new.live));
+            self.live_blocks = self.live_blocks.wrapping_sub(old.live.blocks).wrapping_add(new.live.blocks);
         }
         if was_touched || new != old {
-            self.counts.set(number, new);
-            self.mark(number, if new.held() == old.held() { Change::Traffic } else { Change::Holding });
+            self.totals.set(number, new);
+            let held = |totals: Totals| [totals.live.bytes, totals.live.blocks, totals.peak_bytes, totals.at_heap_peak];
+            self.mark(number, if held(new) == held(old) { Change::Traffic } else { Change::Holding });
         }
     }
 
@@ -312,25 +316,13 @@ impl SiteTable {
 
     fn write_totals(&mut self, site: u32) {
         let Site { touched_until, last_allocation, .. } = self.sites[site as usize];
-        let Counts {
-            bytes,
-            blocks,
-            floor,
-            peak_bytes,
-            at_heap_peak,
-            allocations,
-            allocated_bytes,
-            smallest,
-            ended,
-            ..
-        } = self.counts.get(site);
-        let live = Reading { at: self.boundary(touched_until), bytes, blocks, floor };
-        let totals = Totals { live, peak_bytes, at_heap_peak, allocations, allocated_bytes, smallest, ended };
-        let last_allocation = last_allocation.into();
+        let untimed = self.totals.get(site);
+        let live = Reading { at: self.boundary(touched_until), ..untimed.live };
+        let totals = Totals { live, last_allocation: last_allocation.into(), ..untimed };
         self.news
             .extend(self.early.release(site, live.at).map(|reading| News::Update(Update::Reading { site, reading })));
         self.news.extend(timed(site, touched_until, live));
-        self.news.push(News::Update(Update::Totals { site, totals, last_allocation }));
+        self.news.push(News::Update(Update::Totals { site, totals }));
         self.sites[site as usize].unwritten = Change::None;
     }
 
@@ -353,23 +345,21 @@ impl SiteTable {
     }
 }
 
-fn counts_of(tally: &Tally) -> Counts {
-    let bytes = not_negative(tally.live_bytes());
-    Counts {
-        bytes,
-        blocks: not_negative(tally.live_blocks()),
-        floor: tally.floor.get().min(bytes),
+fn totals_of(tally: &Tally) -> Totals {
+    let (bytes, blocks) = (not_negative(tally.live_bytes()), not_negative(tally.live_blocks()));
+    Totals {
+        live: Reading { bytes, blocks, floor: tally.floor.get().min(bytes), ..Reading::default() },
         peak_bytes: tally.peak.get().max(bytes),
         allocations: tally.allocations.get(),
         allocated_bytes: tally.allocated.get(),
         smallest: tally.smallest(),
-        ..Counts::default()
+        ..Totals::default()
     }
 }
 
 /// A site's live heap, if that is in blocks that probably lie outside the allocator's arenas.
-fn in_large_blocks(counts: &Counts) -> u64 {
-    if counts.bytes >= LARGE_BLOCK.saturating_mul(counts.blocks.max(1)) { counts.bytes } else { 0 }
+fn in_large_blocks(live: Reading) -> u64 {
+    if live.bytes >= LARGE_BLOCK.saturating_mul(live.blocks.max(1)) { live.bytes } else { 0 }
 }
 
 /// The tick in a clock value from the first few iterations, in which both are counted.

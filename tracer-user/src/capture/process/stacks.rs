@@ -6,7 +6,8 @@ use tracer_common::stack::MAX_DEPTH;
 use tracer_common::unwind::frame_parts;
 
 use crate::capture::parts::Parts;
-use crate::recording::{Address, OwnFrames};
+use crate::model::Address;
+use crate::recording::OwnFrames;
 
 /// All its stacks are innermost first.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tracer_common::calls::Effect;
 
 use super::NewModule;
-use crate::recording::Address;
+use crate::model::Address;
 
 /// A loop that is under way meets no more new sites between two looks than these, and one in so many of all.
 const FEW_SITES: usize = 16;

@@ -13,8 +13,9 @@ use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::capture::os::perf::{PERIOD, Sample};
 use crate::capture::writer::News;
-use crate::recording::libraries::{MPI, is_among};
-use crate::recording::{Update, last_part};
+use crate::model::last_part;
+use crate::model::libraries::{MPI, is_among};
+use crate::recording::Update;
 
 /// They spin while they wait.
 const OPENMP: &str = "libgomp libomp libiomp5";
@@ -27,6 +28,17 @@ const COLD_SHARE_OF_OWN: f64 = 0.15;
 const COLD_SHARE_OF_TRAPS: f64 = 0.01;
 /// The library mostly waits for memory, and the processor gets on with the job meanwhile, for this share of its time.
 const OVERLAP_WITH_LIBRARY: f64 = 0.1;
+
+/// What tells whether a process is worth profiling, and what a profile must leave out.
+#[derive(Default)]
+pub struct Effort {
+    /// Since this was last taken.
+    pub new_allocations: u64,
+    /// When it was last read.
+    system_millis: u64,
+    /// How long it has waited for pointer scans, or others have that it may have waited for.
+    pub time_in_scans: Duration,
+}
 
 /// A thread's clocks at one moment.
 pub struct ThreadTimes {
@@ -68,13 +80,13 @@ impl TracedProcess {
 
     /// How many blocks the surveys have found it to allocate since the last call.
     pub fn take_allocations(&mut self) -> u64 {
-        std::mem::take(&mut self.new_allocations)
+        std::mem::take(&mut self.effort.new_allocations)
     }
 
     /// The milliseconds that it has spent in the kernel since the last call.
     pub fn take_system_time(&mut self) -> u64 {
         let now = self.proc.cpu_time().map_or(0, |time| time.system_millis);
-        now.saturating_sub(std::mem::replace(&mut self.system_millis, now))
+        now.saturating_sub(std::mem::replace(&mut self.effort.system_millis, now))
     }
 
     pub fn record_slowdown(&mut self, times: f64) {
@@ -89,7 +101,7 @@ impl TracedProcess {
             tracers_cpu,
             running,
             in_queue,
-            in_scans: self.time_in_scans,
+            in_scans: self.effort.time_in_scans,
             sites: self.sites.start_up.sites,
         }
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::recording::{Address, CodeSource, Module, Symbol, installed_part};
+use crate::model::{Address, Module, Symbol, installed_part};
+use crate::recording::CodeSource;
 
 /// The numbers of source files start here, far beyond those of the tracer's objects.
 const FIRST_SOURCE: u32 = 1 << 31;
@@ -53,12 +54,12 @@ impl Numbering {
 #[derive(Default)]
 pub struct Names {
     files: HashMap<u32, Arc<str>>,
-    frames: HashMap<Address, Symbol<'static>>,
+    frames: HashMap<Address, Symbol>,
 }
 
 impl Names {
     pub fn add(&mut self, NamedFrame { address, function, file, line }: NamedFrame) {
-        self.frames.insert(address, Symbol { name: function.to_string().into(), file: file.to_string().into(), line });
+        self.frames.insert(address, Symbol { name: function.to_string(), file: file.to_string(), line });
         self.files.insert(address.module, file);
     }
 
@@ -85,7 +86,7 @@ impl<Native: CodeSource> CodeSource for Both<'_, Native> {
         Some(Module { path: path.to_string(), build_id: None, build_hash: xxh3_64(name.as_bytes()), facts: None })
     }
 
-    fn symbols(&self, address: Address) -> &[Symbol<'static>] {
+    fn symbols(&self, address: Address) -> &[Symbol] {
         self.python.frames.get(&address).map_or_else(|| self.native.symbols(address), std::slice::from_ref)
     }
 }

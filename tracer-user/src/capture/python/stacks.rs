@@ -13,7 +13,7 @@ use super::names::{NamedFrame, Numbering};
 use super::versions::Layout;
 use super::{Build, lines};
 use crate::capture::parts::{Parts, write_at};
-use crate::recording::{Address, IMPORT_SYSTEM, StackEnd};
+use crate::model::{Address, IMPORT_SYSTEM, StackEnd};
 
 /// A part of a code object, as far as it has come.
 #[derive(Default)]

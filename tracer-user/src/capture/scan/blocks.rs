@@ -5,7 +5,7 @@ use tracer_common::ledger::{Block, Slot};
 use super::index::extent;
 use super::{Deadline, LiveBlock, Memory, Source, large, order};
 use crate::capture::key_map::KeyMap;
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// So many blocks are worth another thread. With fewer, the index stays in the cache too.
 pub const MANY_BLOCKS: usize = 100_000;

@@ -16,7 +16,7 @@ use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
 use crate::capture::os::pagemap::{EXCLUSIVE, OF_FILE, PRESENT, Pagemap, SWAPPED};
 use crate::capture::os::smaps::{self, OWN_FILES};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 pub const WORD: u64 = size_of::<u64>() as u64;
 const PAGE_WORDS: usize = (PAGE / WORD) as usize;

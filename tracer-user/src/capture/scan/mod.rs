@@ -30,7 +30,7 @@ pub use self::names::Snapshot;
 pub use self::passes::{Counters, Scan};
 pub use self::roots::{Knowledge, Subject};
 use super::room::{Room, Use};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// How a scan reads what an engine knows of one process.
 pub trait Source: Send {

@@ -10,7 +10,8 @@ use super::reach::{self, Reached, Start};
 use super::regions::{Place, Region};
 use super::roots::Knowledge;
 use crate::capture::objects::{Declaration, Storage, Symbols};
-use crate::recording::{Address, CodeSource as _, Holder, Root, RootKind, SiteScan};
+use crate::model::{Address, Holder, Root, RootKind, SiteScan};
+use crate::recording::CodeSource as _;
 
 /// All that is kept of a process's memory.
 pub struct Snapshot {

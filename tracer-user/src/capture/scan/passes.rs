@@ -19,7 +19,7 @@ use super::sweep::{seeds_of, sweep};
 use super::threads::Threads;
 use super::{Deadline, Memory, Source};
 use crate::capture::os::procfs;
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// A pass is *calm* if it finds no block that those before it missed. A pointer that never rests is missed by about one pass
 /// in three, so by this many in a row about once in a million times.

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::graph::Graph;
 use super::large;
 use crate::capture::arch::prefetch;
-use crate::recording::Amount;
+use crate::model::Amount;
 
 const NONE: u32 = u32::MAX;
 /// So many sites are kept at each end of a way. Those through an interpreter's tables have hundreds.

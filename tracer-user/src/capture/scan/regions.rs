@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::recording::Address;
+use crate::model::Address;
 
 /// What a region of roots is. An `object` is the tracer's number for one, or zero.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -17,7 +17,7 @@ use crate::capture::arch::thread_locals::{CONTROL_BLOCK_BYTES, ThreadLocals};
 use crate::capture::objects::LoadedModule;
 use crate::capture::os::Proc;
 use crate::capture::os::maps::Mapping;
-use crate::recording::{PYTHON_OBJECTS, Skipped};
+use crate::model::{PYTHON_OBJECTS, Skipped};
 
 /// What the tracer knows of a process.
 pub struct Subject {

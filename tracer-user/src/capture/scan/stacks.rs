@@ -13,7 +13,7 @@ use crate::capture::arch::registers::{FrameLayout, RED_ZONE};
 use crate::capture::arch::thread_locals::CONTROL_BLOCK_BYTES;
 use crate::capture::objects::LoadedModule;
 use crate::capture::os::maps::Mapping;
-use crate::recording::Address;
+use crate::model::Address;
 
 /// Deeper than this is a runaway recursion, whose frames need no names.
 const MOST_FRAMES: usize = 1024;

@@ -11,7 +11,7 @@ use super::index::{Index, block_at, extent};
 use super::memory::{Buffer, Memory, Span, WORD};
 use super::regions::{Place, Region, Regions};
 use super::{Deadline, large};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// Words that are tested together for whether any can be a pointer. In an array of numbers none can.
 const GROUP: usize = 64;

@@ -12,7 +12,7 @@ use super::sampler::thread_time;
 use crate::capture::os::Bell;
 use crate::capture::os::scheduling::Priority;
 use crate::capture::scan::{Deadline, Scan};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// A thread that allocates at all often has come to its pause within this time.
 const PAUSE_PATIENCE: Duration = Duration::from_millis(20);

@@ -15,7 +15,8 @@ use crate::capture::launch::privilege::Caller;
 use crate::capture::options::Options;
 use crate::capture::os::{maps, procfs};
 use crate::capture::room::Room;
-use crate::recording::{Ending, Engine, Recording};
+use crate::model::{Ending, Engine};
+use crate::recording::Recording;
 
 /// The outcome of one trial.
 pub struct Trial {

@@ -18,7 +18,7 @@ use super::table::ProcessTable;
 use crate::capture::engine::{Engine, NoEngine, Processes as _};
 use crate::capture::os::exits;
 use crate::capture::room::{Room, Use};
-use crate::recording::Ending;
+use crate::model::Ending;
 
 /// The recording is at most this far behind the job, and the time that writing takes.
 const FLUSH_EVERY: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use crate::capture::launch::privilege::Caller;
 use crate::capture::launch::{launchers, ranks};
 use crate::capture::options::Options;
 use crate::capture::os::procfs::{self, Proc};
-use crate::recording::{Clock, Engine, Header, Identity, Tracer};
+use crate::model::{Clock, Engine, Header, Identity, Tracer};
 
 /// All that the files of one tracer have in common.
 pub struct Identifier {
@@ -37,7 +37,7 @@ impl Identifier {
             probe_nanos,
             sample: options.sample,
             iteration_function: options.iteration.as_ref().map(|iteration| iteration.function.clone()),
-            tracked: options.tracked().map(|kind| kind.name().to_owned()).collect(),
+            tracked: options.tracked().collect(),
             host_memory: procfs::field(&memory, "MemTotal:").map_or(0, procfs::kilobytes),
             ..Identity::default()
         };

@@ -8,7 +8,7 @@ use super::budget::{Budget, Worth, time_needed};
 use super::table::Company;
 use crate::capture::options::{Options, ScanChoice};
 use crate::capture::process::{Cost, TracedProcess};
-use crate::recording::{Occasion, Skipped};
+use crate::model::{Occasion, Skipped};
 
 /// Before its first scan, a process is expected to take this long for each module, and for each megabyte that it has written.
 const MODULE_COST: Duration = Duration::from_micros(60);

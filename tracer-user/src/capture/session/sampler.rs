@@ -11,7 +11,8 @@ use crate::capture::os::pagemap::{Pagemap, SWAPPED};
 use crate::capture::os::{Proc, procfs, smaps};
 use crate::capture::process::HeapSample;
 use crate::capture::writer::{Outbox, ProgramId};
-use crate::recording::{Cgroup, MemorySample, Regions, Update};
+use crate::model::{Cgroup, MemorySample, Regions};
+use crate::recording::Update;
 
 /// Of this many rounds, one reads each mapping. The rest read only the sums.
 const DETAIL_EVERY: u32 = 2;
@@ -98,10 +99,10 @@ impl Reader {
             let cgroup = *cgroup.or_insert_with_key(|membership| self.cgroups.read(membership));
             if sums.rss != 0 {
                 let regions = self.read_mappings(request, &proc, sums.rss.saturating_sub(sums.pss), is_detailed);
-                let sample =
-                    MemorySample { uptime, at: request.heap.at, heap: request.heap.live, regions, cgroup, ..sums };
+                let (at, heap, cpu) = (request.heap.at, request.heap.live, request.proc.cpu_time());
+                let sample = MemorySample { uptime, at, heap, regions, cgroup, cpu, ..sums };
                 let sample = Box::new(request.heap.own_tables.taken_from(sample));
-                self.outbox.queue(request.program, Update::Memory { sample, cpu: request.proc.cpu_time() });
+                self.outbox.queue(request.program, Update::Memory(sample));
             }
         }
         self.most_shared.retain(|program, _| round.iter().any(|request| request.program == *program));

@@ -18,7 +18,8 @@ use crate::capture::process::{Cost, TracedProcess};
 use crate::capture::room::{Room, Use};
 use crate::capture::scan::{Deadline, Knowledge, Scan};
 use crate::capture::writer::ProgramId;
-use crate::recording::{self, Occasion, Skipped};
+use crate::model;
+use crate::model::{Occasion, Skipped};
 
 /// What a scan and the search after it take for each live block, with a pointer or two in each.
 const BYTES_PER_BLOCK: u64 = 64;
@@ -30,7 +31,7 @@ const SEARCH_POLL: Duration = Duration::from_millis(5);
 struct Begun {
     pid: u32,
     program: ProgramId,
-    record: recording::Scan,
+    record: model::Scan,
     expected: Cost,
 }
 

@@ -26,7 +26,9 @@ use crate::capture::os::procfs::{self, Proc};
 use crate::capture::os::{bus_errors, descriptors};
 use crate::capture::room::Room;
 use crate::capture::writer::WriterThread;
-use crate::recording::{self, Claim, Claimant, Ending, Fallback};
+use crate::model;
+use crate::model::Ending;
+use crate::recording::{Claim, Claimant, Fallback};
 
 /// What a capture came to.
 pub struct Outcome {
@@ -62,7 +64,7 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
     chosen.variables.extend(options.python_objects.then(|| "PYTHONMALLOC=malloc".into()));
 
     let cause = match chosen.kind {
-        recording::Engine::Ebpf => Cause::Probes { is_attached: false },
+        model::Engine::Ebpf => Cause::Probes { is_attached: false },
         _ => Cause::Library,
     };
     let slowdown = SlowdownWatch::new((options.sample == 0).then_some(cause), &name);
@@ -82,7 +84,7 @@ pub fn run(mut options: Options, command: &[OsString]) -> Result<Outcome> {
 /// An engine that is ready for the command.
 struct Chosen {
     engine: Box<dyn Engine>,
-    kind: recording::Engine,
+    kind: model::Engine,
     /// The engine, and why.
     described: String,
     /// What the command must be given in its environment.
@@ -103,7 +105,7 @@ fn choose_engine(
         Ok(Chosen {
             probe_nanos: engine.probe_nanos,
             engine: Box::new(engine),
-            kind: recording::Engine::Ebpf,
+            kind: model::Engine::Ebpf,
             described: format!(
                 "the ebpf engine{}",
                 if purpose == Purpose::Run { "" } else { ", which can attach here" }
@@ -116,7 +118,7 @@ fn choose_engine(
         preload::check(command).map_err(|error| anyhow!("{error}. The engine is preload{why}.\n{}", ebpf::REMEDY))?;
         let (engine, variables) = Preload::start(options, room.clone())?;
         let described = format!("the preload engine{why}");
-        Ok(Chosen { engine: Box::new(engine), kind: recording::Engine::Preload, described, variables, probe_nanos: 0 })
+        Ok(Chosen { engine: Box::new(engine), kind: model::Engine::Preload, described, variables, probe_nanos: 0 })
     };
     match options.engine {
         EngineChoice::Ebpf if options.sample != 0 => bail!(
@@ -140,9 +142,9 @@ pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) ->
     let caller = Caller::find();
     for &pid in pids {
         let process = Proc::of(pid);
-        match procfs::field(&process.text("status"), "Tgid:") {
+        match process.status().map(|status| status.tgid as u32) {
             None => bail!("there is no process {pid}. Find the pid with ps or pgrep"),
-            Some(group) if group != pid.to_string() => bail!("{pid} is a thread. Name its process, {group}"),
+            Some(group) if group != pid => bail!("{pid} is a thread. Name its process, {group}"),
             Some(_) => {
                 ensure!(caller.may_trace(&process), "process {pid} is not yours. Attach as its owner, or as root")
             }
@@ -165,14 +167,8 @@ pub fn attach(mut options: Options, pids: &[u32], duration: Option<Duration>) ->
     let name = JobName::of_this_tracer(None);
     let program = Proc::of(pids[0]).executable().unwrap_or_default();
     let scanner = Scanner::new(&options, room.clone())?;
-    let (mut processes, writer) = open_recording(
-        options,
-        &name,
-        &[program.into()],
-        (&caller, &room),
-        recording::Engine::Ebpf,
-        engine.probe_nanos,
-    )?;
+    let (mut processes, writer) =
+        open_recording(options, &name, &[program.into()], (&caller, &room), model::Engine::Ebpf, engine.probe_nanos)?;
     let sampler = Sampler::start(writer.outbox.clone())?;
     engine.join(&mut processes, pids);
     let count = crate::units::counted(processes.pids().len() as u64, "processes");
@@ -203,7 +199,7 @@ fn open_recording(
     name: &JobName,
     command: &[OsString],
     (caller, room): (&Caller, &Arc<Room>),
-    engine: recording::Engine,
+    engine: model::Engine,
     probe_nanos: u32,
 ) -> Result<(ProcessTable, WriterThread)> {
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();

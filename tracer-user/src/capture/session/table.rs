@@ -21,7 +21,7 @@ use crate::capture::process::{LibraryChanges, NO_ROOM, TracedProcess};
 use crate::capture::room::{Room, Use};
 use crate::capture::scan::Counters;
 use crate::capture::writer::{Outbox, ProgramId};
-use crate::recording::{Ending, Note, Topic};
+use crate::model::{Ending, Note, Topic};
 
 /// With every process on the function clock, events and memory are still looked at this often.
 const IDLE_TICKS: u64 = 10;

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::debuginfod::Servers;
 use crate::capture::objects::{Object, SYSTEM_DEBUG_DIRECTORY};
-use crate::recording::Module;
+use crate::model::Module;
 use crate::units::hex;
 
 pub struct DebugFile {

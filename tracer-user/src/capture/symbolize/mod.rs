@@ -10,7 +10,8 @@ use anyhow::Result;
 
 use self::debug_files::{DebugFile, DebugFiles};
 use super::objects::Namer;
-use crate::recording::{AddedNames, Module, Recording, Symbol};
+use crate::model::{AddedNames, Module, Symbol};
+use crate::recording::Recording;
 
 /// What became of one module that lacked source lines.
 pub struct Attempt {
@@ -29,7 +30,7 @@ pub struct Gain {
     pub source: String,
     pub lines: usize,
     pub names: usize,
-    symbols: BTreeMap<u32, Vec<Symbol<'static>>>,
+    symbols: BTreeMap<u32, Vec<Symbol>>,
 }
 
 /// Adds to a recording what files of the very same builds can tell.

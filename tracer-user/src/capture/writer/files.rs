@@ -17,7 +17,8 @@ use crate::capture::os::descriptors;
 use crate::capture::python::{NamedFrame, Names};
 use crate::capture::room::{Room, trim_heap};
 use crate::capture::scan::Snapshot;
-use crate::recording::{Address, Claim, Ending, Header, Identity, NewSite, Note, Scan, Topic, Update, Writer};
+use crate::model::{Address, Ending, Header, Identity, Note, Scan, Topic};
+use crate::recording::{Claim, NewSite, Update, Writer};
 
 /// While the disk is full, this much is kept for each process in case room is made.
 const BACKLOG_BYTES: usize = 16 << 20;

@@ -15,7 +15,8 @@ pub use self::files::{News, ProgramId};
 use super::launch::privilege::Caller;
 use super::objects::Object;
 use super::room::Room;
-use crate::recording::{self, Claim, Header, Identity, Note, Update};
+use crate::model::{Header, Identity, Note};
+use crate::recording::{self, Claim, Update};
 
 /// While debug information is in memory, this is how often it is asked whether that has to go.
 const REST_CHECK_EVERY: Duration = Duration::from_millis(10);

@@ -1,7 +1,6 @@
 //! The rows of the table of findings, and what each opens to.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -9,9 +8,9 @@ use super::charts;
 use crate::analysis::views::account::Account;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::{Job, Role, Site, Verdict};
+use crate::model::{Frame, StackEnd};
 use crate::output::wording::names::{self, Names};
 use crate::output::wording::{finding, holders};
-use crate::recording::{Frame, StackEnd};
 
 /// Of each verdict, so many keep the file small enough to mail. The page says how many more there are.
 const MOST: usize = 150;
@@ -40,16 +39,16 @@ struct Frames {
 
 impl Frames {
     fn of(&mut self, site: &Site) -> Vec<usize> {
-        let number = |(index, frame): (usize, &Arc<Frame>)| {
+        let number = |(index, frame): (usize, &Frame)| {
             let is_called = site.origin.user == Some(index + 1);
             let name = if is_called { self.names.called(site, frame) } else { self.names.function(frame) };
             let key = (name, names::source(frame));
             *self.numbers.entry(key).or_insert_with_key(|(name, source)| {
-                self.all.push(json!([name, source, site.owners.is_users(frame)]));
+                self.all.push(json!([name, source, site.origin.owners.is_users(frame)]));
                 self.all.len() - 1
             })
         };
-        site.stack.frames.iter().enumerate().map(number).collect()
+        site.stack.frames().enumerate().map(number).collect()
     }
 }
 
@@ -65,7 +64,7 @@ fn row(job: &Job, each: &Finding<'_>, frames: &mut Frames) -> Value {
     let span = [phase.first_step, phase.last_step]
         .map(|at| if phase.is_found_loop() { at as f64 } else { charts::position(member, at) });
     let has_role = |role: Role| each.processes().any(|process| job.processes[process as usize].role == role);
-    let peak = each.entries().map(|(_, entry)| entry.peak_bytes).fold(0, u64::saturating_add);
+    let peak = each.entries().map(|(_, entry)| entry.totals().peak_bytes).fold(0, u64::saturating_add);
     let parts = finding::parts(job, each, names);
     json!({
         "id": id(each), "verdict": lead.verdict, "name": names.site(title), "owner": lead.origin.owner,

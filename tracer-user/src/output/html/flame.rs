@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -11,8 +10,8 @@ use crate::analysis::views::account::Account;
 use crate::analysis::views::metric::Metric;
 use crate::analysis::views::ranks;
 use crate::analysis::{Job, Role, Site, Verdict};
+use crate::model::{Frame, Kind};
 use crate::output::wording::names::Names;
-use crate::recording::{Frame, Kind};
 
 /// More nodes than this would make the file too large to mail. The smallest are then folded under their callers.
 const NODES: usize = 60_000;
@@ -100,8 +99,8 @@ impl Tree {
         tree.nodes.of((usize::MAX, tree.names.of("all".to_owned())));
         let mut by_frame: HashMap<*const Frame, usize> = HashMap::default();
         for site in job.sites.iter().filter(|site| site.stack.kind == Kind::Heap) {
-            let node = site.stack.frames.iter().rev().fold(0, |parent, frame| {
-                let name = *by_frame.entry(Arc::as_ptr(frame)).or_insert_with(|| tree.names.of(names.in_graph(frame)));
+            let node = site.stack.outermost_first().fold(0, |parent, frame| {
+                let name = *by_frame.entry(frame).or_insert_with(|| tree.names.of(names.in_graph(frame)));
                 tree.nodes.of((parent, name))
             });
             tree.charge(node, &figures(site));

@@ -10,10 +10,10 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::wording::names::Names;
-use super::wording::{self, growth, summary};
+use super::wording::{growth, summary};
 use crate::analysis::views::account::{Account, Cause, Source};
 use crate::analysis::{Failure, Job, Verdict};
-use crate::recording::Kind;
+use crate::model::Kind;
 use crate::units::{self, printable};
 
 const PAGE: &str = include_str!("../../../web/report.html");
@@ -70,10 +70,10 @@ fn data(job: &Job, account: &Account<'_>, names: Names) -> Value {
     };
     json!({
         "subject": summary::subject(job), "judgedOn": summary::judged_on(job), "leftOut": summary::left_out(job),
-        "complete": job.complete, "warnings": wording::warnings(job), "processes": job.processes.len(),
+        "complete": job.complete, "warnings": job.warnings(), "processes": job.processes.len(),
         "failures": job.failures.iter().take(3).map(failure).collect::<Vec<_>>(),
         "growth": answer(job, account, names), "totals": totals(job), "findings": findings::all(job, account, names),
-        "charts": charts::all(job), "flame": flame::tree(job, account, names), "memory": super::json::job_memory(job),
+        "charts": charts::all(job), "flame": flame::tree(job, account, names), "memory": super::json::JobMemory::of(job),
         "groups": ranks::groups(job, account), "heat": ranks::heat(job, names),
     })
 }

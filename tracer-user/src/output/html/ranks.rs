@@ -6,9 +6,9 @@ use crate::analysis::job::footprint::Part;
 use crate::analysis::views::account::Account;
 use crate::analysis::views::ranks;
 use crate::analysis::{Job, Role, Site, Verdict};
+use crate::model::Kind;
 use crate::output::wording::growth;
 use crate::output::wording::names::Names;
-use crate::recording::Kind;
 
 const GROUPS: usize = 16;
 const HEAT_SITES: usize = 24;

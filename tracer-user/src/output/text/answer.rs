@@ -4,8 +4,8 @@ use super::page::{Ink, Page};
 use crate::analysis::Job;
 use crate::analysis::views::account::{Account, Cause, Source};
 use crate::analysis::views::findings::Finding;
+use crate::model::StackEnd;
 use crate::output::wording::{finding, growth, names};
-use crate::recording::StackEnd;
 
 /// So many causes are listed, and so many of them are told in full.
 const LISTED: usize = 6;
@@ -76,7 +76,7 @@ pub fn leak(page: &mut Page, job: &Job, finding: &Finding<'_>) {
     page.paint(2, Ink::Bold, names.site(finding.title()));
     // Which of a library's own functions called the allocator helps only those who know the library.
     let is_deep = site.origin.user.is_some_and(|user| user > site.origin.caller + 1) && site.stack.kind.has_size();
-    let inner = site.caller().filter(|caller| is_deep && caller.function.is_some() && page.most(0) != 0);
+    let inner = site.caller().filter(|caller| is_deep && caller.names.is_some() && page.most(0) != 0);
     match (site.package().filter(|_| is_deep), inner.map(|caller| names.place(caller))) {
         (Some(package), Some(inner)) => page.say(2, format!("allocated by {package}, in {inner}")),
         (Some(package), None) if !names.site(site).starts_with(package) => {

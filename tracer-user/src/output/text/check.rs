@@ -89,7 +89,7 @@ pub fn check(page: &mut Page, job: &Job, check: &Check<'_>, uses: &[Use]) {
         };
         page.say(0, format!("suppression `{}` ({}) matched {matched}", used.name, used.place));
     }
-    page.warnings(&wording::warnings(job));
+    page.warnings(&job.warnings());
 }
 
 pub fn diff(page: &mut Page, after: &Job, diff: &Diff<'_>, warnings: &[String]) {

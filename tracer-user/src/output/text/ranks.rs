@@ -104,5 +104,5 @@ pub fn ranks(page: &mut Page, job: &Job) {
     memory::resident(page, job);
     account.causes.iter().for_each(|cause| answer::other_cause(page, job, &account, cause));
     memory::sums(page, &hosts::of(job), page.most(3));
-    page.warnings(&wording::warnings(job));
+    page.warnings(&job.warnings());
 }

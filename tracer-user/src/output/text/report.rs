@@ -10,12 +10,12 @@ use crate::analysis::views::account::Account;
 use crate::analysis::views::advice::{self, Advice};
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::hints;
-use crate::analysis::views::losses::{Loss, lost_once};
-use crate::analysis::{Entry, Job, Owner, Role, Shape, Site, Verdict};
+use crate::analysis::views::losses::{LostOnce, lost_once};
+use crate::analysis::{Entry, Job, Owner, Pattern, Role, Site, Verdict};
+use crate::model::Kind;
 use crate::output::wording::advice;
 use crate::output::wording::holders;
 use crate::output::wording::{self, summary};
-use crate::recording::Kind;
 use crate::units;
 
 pub fn report(page: &mut Page, job: &Job) {
@@ -51,7 +51,7 @@ pub fn report(page: &mut Page, job: &Job) {
             format!("For exact readings at each iteration, add --iteration. Perhaps: {}", functions.join(", ")),
         );
     }
-    page.warnings(&wording::warnings(job));
+    page.warnings(&job.warnings());
 }
 
 fn failures(page: &mut Page, job: &Job) {
@@ -88,15 +88,16 @@ fn ended_growth(page: &mut Page, job: &Job) {
     for (site, entry) in sites.iter().take(page.most(2)) {
         let sentence =
             job.ended_growth(entry).map(|ended| wording::ended_growth(&ended, job.scale(site, entry).counted));
-        let (name, live) = (page.names().site(site), units::size(entry.live_bytes));
+        let (name, live) = (page.names().site(site), units::size(entry.totals().live.bytes));
         page.say(2, format!("{name}, with {live} live. {}", sentence.unwrap_or_default()));
     }
     page.more(2, sites.len(), page.most(2));
 }
 
 fn undecided(page: &mut Page, job: &Job) {
-    let is_notable =
-        |entry: &Entry| entry.shape != Shape::Short || (entry.live_blocks != 0 && !job.only_waits(job.member(entry)));
+    let is_notable = |entry: &Entry| {
+        entry.pattern() != Pattern::Short || (entry.totals().live.blocks != 0 && !job.only_waits(job.member(entry)))
+    };
     let mut findings = job.findings(Verdict::Undecided);
     findings.retain(|finding| {
         finding.entries().any(|(_, entry)| job.member(entry).role != Role::Other && is_notable(entry))
@@ -104,9 +105,11 @@ fn undecided(page: &mut Page, job: &Job) {
     if findings.is_empty() {
         return;
     }
-    let live = |finding: &Finding<'_>| finding.entries().map(|(_, entry)| entry.live_bytes as f64).sum::<f64>();
-    findings
-        .sort_by_cached_key(|finding| Reverse((finding.lead().worst().shape == Shape::Unclear, live(finding) as u64)));
+    let live =
+        |finding: &Finding<'_>| finding.entries().map(|(_, entry)| entry.totals().live.bytes as f64).sum::<f64>();
+    findings.sort_by_cached_key(|finding| {
+        Reverse((matches!(finding.lead().worst().pattern(), Pattern::Unclear(_)), live(finding) as u64))
+    });
     page.gap();
     page.paint(
         0,
@@ -118,7 +121,7 @@ fn undecided(page: &mut Page, job: &Job) {
         ),
     );
     for finding in findings.iter().take(page.most(1)) {
-        page.say(2, format!("{}. {}", page.names().site(finding.lead()), wording::reason(job, finding.lead())));
+        page.say(2, format!("{}. {}", page.names().site(finding.lead()), job.reason(finding.lead())));
         advice(job, finding.lead()).into_iter().for_each(|advice| page.say(2, advice));
     }
     page.more(2, findings.len(), page.most(1));
@@ -134,8 +137,9 @@ struct Pools<'a> {
 fn pools(page: &mut Page, job: &Job) {
     let mut groups: BTreeMap<(Owner, String), Pools<'_>> = BTreeMap::new();
     let (mut by_owner, mut count) = (BTreeMap::<Owner, u64>::new(), 0);
-    let held =
-        |site: &Site| site.total(|entry| if job.member(entry).role == Role::Other { 0 } else { entry.live_bytes });
+    let held = |site: &Site| {
+        site.total(|entry| if job.member(entry).role == Role::Other { 0 } else { entry.totals().live.bytes })
+    };
     for site in job.sites.iter().filter(|site| {
         site.verdict == Verdict::Pool
             && site.stack.kind == Kind::Heap
@@ -146,7 +150,9 @@ fn pools(page: &mut Page, job: &Job) {
         let empty = Pools { bytes: 0, largest: site, processes: BTreeSet::new() };
         let group = groups.entry((owner, page.names().site(site))).or_insert(empty);
         group.bytes = group.bytes.saturating_add(held(site));
-        group.processes.extend(site.entries.iter().filter(|entry| entry.live_bytes != 0).map(|entry| entry.process));
+        group
+            .processes
+            .extend(site.entries.iter().filter(|entry| entry.totals().live.bytes != 0).map(|entry| entry.process));
         if held(site) > held(group.largest) {
             group.largest = site;
         }
@@ -204,7 +210,7 @@ fn losses(page: &mut Page, job: &Job) {
     }
     page.gap();
     page.paint(0, Ink::Bold, format!("Lost once, which is no leak: {}", units::counted(losses.len() as u64, "sites")));
-    let row = |loss: &Loss<'_>| {
+    let row = |loss: &LostOnce<'_>| {
         [holders::amount(loss), job.describe(loss.processes.iter().copied()), page.names().site(loss.site)]
     };
     page.table(2, 1, &losses.iter().map(row).collect::<Vec<_>>());

@@ -1,13 +1,13 @@
 //! Why a check fails or is in doubt.
 
 use super::names::{self, Names};
-use super::{advice, finding, holders, reason};
+use super::{advice, finding, holders};
 use crate::analysis::Job;
 use crate::analysis::check::changes::Change;
 use crate::analysis::check::diff::Diff;
 use crate::analysis::check::names::{Rate, Status};
 use crate::analysis::check::{Breach, Check, Doubt};
-use crate::recording::Kind;
+use crate::model::Kind;
 use crate::units;
 
 pub fn status(status: Status) -> &'static str {
@@ -29,7 +29,7 @@ pub fn explanation(job: &Job, change: &Change<'_>, names: Names) -> Vec<String> 
             Some(finding) => (finding.title(), finding::paragraphs(job, finding, names)),
             None => (
                 site,
-                [Some(reason(job, site)), holders::fate(job, site, names), advice(job, site)]
+                [Some(job.reason(site)), holders::fate(job, site, names), advice(job, site)]
                     .into_iter()
                     .flatten()
                     .collect(),
@@ -86,7 +86,7 @@ pub fn doubts(job: &Job, check: &Check<'_>) -> Vec<String> {
         ),
         Doubt::Undecided(site) => {
             let name = site.place().map(|frame| frame.name()).unwrap_or_default();
-            format!("{name} is undecided. {} Or pass --allow-undecided", reason(job, site))
+            format!("{name} is undecided. {} Or pass --allow-undecided", job.reason(site))
         }
     };
     check.doubts.iter().map(sentence).collect()

@@ -3,12 +3,14 @@
 use crate::analysis::job::evidence::{EndedGrowth, Evidence, Scale};
 use crate::analysis::judge::{Extremes, Halves, Pattern, Steps, Trend};
 use crate::analysis::{Job, Site};
-use crate::recording::{Kind, TICKS_PER_SECOND};
+use crate::model::{Kind, TICKS_PER_SECOND};
 use crate::units;
 
-/// Why a site has its verdict.
-pub fn reason(job: &Job, site: &Site) -> String {
-    sentence(&job.evidence(site))
+impl Job {
+    /// One sentence of evidence for a site's verdict.
+    pub fn reason(&self, site: &Site) -> String {
+        sentence(&self.evidence(site))
+    }
 }
 
 pub(super) fn sentence(evidence: &Evidence) -> String {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::names::{self, Names};
-use super::{advice, growth, holders, memory, reason};
+use super::{advice, growth, holders, memory};
 use crate::analysis::job::evidence::Scale;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::views::shares::Demand;
 use crate::analysis::{Entry, Job, Site, Verdict};
-use crate::recording::{Frame, Kind};
+use crate::model::{Frame, Kind};
 use crate::units;
 
 /// Two figures within this share of each other need no word on why they differ.
@@ -42,7 +42,8 @@ pub fn size(job: &Job, finding: &Finding<'_>) -> String {
     let sum = |figure: fn(&Entry) -> u64| finding.in_worst_process(|_, entry| figure(entry) as f64) as u64;
     let (bytes, blocks) = (sum(|entry| entry.kept().bytes), sum(|entry| entry.kept().blocks));
     let counted = units::counted(blocks, lead.stack.kind.words().1);
-    let was_freed = sum(|entry| entry.live_blocks) < blocks / 2 || sum(|entry| entry.live_bytes) < bytes / 2;
+    let was_freed =
+        sum(|entry| entry.totals().live.blocks) < blocks / 2 || sum(|entry| entry.totals().live.bytes) < bytes / 2;
     let when = if was_freed { " when the loop ended, and freed only by shutdown" } else { "" };
     let place = if finding.processes().any(|process| process != entry.process) {
         format!(" on {}", job.member(entry).label())
@@ -103,9 +104,9 @@ pub fn evidence(job: &Job, finding: &Finding<'_>) -> String {
     let told =
         if has_twins { job.evidence(lead).trend.rate * job.phase(entry).steps_per_tick } else { lead.rate(entry) };
     if of_kind < 2 || (sum - told).abs() <= SAME / 10.0 * sum {
-        return reason(job, lead);
+        return job.reason(lead);
     }
-    format!("Its rate is the sum of {of_kind} call stacks. The evidence for the first alone: {}", reason(job, lead))
+    format!("Its rate is the sum of {of_kind} call stacks. The evidence for the first alone: {}", job.reason(lead))
 }
 
 /// The paragraphs below its name: the evidence and the cost, who holds it, and what to do.

@@ -8,7 +8,7 @@ use crate::analysis::views::account::{Account, Cause, NAMED_SHARE, Source};
 use crate::analysis::views::advice::is_backlog;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::{Job, Member};
-use crate::recording::Kind;
+use crate::model::Kind;
 use crate::units;
 
 /// Processes whose rates are within this share of the fastest are told together.

@@ -1,15 +1,13 @@
 //! Whether memory is lost or held, and by what.
 
-use std::sync::Arc;
-
 use super::names::{Names, shorten};
 use crate::analysis::job::fate::Unknown;
 use crate::analysis::judge::Reach;
 use crate::analysis::views::findings::Finding;
-use crate::analysis::views::losses::Loss;
+use crate::analysis::views::losses::LostOnce;
 use crate::analysis::views::recycling::Maker;
 use crate::analysis::{Job, Origin, Role, Site, Verdict};
-use crate::recording::{Holder, Root, RootKind, Skipped, Stack};
+use crate::model::{Holder, Root, RootKind, Skipped, Stack};
 use crate::units;
 
 /// Of a longer way, the first step and the last are told.
@@ -64,7 +62,7 @@ pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<Stri
 }
 
 /// `held by the global `history` (solver.cpp:12), through the vector allocated in `record` (solver.cpp:40)`.
-fn held_by(job: &Job, Holder { root: first, through }: &Holder<Arc<Stack>>, names: Names) -> String {
+fn held_by(job: &Job, Holder { root: first, through }: &Holder<Stack>, names: Names) -> String {
     let mut steps: Vec<String> = through.iter().map(|stack| block(job, stack, names)).collect();
     steps.dedup();
     if steps.len() > MOST_STEPS && !names.whole {
@@ -103,11 +101,11 @@ pub fn root(root: &Root, names: Names) -> String {
 
 fn block(job: &Job, stack: &Stack, names: Names) -> String {
     let origin = Origin::of(stack, &job.owners);
-    let container = stack.frames[..origin.caller].iter().rev().find_map(|frame| {
-        let function = frame.function.as_deref()?;
+    let container = stack.to_vec()[..origin.caller].iter().rev().find_map(|frame| {
+        let function = frame.function()?;
         CONTAINERS.iter().find(|(start, _)| function.starts_with(start)).map(|&(_, noun)| noun)
     });
-    let place = origin.place(stack).map(|frame| match frame.function {
+    let place = origin.place(stack).map(|frame| match frame.function() {
         Some(_) => format!(" allocated in `{}` ({})", names.function(frame), super::names::source(frame)),
         None => format!(" allocated at {}", names.function(frame)),
     });
@@ -152,6 +150,6 @@ pub fn unscanned(job: &Job) -> Option<String> {
 }
 
 /// `120 B in 3 blocks`.
-pub fn amount(loss: &Loss<'_>) -> String {
+pub fn amount(loss: &LostOnce<'_>) -> String {
     format!("{} in {}", units::size(loss.amount.bytes), units::counted(loss.amount.blocks, "blocks"))
 }

@@ -13,5 +13,4 @@ pub mod summary;
 mod warnings;
 
 pub use advice::advice;
-pub use evidence::{ended_growth, reason};
-pub use warnings::warnings;
+pub use evidence::ended_growth;

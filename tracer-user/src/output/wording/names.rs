@@ -1,7 +1,5 @@
 //! How sites and findings are named for people, the same in every format.
 
-use std::sync::Arc;
-
 use crate::analysis::check::names::{Name, Rate};
 use crate::analysis::job::evidence::Scale;
 use crate::analysis::job::phases::JudgedPhase;
@@ -9,7 +7,7 @@ use crate::analysis::job::scripts::package;
 use crate::analysis::judge::Steps;
 use crate::analysis::views::findings::Finding;
 use crate::analysis::{Entry, Job, Owner, Site};
-use crate::recording::{Frame, Kind};
+use crate::model::{Frame, Kind};
 
 /// Replaces the arguments of templates by an ellipsis. Rust's `<T as Trait>` and operators stay, and so does a function's
 /// one plain argument: in `create<Solver>` that is what says most.
@@ -57,8 +55,8 @@ pub fn source(frame: &Frame) -> String {
 
 /// How many of a site's innermost frames are a library's own business: those below the call that the user's line makes.
 pub fn frames_inside_the_call(site: &Site) -> usize {
-    let inner = &site.stack.frames[..site.origin.user.unwrap_or(0)];
-    let called = inner.iter().rposition(|frame| frame.function.as_deref().is_some_and(|name| !name.starts_with('<')));
+    let inner = &site.stack.to_vec()[..site.origin.user.unwrap_or(0)];
+    let called = inner.iter().rposition(|frame| frame.function().is_some_and(|name| !name.starts_with('<')));
     site.origin.mpi_call.or(called).unwrap_or(inner.len().saturating_sub(1))
 }
 
@@ -75,7 +73,7 @@ impl Names {
 
     /// `remember_tile (tiles.c:21)`.
     pub fn place(self, frame: &Frame) -> String {
-        if frame.function.is_some() {
+        if frame.names.is_some() {
             format!("{} ({})", self.function(frame), source(frame))
         } else {
             self.function(frame)
@@ -89,7 +87,7 @@ impl Names {
             if frame.is_python() {
                 self.called_from_python(site, user)
             } else {
-                self.called(site, &site.stack.frames[user - 1])
+                self.called(site, site.stack.to_vec()[user - 1])
             }
         });
         match site.mpi_call().map(Into::into).or(inner) {
@@ -100,8 +98,8 @@ impl Names {
 
     /// A function that the user's code called.
     pub fn called(self, site: &Site, frame: &Frame) -> String {
-        match frame.function.as_deref() {
-            Some(name) if frame.module().starts_with("libc.") && site.owners.of(frame) == Owner::Runtime => {
+        match frame.function() {
+            Some(name) if frame.module().starts_with("libc.") && site.origin.owners.of(frame) == Owner::Runtime => {
                 public_name(name).to_owned()
             }
             _ => self.function(frame),
@@ -111,15 +109,15 @@ impl Names {
     /// `numpy's append`, the function behind a binding such as `VecDuplicate`, or else just the package. `user` is the index
     /// of the caller.
     fn called_from_python(self, site: &Site, user: usize) -> String {
-        let inner = || site.stack.frames[..user].iter().rev();
-        let Some(called) = inner().find_map(|frame| package(frame)) else {
-            return self.called(site, &site.stack.frames[user - 1]);
+        let frames: Vec<&Frame> = site.stack.frames().take(user).collect();
+        let inner = || frames.iter().copied().rev();
+        let Some(called) = inner().find_map(package) else {
+            return self.called(site, frames[user - 1]);
         };
-        let is_public =
-            |frame: &&Arc<Frame>| frame.function.as_deref().is_some_and(|name| !name.starts_with(['<', '_']));
+        let is_public = |frame: &&Frame| frame.function().is_some_and(|name| !name.starts_with(['<', '_']));
         let first = inner().find(|frame| frame.is_python() && package(frame) == Some(called));
         let is_behind_binding =
-            |frame: &&Arc<Frame>| package(frame).is_none() && site.owners.of(frame) == Owner::Library;
+            |frame: &&Frame| package(frame).is_none() && site.origin.owners.of(frame) == Owner::Library;
         match (first, inner().find(is_behind_binding)) {
             (Some(first), _) if is_public(&first) => format!("{called}'s {}", first.name()),
             (None, Some(native)) if is_public(&native) => self.function(native),

@@ -7,30 +7,33 @@ use super::processes::ranks;
 use crate::analysis::Job;
 use crate::analysis::job::warnings::{CutStacks, Death, Gap, Remark, Warning};
 use crate::analysis::job::who::Who;
-use crate::recording::Loss;
+use crate::model::Loss;
 use crate::units;
 
 /// More warnings than this, from damaged files or the like, are only counted. A hidden leak is always shown.
 const MOST: usize = 40;
 
-pub fn warnings(job: &Job) -> Vec<String> {
-    let mut hidden = Vec::new();
-    let mut others = Vec::new();
-    for warning in &job.typed_warnings {
-        match warning {
-            Warning::HiddenLeak { suppression, function, evidence } => hidden.push(format!(
-                "the suppression `{suppression}` HIDES A LEAK that keeps growing, in {function}. {}",
-                evidence::sentence(evidence)
-            )),
-            Warning::Gap(found) => others.push(gap(found)),
-            Warning::Remark(found) => others.extend(remark(found)),
+impl Job {
+    /// What the recording lacks, and what else the reader should know.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut hidden = Vec::new();
+        let mut others = Vec::new();
+        for warning in &self.warnings {
+            match warning {
+                Warning::HiddenLeak { suppression, function, evidence } => hidden.push(format!(
+                    "the suppression `{suppression}` HIDES A LEAK that keeps growing, in {function}. {}",
+                    evidence::sentence(evidence)
+                )),
+                Warning::Gap(found) => others.push(gap(found)),
+                Warning::Remark(found) => others.extend(remark(found)),
+            }
         }
+        if others.len() > MOST {
+            let more = others.split_off(MOST).len();
+            others.push(format!("{more} more warnings are left out"));
+        }
+        [hidden, others].concat()
     }
-    if others.len() > MOST {
-        let more = others.split_off(MOST).len();
-        others.push(format!("{more} more warnings are left out"));
-    }
-    [hidden, others].concat()
 }
 
 fn gap(gap: &Gap) -> String {
@@ -61,12 +64,10 @@ fn gap(gap: &Gap) -> String {
 
 fn loss(cause: Loss) -> &'static str {
     match cause {
-        Loss::RingFull => "the ring of events overflowed. Raise --buffer",
-        Loss::BlocksFull => "the table of live blocks was full. Raise --max-blocks",
-        Loss::SitesFull => "the table of stacks was full. Raise --max-sites",
-        Loss::UnpairedCalls => {
-            "calls of the allocator were left by longjmp, or interrupted by a signal handler that allocated"
-        }
+        Loss::Ring => "the ring of events overflowed. Raise --buffer",
+        Loss::Blocks => "the table of live blocks was full. Raise --max-blocks",
+        Loss::Sites => "the table of stacks was full. Raise --max-sites",
+        Loss::Calls => "calls of the allocator were left by longjmp, or interrupted by a signal handler that allocated",
     }
 }
 
@@ -121,10 +122,6 @@ fn remark(remark: &Remark) -> Vec<String> {
                 "--own or --not-own names {place}, where no module of this job is. `report --format json` lists them"
             )
         }
-        Remark::CostlyTraps(share) => format!(
-            "eBPF's traps took about {:.0}% of the run. `leakrank run --engine preload` costs far less",
-            share * 100.0
-        ),
         Remark::Slowed(times) => format!(
             "eBPF made the job {}. `leakrank run --engine preload` costs far less",
             units::times_as_slow(*times)

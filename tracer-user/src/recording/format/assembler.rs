@@ -1,46 +1,47 @@
 //! Puts a process together from the updates in its file.
 
 use super::numbered::Numbered;
-use crate::recording::sites::{SitesBuilder, StoredSite};
-use crate::recording::{FailedRequests, Moment, Note, ProcessFile, Reading, Scans, SiteScan, Topic, Update};
+use crate::model::{FailedRequests, Moment, Note, Process, Reading, Scans, SiteScan, SitesBuilder, Topic};
+use crate::recording::Update;
 
 /// No counter of an honest file comes near this, so a larger one is damage, and sums of them cannot overflow.
 pub const MAX_COUNT: u64 = 1 << 47;
 
 pub(super) struct Assembler {
     /// All but its sites.
-    pub file: ProcessFile,
+    pub file: Process,
     /// How many bytes of the file had to be skipped.
     pub damaged: usize,
     /// A whole block was missing, or came twice or out of turn.
     pub is_out_of_order: bool,
-    sites: SitesBuilder,
-    /// By the file's number for a site, its index in `sites`.
-    indexes: Numbered<u32>,
+    pub sites: SitesBuilder,
+    /// The file's numbers for those.
+    numbers: Numbered<()>,
 }
 
 impl Assembler {
     pub fn new(name: &str) -> Self {
         Self {
-            file: ProcessFile::named(name),
+            file: Process::named(name),
             damaged: 0,
             is_out_of_order: false,
             sites: SitesBuilder::default(),
-            indexes: Numbered::default(),
+            numbers: Numbered::default(),
         }
     }
 
     fn index(&mut self, number: u32) -> u32 {
-        self.indexes.get(number).copied().unwrap_or_else(|| {
-            let index = self.sites.add_site();
-            self.indexes.insert(number, index);
-            index
+        self.numbers.index_of(number).unwrap_or_else(|| {
+            self.numbers.insert(number, ());
+            self.sites.add_site()
         })
     }
 
-    pub fn site(&mut self, number: u32) -> &mut StoredSite {
+    /// Returns its index in `sites`.
+    pub fn add_site(&mut self, number: u32, born: Moment) -> u32 {
         let index = self.index(number);
-        self.sites.site(index)
+        self.sites.set_birth(index, born);
+        index
     }
 
     /// Takes an update that filled `bytes` of its block. One that no tracer could have written counts as damage.
@@ -50,10 +51,9 @@ impl Assembler {
             return;
         }
         match update {
-            Update::Totals { site, totals, last_allocation } => {
-                let site = self.site(site);
-                site.totals = totals;
-                site.last_allocation = last_allocation;
+            Update::Totals { site, totals } => {
+                let index = self.index(site);
+                self.sites.set_totals(index, totals);
             }
             Update::TimedReading { site, reading } => {
                 let index = self.index(site);
@@ -83,14 +83,11 @@ impl Assembler {
                 self.sites.add_size(index, size);
             }
             Update::FailedRequests { site, size, count } => {
-                let index = self.index(site);
-                self.sites.add_failure(index, FailedRequests { size, count });
+                let site = self.index(site);
+                self.sites.add_failure(FailedRequests { site, size, count });
             }
             Update::Progress(progress) => self.file.progress = progress,
-            Update::Memory { sample, cpu } => {
-                self.file.memory.push(*sample);
-                self.file.cpu_times.push(cpu);
-            }
+            Update::Memory(sample) => self.file.memory.push(*sample),
             Update::SharedMappings(mappings) => self.file.shared = mappings,
             Update::Scan { scan, sites } => {
                 sites.into_iter().for_each(|(site, found)| self.add_scanned(site, found));
@@ -107,7 +104,7 @@ impl Assembler {
 
     /// Sites that the file has not described are left out.
     fn add_scanned(&mut self, site: u32, mut found: SiteScan) {
-        let index = |number: u32| self.indexes.get(number).copied();
+        let index = |number: u32| self.numbers.index_of(number);
         found.lost_with = found.lost_with.and_then(index);
         if let Some(holder) = &mut found.holder {
             holder.through = holder.through.iter().copied().filter_map(index).collect();
@@ -121,12 +118,9 @@ impl Assembler {
         self.file.notes.push(Note { topic, text });
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.damaged == 0 && !self.is_out_of_order
-    }
-
-    pub fn finish(mut self) -> ProcessFile {
-        if !self.is_sound() {
+    pub fn finish(mut self) -> Process {
+        self.file.is_damaged = self.damaged != 0 || self.is_out_of_order;
+        if self.file.is_damaged {
             let problem = match self.damaged {
                 0 => "lacks a block, or has one twice or out of order".to_owned(),
                 bytes => format!("is damaged or cut short: {bytes} of its bytes were skipped"),
@@ -136,7 +130,7 @@ impl Assembler {
             self.file.scans = Scans::default();
         }
         self.file.scans.sort();
-        ProcessFile { sites: self.sites.finish(), ..self.file }
+        Process { sites: self.sites.finish(), ..self.file }
     }
 }
 
@@ -148,15 +142,15 @@ fn largest_count(update: &Update) -> u64 {
     };
     match update {
         Update::Reading { reading, .. } | Update::TimedReading { reading, .. } => of_reading(reading),
-        Update::Totals { totals, last_allocation, .. } => {
-            let counts = [totals.peak_bytes, totals.at_heap_peak, totals.allocations, *last_allocation];
+        Update::Totals { totals, .. } => {
+            let counts = [totals.peak_bytes, totals.at_heap_peak, totals.allocations, totals.last_allocation];
             counts.into_iter().fold(of_reading(&totals.live), u64::max)
         }
         Update::Beat { beat, .. } => beat.tick.max(beat.allocations),
         Update::Idle(ticks) => ticks.end,
         Update::Progress(progress) => progress.lost.into_iter().fold(progress.ticks.max(progress.iterations), u64::max),
         Update::FailedRequests { count, .. } => *count,
-        Update::Memory { sample, .. } => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
+        Update::Memory(sample) => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
         Update::SharedMappings(mappings) => mappings.iter().map(|each| each.rss.max(each.pss)).max().unwrap_or(0),
         Update::Scan { scan, sites } => {
             let amounts = sites.iter().flat_map(|(_, found)| [found.held, found.lost]);

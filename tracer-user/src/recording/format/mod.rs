@@ -2,21 +2,19 @@
 
 mod assembler;
 pub mod blocks;
+mod code;
 mod numbered;
-mod stacks;
-pub mod v1;
+mod v1;
 pub mod v2;
 
-pub use stacks::SharedStacks;
-
 use self::blocks::Version;
-use super::ProcessFile;
+use crate::model::{AddedNames, Process};
 
 /// The process in `bytes`, the contents of the file called `name`. Whatever is sound is kept.
-pub fn read(name: &str, bytes: &[u8], stacks: &SharedStacks) -> ProcessFile {
+pub fn read(name: &str, bytes: &[u8], added: &AddedNames) -> Process {
     let blocks = blocks::find(bytes);
     match blocks.version {
-        Version::One => v1::read(name, &blocks, stacks),
-        Version::Two => v2::read(name, &blocks, stacks),
+        Version::One => v1::read(name, &blocks),
+        Version::Two => v2::read(name, &blocks, added),
     }
 }

@@ -1,11 +1,10 @@
 //! Writes suppressions.
 
 use std::fmt::Write as _;
-use std::sync::Arc;
 
 use super::pattern::as_under_valgrind;
 use crate::analysis::Site;
-use crate::recording::Frame;
+use crate::model::Frame;
 use crate::units;
 
 /// valgrind refuses an entry with more frames.
@@ -16,10 +15,8 @@ pub fn generate<'a>(sites: impl IntoIterator<Item = &'a Site>) -> String {
     let (mut text, mut written) = (String::new(), std::collections::HashSet::new());
     for site in sites {
         let stack = as_under_valgrind(site);
-        let depth = stack
-            .iter()
-            .position(|frame| frame.function.as_deref() == Some("main"))
-            .map_or(stack.len(), |main| main + 1);
+        let depth =
+            stack.iter().position(|frame| frame.function() == Some("main")).map_or(stack.len(), |main| main + 1);
         let literal = |name: &str| {
             name.chars()
                 .map(
@@ -27,7 +24,7 @@ pub fn generate<'a>(sites: impl IntoIterator<Item = &'a Site>) -> String {
                 )
                 .collect::<String>()
         };
-        let line = |frame: &Arc<Frame>| match (&frame.symbol, frame.line) {
+        let line = |frame: &Frame| match (frame.symbol(), frame.line) {
             // A function of Python's is often all of a script, and would hide its later leaks too.
             (_, Some(line)) if frame.is_python() && site.user_frame() == Some(frame) => {
                 format!("   src:{}:{line}\n", literal(frame.module()))

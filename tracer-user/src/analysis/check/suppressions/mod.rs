@@ -14,6 +14,7 @@ use crate::analysis::{Job, Verdict};
 
 /// What one suppression matched.
 #[derive(Debug, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Use {
     pub name: String,
     /// `file:line`.
@@ -35,27 +36,28 @@ pub fn apply(job: &mut Job, suppressions: &[Suppression]) -> Vec<Use> {
     };
     let mut uses: Vec<Use> = suppressions.iter().map(unused).collect();
     for site in job.sites.iter_mut().filter(|site| {
-        !suppressions.is_empty() && (site.verdict == Verdict::Leak || site.total(|entry| entry.live_blocks) != 0)
+        !suppressions.is_empty()
+            && (site.verdict == Verdict::Leak || site.total(|entry| entry.totals().live.blocks) != 0)
     }) {
         let stack = as_under_valgrind(site);
         for (suppression, used) in
             suppressions.iter().zip(&mut uses).filter(|(suppression, _)| suppression.pattern.matches(&stack))
         {
             used.sites += 1;
-            used.live_bytes = used.live_bytes.saturating_add(site.total(|entry| entry.live_bytes));
+            used.live_bytes = used.live_bytes.saturating_add(site.total(|entry| entry.totals().live.bytes));
             used.leaks += usize::from(site.verdict == Verdict::Leak);
             site.is_loss_suppressed |= suppression.takes_lost;
-            site.suppressed_by.get_or_insert_with(|| suppression.name.clone());
+            site.suppressed_by.get_or_insert_with(|| suppression.name.clone().into());
         }
     }
     let hidden = job.sites.iter().filter(|site| site.verdict == Verdict::Leak).filter_map(|site| {
         Some(Warning::HiddenLeak {
-            suppression: site.suppressed_by.clone()?,
+            suppression: site.suppressed_by.as_ref()?.to_string(),
             function: site.place().map(|frame| frame.name().into_owned()).unwrap_or_default(),
             evidence: Box::new(job.evidence(site)),
         })
     });
     let hidden: Vec<Warning> = hidden.collect();
-    job.typed_warnings.splice(..0, hidden);
+    job.warnings.splice(..0, hidden);
     uses
 }

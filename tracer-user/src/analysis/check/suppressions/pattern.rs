@@ -1,10 +1,8 @@
 //! What a suppression matches.
 
-use std::sync::Arc;
-
 use super::glob;
 use crate::analysis::Site;
-use crate::recording::Frame;
+use crate::model::{Frame, Function};
 
 /// Under valgrind the allocator's frame is in this object, and suppressions that it wrote may say so.
 const VALGRIND_ALLOCATOR: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
@@ -40,8 +38,8 @@ impl Step {
         match self {
             Self::Function(pattern) => {
                 // Of a function's aliases, valgrind shows the shortest, and the profiling name for MPI.
-                let name = frame.function.as_deref().unwrap_or("???");
-                let spellings = [frame.symbol.as_deref().unwrap_or(name), name, name.trim_start_matches('_')];
+                let name = frame.function().unwrap_or("???");
+                let spellings = [frame.symbol().unwrap_or(name), name, name.trim_start_matches('_')];
                 spellings.iter().any(|spelling| glob::text(pattern, spelling, true))
                     || (name.starts_with("MPI_") && glob::text(pattern, &format!("P{name}"), true))
                     || (pattern == "(below main)" && name.starts_with("__libc_start"))
@@ -60,55 +58,39 @@ impl Step {
 }
 
 /// A site's stack as valgrind would show it: from the allocator, or from `operator new`, which valgrind replaces.
-pub fn as_under_valgrind(site: &Site) -> Vec<Arc<Frame>> {
-    let frames = &site.stack.frames;
-    let news = frames
-        .iter()
-        .take_while(|frame| frame.function.as_deref().is_some_and(|name| name.starts_with("operator new")))
-        .count();
-    let symbol = news
-        .checked_sub(1)
-        .and_then(|last| frames[last].symbol.clone())
-        .unwrap_or_else(|| site.stack.allocator.as_str().into());
-    let function = Some(crate::recording::demangle(&symbol, false).into());
-    let allocator =
-        Frame { function, symbol: Some(symbol), module_path: VALGRIND_ALLOCATOR.into(), ..Frame::default() };
-    [Arc::new(allocator)].into_iter().chain(frames[news..].iter().cloned()).collect()
+pub fn as_under_valgrind(site: &Site) -> Vec<Frame> {
+    let is_new = |frame: &&Frame| frame.function().is_some_and(|name| name.starts_with("operator new"));
+    let new = site.stack.frames().take_while(is_new).last().and_then(Frame::symbol);
+    let allocator = allocator_frame(new.unwrap_or(site.stack.allocator().name()));
+    [allocator].into_iter().chain(site.stack.frames().skip_while(is_new).cloned()).collect()
+}
+
+fn allocator_frame(symbol: &str) -> Frame {
+    Frame { names: Some(Function::new(symbol.into())), module_path: VALGRIND_ALLOCATOR.into(), ..Frame::default() }
 }
 
 impl Pattern {
-    pub fn matches(&self, stack: &[Arc<Frame>]) -> bool {
+    pub fn matches(&self, stack: &[Frame]) -> bool {
         match self {
             Self::Stack(steps) => {
-                let from = |frames: &[Arc<Frame>]| {
+                let from = |frames: &[Frame]| {
                     glob::matches(steps, frames, |step| *step == Step::AnyFrames, |step, frame| step.fits(frame))
                 };
                 // `new[]` jumps to `new` and leaves no frame, so the two cannot be told apart.
                 let as_array = || {
-                    let other = Frame {
-                        symbol: Some(
-                            stack[0]
-                                .symbol
-                                .as_deref()?
-                                .strip_prefix("_Znwm")
-                                .map(|rest| format!("_Znam{rest}"))?
-                                .into(),
-                        ),
-                        ..(*stack[0]).clone()
-                    };
-                    Some([&[Arc::new(other)], &stack[1..]].concat())
+                    let other = allocator_frame(&format!("_Znam{}", stack[0].symbol()?.strip_prefix("_Znwm")?));
+                    Some([&[other], &stack[1..]].concat())
                 };
                 from(stack) || as_array().is_some_and(|stack| from(&stack))
             }
             Self::Anywhere(pattern) => stack.iter().enumerate().any(|(index, frame)| {
                 // LeakSanitizer's names have their parameters.
                 let whole = frame
-                    .symbol
-                    .as_deref()
+                    .symbol()
                     .filter(|_| pattern.contains('('))
                     .and_then(|symbol| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok());
                 let names = [
-                    frame.function.as_deref(),
+                    frame.function(),
                     whole.as_deref(),
                     frame.path.as_deref(),
                     (index != 0).then_some(&*frame.module_path),

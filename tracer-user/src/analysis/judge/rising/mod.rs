@@ -33,23 +33,23 @@ pub fn trend(series: &Series, ruler: Ruler) -> Trend {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::Shape;
+    use crate::analysis::Pattern;
     use crate::analysis::fixtures::series;
 
-    fn shape(end: u64, value: impl Fn(u64) -> u64) -> Shape {
-        trend(&series(end, value), Ruler::default()).pattern.shape()
+    fn shape(end: u64, value: impl Fn(u64) -> u64) -> Pattern {
+        trend(&series(end, value), Ruler::default()).pattern
     }
 
     #[test]
     fn steps_as_high_as_their_gaps_are_long_leak() {
-        assert_eq!(shape(100, |at| 48 * at), Shape::Steady);
-        assert_eq!(shape(100, |at| 4096 * (at / 10)), Shape::Stairs);
-        assert_eq!(shape(1000, |at| at.next_power_of_two()), Shape::Doubling);
+        assert_eq!(shape(100, |at| 48 * at), Pattern::Steady);
+        assert_eq!(shape(100, |at| 4096 * (at / 10)), Pattern::Stairs);
+        assert_eq!(shape(1000, |at| at.next_power_of_two()), Pattern::Doubling);
     }
 
     #[test]
     fn steady_growth_whose_last_reading_comes_late_is_no_doubling() {
-        assert_eq!(shape(300, |at| 48 * if at < 300 { at.min(270) / 10 * 10 } else { at }), Shape::Stairs);
+        assert_eq!(shape(300, |at| 48 * if at < 300 { at.min(270) / 10 * 10 } else { at }), Pattern::Stairs);
     }
 
     #[test]
@@ -61,8 +61,8 @@ mod tests {
     #[test]
     fn uneven_steps_leak_unless_their_rate_decays() {
         let jitter = |at: u64| (1..=at).map(|step| step * step % 7).sum::<u64>();
-        assert_eq!(shape(400, jitter), Shape::Steady);
-        assert_eq!(shape(400, |at| (1e6 * (1.0 - (at as f64 / -100.0).exp())) as u64), Shape::Slowed);
+        assert_eq!(shape(400, jitter), Pattern::Steady);
+        assert!(matches!(shape(400, |at| (1e6 * (1.0 - (at as f64 / -100.0).exp())) as u64), Pattern::Slowed(_)));
     }
 
     #[test]
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn growth_that_has_stopped_is_a_pool_and_a_recent_step_is_open() {
-        assert_eq!(shape(100, |at| at.min(30)), Shape::Settled);
-        assert_eq!(shape(100, |at| u64::from(at > 95)), Shape::Sparse);
+        assert!(matches!(shape(100, |at| at.min(30)), Pattern::Settled(_)));
+        assert!(matches!(shape(100, |at| u64::from(at > 95)), Pattern::Sparse(_)));
     }
 }

@@ -8,7 +8,7 @@ use super::Ebpf;
 use super::doorman::Waiter;
 use crate::capture::engine::{Pause, Processes};
 use crate::capture::os::procfs::{self, Proc};
-use crate::recording::{Note, Topic};
+use crate::model::{Note, Topic};
 
 /// Why a thread may not have waited.
 const WHY_UNHELD: &str = "leakrank was stopped, or could not hold it. Use --engine preload";

@@ -8,7 +8,7 @@ use std::fs::File;
 
 use super::Ebpf;
 use crate::capture::engine::Processes;
-use crate::recording::{Ending, Topic};
+use crate::model::{Ending, Topic};
 
 const GAP: &str =
     "the main thread ended before the others, and the kernel then removed the probes. Use --engine preload";

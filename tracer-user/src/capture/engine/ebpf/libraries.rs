@@ -16,7 +16,7 @@ use crate::capture::objects::LoadedModule;
 use crate::capture::os::{Proc, descriptors};
 use crate::capture::plan::Target;
 use crate::capture::process::NewModule;
-use crate::recording::Topic;
+use crate::model::Topic;
 
 /// Probes that come and go together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -46,7 +46,7 @@ use crate::capture::options::{EmptyProbes, Options};
 use crate::capture::os::Proc;
 use crate::capture::room::Room;
 use crate::capture::scan::Source;
-use crate::recording::{Ending, Track};
+use crate::model::{Ending, Track};
 
 /// What to do when probes are not allowed.
 pub const REMEDY: &str =

@@ -12,7 +12,7 @@ use zerocopy::FromBytes;
 use super::mapped::Mapped;
 use super::syscall::Table;
 use crate::capture::scan::{Deadline, LiveBlock, Memory, Source, ThreadName};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// All the maps of blocks. More are added while a scan runs.
 pub type BlockMaps = Arc<Mutex<Vec<Arc<Table<BlockKey, Block>>>>>;

@@ -15,7 +15,7 @@ use crate::capture::os::{Proc, maps};
 use crate::capture::plan::Target;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::process::NewModule;
-use crate::recording::{Kind, Note, Topic, demangle};
+use crate::model::{Kind, Note, Topic, demangle};
 
 /// The kernel maps nothing below this.
 const LOWEST_ADDRESS: u64 = 64 << 10;

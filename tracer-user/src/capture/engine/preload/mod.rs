@@ -38,7 +38,7 @@ use crate::capture::options::Options;
 use crate::capture::os::{Bell, Proc, descriptors};
 use crate::capture::room::{Room, Use};
 use crate::capture::scan::Source;
-use crate::recording::{Ending, Note, Topic, Track};
+use crate::model::{Ending, Note, Topic, Track};
 
 /// A process that has been given a ledger.
 struct Served {

@@ -13,7 +13,7 @@ use super::shared::SharedFile;
 use crate::capture::launch::launchers::is_of_the_system;
 use crate::capture::objects::Object;
 use crate::capture::os::procfs::{self, Proc};
-use crate::recording::{Note, Topic};
+use crate::model::{Note, Topic};
 
 /// A program that so many surveys have found running is no passing command.
 const LASTING: u32 = 2;

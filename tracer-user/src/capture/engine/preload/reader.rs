@@ -9,7 +9,7 @@ use zerocopy::{FromBytes as _, FromZeros as _, IntoBytes as _};
 
 use super::ledger::Ledger;
 use crate::capture::scan::{Deadline, LiveBlock, Memory, Source, ThreadName};
-use crate::recording::Skipped;
+use crate::model::Skipped;
 
 /// Slots that are read at once.
 const CHUNK: usize = 16 << 10;

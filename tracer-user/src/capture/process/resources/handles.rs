@@ -12,7 +12,7 @@ use crate::capture::plan::Abi;
 use crate::capture::plan::functions::KNOWN_FUNCTIONS;
 use crate::capture::process::coverage::Coverage;
 use crate::capture::process::sites::key_of_requests;
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// The top two bits of an MPICH handle are 0 for a null handle and 1 for a predefined one.
 const FIRST_MPICH_OBJECT: u64 = 2 << 30;

@@ -13,7 +13,7 @@ use super::coverage::Coverage;
 use super::sites::SiteTable;
 use crate::capture::options::Options;
 use crate::capture::os::Proc;
-use crate::recording::Kind;
+use crate::model::Kind;
 
 #[derive(Default)]
 pub struct Resources {

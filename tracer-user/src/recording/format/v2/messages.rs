@@ -1,11 +1,12 @@
 //! The model's values as messages, and back.
 
 use super::wire;
-use crate::recording::{
+use crate::model::{
     Cgroup, Clock, CpuTime, Ending, Engine, Header, Identity, Kind, Loss, MemorySample, Module, ModuleFacts, Moment,
     Note, Occasion, Progress, RankClaim, Regions, RootKind, Scan, SharedMapping, Skipped, StackEnd, Symbol, Topic,
-    Tracer, Update,
+    Tracer, Track,
 };
+use crate::recording::Update;
 
 /// Converts both ways between two enums whose variants have the same names.
 macro_rules! same_variants {
@@ -28,10 +29,17 @@ same_variants!(Kind, Kind: Heap Mmap Thread MpiRequest MpiComm MpiGroup MpiDatat
 same_variants!(Engine, Engine: Ebpf Preload);
 same_variants!(StackEnd, StackEnd: Complete TooDeep Broken);
 same_variants!(Topic, Topic: Advice Iteration Gap);
-same_variants!(Loss, LossCause: RingFull BlocksFull SitesFull UnpairedCalls);
 same_variants!(RootKind, RootKind: Global ThreadLocal Stack Mapping);
 same_variants!(Occasion, Occasion: Time Boundary End);
 same_variants!(Skipped, Skipped: Off Sampled NotAllowed TooSlow CutShort Busy LostEvents NoRoom);
+
+/// The file's name for each of [`Loss::ALL`].
+const LOSS_CAUSES: [wire::LossCause; Loss::ALL.len()] = [
+    wire::LossCause::RingFull,
+    wire::LossCause::BlocksFull,
+    wire::LossCause::SitesFull,
+    wire::LossCause::UnpairedCalls,
+];
 
 /// Converts between two structs whose fields have the same names and types.
 macro_rules! same_fields {
@@ -116,7 +124,7 @@ impl wire::Identity {
             iteration_function: identity.iteration_function,
             sample_bytes: identity.sample,
             probe_nanos: identity.probe_nanos,
-            tracked: identity.tracked,
+            tracked: identity.tracked.iter().map(|track| track.name().to_owned()).collect(),
             host_memory: identity.host_memory,
         }
     }
@@ -135,7 +143,7 @@ impl wire::Identity {
             iteration_function: self.iteration_function,
             sample: self.sample_bytes,
             probe_nanos: self.probe_nanos,
-            tracked: self.tracked,
+            tracked: Track::all_named(&self.tracked),
             host_memory: self.host_memory,
         }
     }
@@ -163,25 +171,25 @@ impl wire::Module {
 }
 
 impl wire::Symbol {
-    pub fn of(symbol: &Symbol<'_>) -> Self {
-        Self { name: symbol.name.to_string(), file: symbol.file.to_string(), line: symbol.line }
+    pub fn of(symbol: &Symbol) -> Self {
+        Self { name: symbol.name.clone(), file: symbol.file.clone(), line: symbol.line }
     }
 
-    pub fn into_model(self) -> Symbol<'static> {
-        Symbol { name: self.name.into(), file: self.file.into(), line: self.line }
+    pub fn into_model(self) -> Symbol {
+        Symbol { name: self.name, file: self.file, line: self.line }
     }
 }
 
 impl wire::Progress {
     pub fn of(progress: Progress) -> Self {
-        let loss = |cause| wire::Loss { cause: wire::LossCause::from(cause).into(), events: progress.lost_to(cause) };
+        let loss = |(cause, events): (wire::LossCause, u64)| wire::Loss { cause: cause.into(), events };
         Self {
             ticks: progress.ticks,
             iterations: progress.iterations,
             first_iteration_tick: progress.first_iteration_tick,
             peak_heap: progress.peak_heap,
             peak_rss: progress.peak_rss,
-            losses: Loss::ALL.into_iter().map(loss).filter(|loss| loss.events != 0).collect(),
+            losses: LOSS_CAUSES.into_iter().zip(progress.lost).map(loss).filter(|loss| loss.events != 0).collect(),
             in_mpi: progress.in_mpi,
             finalized: progress.finalized,
         }
@@ -194,9 +202,9 @@ impl wire::Progress {
             Progress { ticks, iterations, first_iteration_tick, peak_heap, peak_rss, lost: [0; 4], in_mpi, finalized };
         let mut otherwise_lost = 0u64;
         for loss in losses {
-            match wire::LossCause::try_from(loss.cause) {
-                Ok(cause) => progress.set_lost(cause.into(), loss.events),
-                Err(_) => otherwise_lost = otherwise_lost.saturating_add(loss.events),
+            match LOSS_CAUSES.iter().position(|&cause| i32::from(cause) == loss.cause) {
+                Some(index) => progress.lost[index] = loss.events,
+                None => otherwise_lost = otherwise_lost.saturating_add(loss.events),
             }
         }
         (progress, otherwise_lost)
@@ -204,8 +212,8 @@ impl wire::Progress {
 }
 
 impl wire::Memory {
-    pub fn of(sample: MemorySample, cpu: Option<CpuTime>) -> Self {
-        let MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup } = sample;
+    pub fn of(sample: MemorySample) -> Self {
+        let MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup, cpu } = sample;
         let SplitMoment { tick, iteration } = split_moment(at);
         let regions = regions.map(wire::Regions::of);
         let cgroup = cgroup.map(wire::Cgroup::of);
@@ -219,8 +227,7 @@ impl wire::Memory {
         let regions = regions.map(wire::Regions::into_model);
         let cgroup = cgroup.map(wire::Cgroup::into_model);
         let at = join_moment(tick, iteration);
-        let sample = Box::new(MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup });
-        Update::Memory { sample, cpu }
+        Update::Memory(Box::new(MemorySample { uptime, at, heap, rss, pss, uss, swap, huge, regions, cgroup, cpu }))
     }
 }
 

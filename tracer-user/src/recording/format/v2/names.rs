@@ -5,8 +5,8 @@ use prost::Message as _;
 use super::reader::split_record;
 use super::wire::{self, record::Body};
 use super::writer::append;
+use crate::model::AddedNames;
 use crate::recording::format::blocks::{self, BLOCK_BYTES, Framer, Version};
-use crate::recording::model::AddedNames;
 
 pub fn write_names(names: &AddedNames) -> Vec<u8> {
     let mut framer = Framer::new(Version::Two);

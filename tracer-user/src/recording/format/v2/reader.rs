@@ -1,40 +1,45 @@
 //! Reads version 2, and passes over what a newer leakrank has added to it.
 
-use foldhash::HashSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
 use super::scans::ScanReader;
 use super::site_id::SiteId;
 use super::ticks::convert_to_hundredths;
-use super::tree::Tree;
+use super::tree::{LOST, Tree};
 use super::wire::{self, record::Body};
+use crate::model::{AddedNames, Address, Allocator, Kind, Leaf, Process, Stack, StackEnd, StackTree, Topic};
+use crate::recording::Update;
 use crate::recording::format::assembler::Assembler;
 use crate::recording::format::blocks::Blocks;
-use crate::recording::format::stacks::{CodeTable, SharedStacks};
-use crate::recording::{Address, Kind, ProcessFile, Stack, StackEnd, Topic, Update};
+use crate::recording::format::code::CodeTable;
 
 /// No header can allow deeper stacks. With no limit, a small file could make each of its sites as deep as its tree.
 const DEEPEST_STACK: u32 = 4096;
 
-/// A site whose stack is built once the whole file has been read, since later records may rename its frames.
+/// A site that gets its stack once the tree is whole.
 struct PendingSite {
-    number: u32,
+    index: u32,
+    /// The file's number for it.
     node: u32,
     /// Zero if the frames give it.
     id: u64,
-    /// An index into [`Reader::allocators`].
-    allocator: u32,
+    allocator: u16,
     kind: Kind,
     end: StackEnd,
 }
 
-struct Reader {
+struct Reader<'a> {
     assembler: Assembler,
-    code: CodeTable,
-    tree: Tree,
+    code: CodeTable<'a>,
+    nodes: Tree,
+    /// Until the end it has only the allocators.
+    tree: StackTree,
+    allocators: HashMap<Allocator, u16>,
     scans: ScanReader,
     sites: Vec<PendingSite>,
-    allocators: Vec<String>,
     /// The numbers of the sites whose kind this release does not know.
     foreign_sites: HashSet<u32>,
     /// Events that were lost to causes that this release does not know.
@@ -44,14 +49,15 @@ struct Reader {
     highest_block: u64,
 }
 
-pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFile {
+pub fn read(name: &str, blocks: &Blocks<'_>, added: &AddedNames) -> Process {
     let mut reader = Reader {
         assembler: Assembler::new(name),
-        code: CodeTable::default(),
-        tree: Tree::default(),
+        code: CodeTable::new(added),
+        nodes: Tree::default(),
+        tree: StackTree::default(),
         scans: ScanReader::default(),
         sites: Vec::new(),
-        allocators: Vec::new(),
+        allocators: HashMap::default(),
         foreign_sites: HashSet::default(),
         otherwise_lost: 0,
         last_block: blocks.earlier as u64,
@@ -59,11 +65,8 @@ pub fn read(name: &str, blocks: &Blocks<'_>, stacks: &SharedStacks) -> ProcessFi
     };
     let damaged = blocks.unpack(|block| reader.block(block));
     reader.assembler.damaged += damaged;
-    reader.code.rename(&stacks.added);
-    reader.build_stacks(stacks);
     reader.note_what_is_unknown();
-
-    let mut file = ProcessFile { modules: reader.code.into_modules(), ..reader.assembler.finish() };
+    let mut file = reader.with_stacks().finish();
     convert_to_hundredths(&mut file);
     file
 }
@@ -74,7 +77,7 @@ pub(super) fn split_record(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     bytes.split_at_checked(length)
 }
 
-impl Reader {
+impl Reader<'_> {
     fn block(&mut self, mut rest: &[u8]) {
         while !rest.is_empty() && !self.assembler.file.unread.stopped {
             let Some((record, after)) = split_record(rest) else {
@@ -125,7 +128,7 @@ impl Reader {
                 let calls = found.frames.into_iter().filter_map(|frame| self.code.call(frame));
                 self.assembler.file.rhythm.outside_loops.extend(calls);
             }
-            Body::Nodes(nodes) => self.tree.add(&nodes),
+            Body::Nodes(nodes) => self.nodes.add(&nodes),
             Body::Sites(sites) => self.add_sites(sites),
             Body::Readings(table) => self.apply_rows(table.updates()),
             Body::TimedReadings(table) => self.apply_rows(table.timed_updates()),
@@ -175,64 +178,56 @@ impl Reader {
         rows.for_each(|update| self.apply(update, 1));
     }
 
-    fn add_sites(&mut self, sites: wire::Sites) {
-        let first_name = self.allocators.len() as u32;
+    fn add_sites(&mut self, mut sites: wire::Sites) {
+        let names = std::mem::take(&mut sites.allocator_names).into_iter().map(Allocator::named);
+        let allocators: Vec<u16> = names.map(|name| self.tree.index_of(name, &mut self.allocators)).collect();
         for row in sites.rows() {
             let Some(kind) = row.kind else {
                 self.foreign_sites.insert(row.number);
                 continue;
             };
-            self.assembler.site(row.number).born = row.born;
-            let allocator = first_name.saturating_add(row.allocator);
-            let id = row.id.unwrap_or(0);
-            self.sites.push(PendingSite { number: row.number, node: row.node, id, allocator, kind, end: row.end });
-        }
-        self.allocators.extend(sites.allocator_names);
-    }
-
-    fn build_stacks(&mut self, stacks: &SharedStacks) {
-        let mut sites = std::mem::take(&mut self.sites);
-        let tree = std::mem::take(&mut self.tree);
-        let depth = self.assembler.file.header.max_depth.min(DEEPEST_STACK) as usize;
-        // The ids need no lock, so other files are read meanwhile.
-        let mut scratch = SiteId::default();
-        for site in sites.iter_mut().filter(|site| site.id == 0) {
-            site.id = self.id_of(site, tree.frames(site.node).take(depth), &mut scratch);
-        }
-        let is_sound = self.assembler.is_sound();
-        let mut known = stacks.lock();
-        for site in sites {
-            self.assembler.site(site.number).stack = known.stack(site.id, is_sound, |known| {
-                let mut numbers: Vec<Option<u32>> = tree.frames(site.node).take(depth + 1).collect();
-                let end = match numbers.last() {
-                    _ if numbers.len() > depth => StackEnd::TooDeep,
-                    Some(None) => StackEnd::Broken,
-                    _ => site.end,
-                };
-                numbers.truncate(depth);
-                let frames = self.code.expand(numbers.into_iter(), known);
-                Stack {
-                    id: site.id,
-                    kind: site.kind,
-                    allocator: self.allocators.get(site.allocator as usize).cloned().unwrap_or_default(),
-                    frames,
-                    end,
-                }
+            self.sites.push(PendingSite {
+                index: self.assembler.add_site(row.number, row.born),
+                node: row.node,
+                id: row.id.unwrap_or(0),
+                allocator: allocators.get(row.allocator as usize).copied().unwrap_or(u16::MAX),
+                kind,
+                end: row.end,
             });
         }
     }
 
-    fn id_of(&self, site: &PendingSite, frames: impl Iterator<Item = Option<u32>>, id: &mut SiteId) -> u64 {
-        id.start(site.kind);
-        for frame in frames {
-            let Some((build_hash, offset)) = frame.and_then(|frame| self.code.build_and_offset(frame)) else {
-                // Damage has taken part of the stack. What is left of it must not be mistaken for another site.
-                id.add_name(&format!("site {} of {}", site.number, self.assembler.file.name));
-                break;
-            };
-            id.add_frame(build_hash, offset);
+    fn with_stacks(self) -> Assembler {
+        let Self { mut assembler, code, mut nodes, tree, sites, .. } = self;
+        assembler.file.modules = code.modules();
+        let (places, most_calls) =
+            (code.builds_and_offsets(), assembler.file.header.max_depth.min(DEEPEST_STACK) as usize);
+        let tree = Arc::new(StackTree { nodes: nodes.take_nodes(&code), frames: code.frames, most_calls, ..tree });
+        let mut id = SiteId::default();
+        for site in sites {
+            let leaf = Leaf { node: nodes.index_of(site.node), allocator: site.allocator };
+            let (mut path, mut end, mut has_hole) = (tree.path(leaf.node), site.end, false);
+            id.start(site.kind);
+            for node in path.by_ref().take(most_calls) {
+                match places[node.frame as usize] {
+                    Some((build_hash, offset)) => id.add_frame(build_hash, offset),
+                    None if std::ptr::eq(node, &tree.nodes[LOST as usize]) => {
+                        (end, has_hole) = (StackEnd::Broken, true)
+                    }
+                    None => has_hole = true,
+                }
+            }
+            if path.next().is_some() {
+                end = StackEnd::TooDeep;
+            }
+            // What damage has left of a stack must not be mistaken for another site.
+            if has_hole {
+                id.add_name(&format!("site {} of {}", site.index, assembler.file.name));
+            }
+            let id = if site.id == 0 { id.hash() } else { site.id };
+            assembler.sites.set_stack(site.index, Stack::new(id, site.kind, end, &tree, leaf));
         }
-        id.hash()
+        assembler
     }
 
     /// What may hide a leak is a gap, so that no check passes on it.

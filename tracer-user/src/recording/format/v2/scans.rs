@@ -8,7 +8,8 @@ use foldhash::HashMap;
 
 use super::tables::cell;
 use super::wire::{self, record::Body};
-use crate::recording::{Amount, Holder, Root, Scan, SiteScan, Update};
+use crate::model::{Amount, Holder, Root, Scan, SiteScan};
+use crate::recording::Update;
 
 /// Rows in one record, which keeps a record far smaller than a block may be.
 const TABLE_ROWS: usize = 4096;

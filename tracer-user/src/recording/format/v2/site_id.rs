@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::wire;
-use crate::recording::Kind;
+use crate::model::Kind;
 
 /// The bytes whose hash is the id. They are those of version 1, so a site has one id in files of both versions.
 #[derive(Default)]

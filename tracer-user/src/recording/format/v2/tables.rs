@@ -2,7 +2,8 @@
 
 use super::messages::{join_moment, split_moment};
 use super::wire;
-use crate::recording::{Beat, Kind, Moment, Reading, StackEnd, Totals, Update};
+use crate::model::{Beat, Kind, Moment, Reading, StackEnd, Totals};
+use crate::recording::Update;
 
 /// A column's value in a row. A column that has ended is zero.
 pub fn cell<T: Copy + Default>(column: &[T], row: usize) -> T {
@@ -111,24 +112,18 @@ impl wire::Readings {
     }
 }
 
-/// A row of [`wire::Totals`].
-pub struct TotalsRow {
-    pub totals: Totals,
-    pub last_allocation: u64,
-}
-
 impl wire::Totals {
-    fn of(rows: &[(u32, TotalsRow)]) -> Self {
-        let of_totals = |field: fn(&Totals) -> u64| column(rows, |(_, row)| field(&row.totals));
+    fn of(rows: &[(u32, Totals)]) -> Self {
+        let of_totals = |field: fn(&Totals) -> u64| column(rows, |(_, totals)| field(totals));
         Self {
-            live: Some(wire::Readings::of(rows, |row| &row.totals.live)),
+            live: Some(wire::Readings::of(rows, |totals| &totals.live)),
             peak_bytes: of_totals(|totals| totals.peak_bytes),
             at_heap_peak: of_totals(|totals| totals.at_heap_peak),
             allocations: of_totals(|totals| totals.allocations),
             allocated_bytes: of_totals(|totals| totals.allocated_bytes),
             smallest: of_totals(|totals| totals.smallest),
             ended: of_totals(|totals| totals.ended),
-            last_allocation: column(rows, |(_, row)| row.last_allocation),
+            last_allocation: of_totals(|totals| totals.last_allocation),
         }
     }
 
@@ -142,8 +137,9 @@ impl wire::Totals {
                 allocated_bytes: cell(&self.allocated_bytes, row),
                 smallest: cell(&self.smallest, row),
                 ended: cell(&self.ended, row),
+                last_allocation: cell(&self.last_allocation, row),
             };
-            Update::Totals { site, totals, last_allocation: cell(&self.last_allocation, row) }
+            Update::Totals { site, totals }
         })
     }
 }
@@ -183,7 +179,7 @@ pub struct Rows {
     allocator_names: Vec<String>,
     pub readings: Vec<(u32, Reading)>,
     pub timed_readings: Vec<(u32, Reading)>,
-    pub totals: Vec<(u32, TotalsRow)>,
+    pub totals: Vec<(u32, Totals)>,
     pub beats: Vec<(u32, Beat)>,
     pub larger_requests: Vec<(u32, u64)>,
 }

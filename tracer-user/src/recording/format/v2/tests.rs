@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::{CodeSource, Writer};
-use crate::recording::format::{self, SharedStacks};
-use crate::recording::*;
+use crate::model::*;
+use crate::recording::{NewSite, Update, format};
 
 /// Module 1 has names, module 2 is stripped, and there is no other.
 struct Code;
@@ -21,8 +21,8 @@ impl CodeSource for Code {
         }
     }
 
-    fn symbols(&self, address: Address) -> &[Symbol<'static>] {
-        static SYMBOLS: LazyLock<[Symbol<'static>; 2]> =
+    fn symbols(&self, address: Address) -> &[Symbol] {
+        static SYMBOLS: LazyLock<[Symbol; 2]> =
             LazyLock::new(|| ["inner", "outer"].map(|name| Symbol { name: name.into(), file: "a.c".into(), line: 7 }));
         if address.module == 1 { &*SYMBOLS } else { &[] }
     }
@@ -62,12 +62,12 @@ fn site(number: u32, allocator: &'static str, frames: &[(u32, u32)]) -> NewSite 
     }
 }
 
-fn read(writer: &mut Writer) -> ProcessFile {
-    format::read("one.lrk", writer.bytes(), &SharedStacks::default())
+fn read(writer: &mut Writer) -> Process {
+    format::read("one.lrk", writer.bytes(), &AddedNames::new())
 }
 
 fn names(stack: &Stack) -> Vec<String> {
-    stack.frames.iter().map(|frame| frame.name().into_owned()).collect()
+    stack.frames().map(|frame| frame.name().into_owned()).collect()
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn every_field_comes_back() {
         iteration_function: Some("step".to_owned()),
         sample: 7,
         probe_nanos: 8,
-        tracked: vec!["mmap".to_owned()],
+        tracked: vec![Track::Mmap],
         host_memory: 9,
     };
     let reading = Reading { at: Moment::Tick(10), bytes: 11, blocks: 12, floor: 13 };
@@ -98,6 +98,7 @@ fn every_field_comes_back() {
         allocated_bytes: 21,
         smallest: 22,
         ended: 23,
+        last_allocation: 53,
     };
     let progress = Progress {
         ticks: 24,
@@ -120,6 +121,7 @@ fn every_field_comes_back() {
         huge: 40,
         regions: Some(Regions { arenas: 41, anonymous: 42, shared: 43, files: 44, stacks: 45, large_blocks: 46 }),
         cgroup: Some(Cgroup { usage: 47, limit: Some(0), oom_kills: 48 }),
+        cpu: Some(CpuTime { user_millis: 7, system_millis: 9 }),
     };
     let shared = vec![SharedMapping { name: "/dev/shm/a".to_owned(), rss: 49, pss: 50 }];
     let note = Note { topic: Topic::Iteration, text: "a word".to_owned() };
@@ -127,14 +129,13 @@ fn every_field_comes_back() {
     let beats = [Beat { tick: 54, allocations: 55 }, Beat { tick: 56, allocations: 1 << 40 }];
     let timed = Reading { at: Moment::Tick(57), ..reading };
 
-    let cpu = Some(crate::recording::CpuTime { user_millis: 7, system_millis: 9 });
     for ending in [Ending::Exited(0), Ending::Killed(9), Ending::Gone, Ending::Left] {
         let mut writer = Writer::default();
         writer.begin(header(), identity.clone());
         writer.add_site(&NewSite { kind: Kind::MpiWin, end: StackEnd::TooDeep, ..site(0, "make", &[(1, 5)]) }, &Code);
         for update in [
             Update::Reading { site: 0, reading },
-            Update::Totals { site: 0, totals, last_allocation: 53 },
+            Update::Totals { site: 0, totals },
             Update::Beat { site: 0, beat: beats[0] },
             Update::Beat { site: 0, beat: beats[1] },
             Update::Idle(58..59),
@@ -143,7 +144,7 @@ fn every_field_comes_back() {
             Update::LargerRequest { site: 0, size: 51 },
             Update::FailedRequests { site: 0, size: u64::MAX, count: 52 },
             Update::Progress(progress),
-            Update::Memory { sample: Box::new(sample), cpu },
+            Update::Memory(Box::new(sample)),
             Update::SharedMappings(shared.clone()),
             Update::Note(note.clone()),
             Update::End(ending),
@@ -153,24 +154,23 @@ fn every_field_comes_back() {
         let file = read(&mut writer);
         assert_eq!((&file.rhythm.beats[&0][..], &file.rhythm.timed[..]), (&beats[..], &[(0, timed)][..]));
         assert_eq!((file.rhythm.idle.last(), file.rhythm.idle.len()), (Some(&(58..60)), 1));
-        assert_eq!((file.sites.get(0).last_allocation, &file.cpu_times[..]), (53, &[cpu][..]));
         let modules: Vec<_> = file.modules.iter().map(|code| &code.module).collect();
         assert_eq!((&file.header, modules), (&header(), vec![&Code.module(1).unwrap()]));
-        let process = file.into_released();
-        let stack = process.sites[0].stack.clone();
-        assert_eq!((stack.kind, stack.end, &*stack.allocator), (Kind::MpiWin, StackEnd::TooDeep, "make"));
-        let (readings, sizes, failures) = (vec![reading, live], vec![51], vec![(u64::MAX, 52)]);
-        let expected = Process {
-            file: "one.lrk".to_owned(),
-            identity: identity.clone(),
-            progress,
-            ending: Some(ending),
-            sites: vec![History { stack, born: Moment::Tick(3), totals, readings, sizes, failures }],
-            memory: vec![sample],
-            shared: shared.clone(),
-            notes: vec![note.clone()],
-        };
-        assert_eq!(format!("{process:#?}"), format!("{expected:#?}"));
+        let site = file.sites.get(0);
+        assert_eq!(
+            (site.stack.kind, site.stack.end, site.stack.allocator().name()),
+            (Kind::MpiWin, StackEnd::TooDeep, "make")
+        );
+        assert_eq!((site.born, site.totals, site.sizes()), (Moment::Tick(3), totals, &[51][..]));
+        assert!(site.readings().eq([reading, live]));
+        assert_eq!(file.sites.failures, [FailedRequests { site: 0, size: u64::MAX, count: 52 }]);
+        assert_eq!(
+            format!(
+                "{:#?}",
+                (&file.name, &file.identity, file.progress, file.ending, &file.memory, &file.shared, &file.notes)
+            ),
+            format!("{:#?}", ("one.lrk", &identity, progress, Some(ending), [sample], &shared, [&note]))
+        );
     }
 }
 
@@ -191,7 +191,7 @@ fn stacks_that_share_frames_come_back_whole_and_apart() {
     ];
     assert_eq!(file.sites.iter().map(|site| names(site.stack)).collect::<Vec<_>>(), expected);
     let ids: std::collections::BTreeSet<u64> = file.sites.iter().map(|site| site.stack.id).collect();
-    assert_eq!((ids.len(), &*file.sites.get(5).stack.allocator), (6, "calloc"));
+    assert_eq!((ids.len(), file.sites.get(5).stack.allocator().name()), (6, "calloc"));
 }
 
 #[test]
@@ -203,17 +203,13 @@ fn rows_in_any_order_and_over_many_blocks_reach_their_sites() {
         for site in (0..SITES).map(|index| index * 1013 % SITES) {
             let reading = Reading { at: Moment::Iteration(round), bytes: u64::from(site) * round, blocks: 0, floor: 0 };
             writer.update(Update::Reading { site, reading });
-            writer.update(Update::Totals {
-                site,
-                totals: Totals { allocations: round, ..Totals::default() },
-                last_allocation: 0,
-            });
+            writer.update(Update::Totals { site, totals: Totals { allocations: round, ..Totals::default() } });
         }
     }
     let file = read(&mut writer);
-    assert_eq!(file.sites.count(), SITES as usize);
+    assert_eq!(file.sites.len(), SITES as usize);
     for (number, site) in (0..).zip(file.sites.iter()) {
-        assert!(site.stack.frames.iter().map(|frame| u64::from(frame.offset)).eq([number, number / 7]));
+        assert!(site.stack.frames().map(|frame| u64::from(frame.offset)).eq([number, number / 7]));
         assert!(site.readings().map(|reading| reading.bytes).eq([number, 2 * number, 3 * number]));
         assert_eq!(site.totals.allocations, 3);
     }
@@ -227,7 +223,7 @@ fn only_the_last_program_is_read() {
     writer.begin(header(), Identity { pid: 7, executable: "/bin/next".to_owned(), ..Identity::default() });
     writer.add_site(&site(0, "malloc", &[(2, 1)]), &Code);
     let file = read(&mut writer);
-    assert_eq!((file.identity.program(), file.sites.count()), ("next", 1));
+    assert_eq!((file.identity.program(), file.sites.len()), ("next", 1));
     assert_eq!(names(file.sites.get(0).stack), ["libstripped.so+0x1"]);
 }
 
@@ -239,7 +235,7 @@ fn sites_after_a_discarded_backlog_have_whole_stacks() {
     writer.discard();
     writer.add_site(&site(1, "malloc", &[(2, 2), (1, 9)]), &Code);
     file.append(writer.bytes());
-    let file = format::read("one.lrk", &file, &SharedStacks::default());
+    let file = format::read("one.lrk", &file, &AddedNames::new());
     assert_eq!(names(file.sites.get(0).stack), ["libstripped.so+0x2", "inner", "outer"]);
 }
 
@@ -253,7 +249,7 @@ fn a_stack_whose_outer_nodes_are_lost_keeps_the_inner_ones_and_is_marked() {
     writer.add_site(&site(2, "malloc", &[(2, 1), (1, 9)]), &Code);
     writer.add_site(&site(3, "malloc", &[(2, 1), (1, 8)]), &Code);
     file.append(writer.bytes());
-    let file = format::read("one.lrk", &file, &SharedStacks::default());
+    let file = format::read("one.lrk", &file, &AddedNames::new());
     let [first, second] = [0, 1].map(|index| file.sites.get(index).stack);
     assert_eq!(names(first), ["libstripped.so+0x1", "[unknown]+0x0"]);
     assert!(first.end == StackEnd::Broken && first.id != second.id && file.notes[0].topic == Topic::Gap);

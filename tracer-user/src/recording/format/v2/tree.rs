@@ -7,6 +7,8 @@ use tracer_common::hash::MIX;
 
 use super::tables::cell;
 use super::wire;
+use crate::model;
+use crate::recording::format::code::CodeTable;
 use crate::recording::format::numbered::Numbered;
 
 /// The caller of an outermost frame, and the node of an empty stack.
@@ -111,9 +113,19 @@ impl TreeWriter {
     }
 }
 
-/// The tree as it is read. Node 1 is the table's first.
-#[derive(Default)]
-pub struct Tree(Numbered<Node>);
+/// The index of the node that stands in for all that damage has taken.
+pub const LOST: u32 = 0;
+
+/// The tree as it is read.
+pub struct Tree(Numbered<model::Node>);
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut nodes = Numbered::default();
+        nodes.insert(LOST, model::Node { frame: CodeTable::LOST, caller: model::Node::NONE });
+        Self(nodes)
+    }
+}
 
 impl Tree {
     pub fn add(&mut self, nodes: &wire::Nodes) {
@@ -123,18 +135,21 @@ impl Tree {
                 0 => ROOT,
                 distance => number.saturating_sub(distance),
             };
-            self.0.insert(number - 1, Node { frame, caller });
+            self.0.insert(number, model::Node { frame, caller });
         }
     }
 
-    /// The frames of a stack, innermost first. If a node is lost, they end with `None`.
-    pub fn frames(&self, innermost: u32) -> impl Iterator<Item = Option<u32>> {
-        let mut next = innermost;
-        std::iter::from_fn(move || {
-            let number = std::mem::replace(&mut next, ROOT);
-            let Some(node) = self.0.get(number.checked_sub(1)?) else { return Some(None) };
-            next = node.caller;
-            Some(Some(node.frame))
-        })
+    /// The index of a node among those that [`Tree::take_nodes`] gives.
+    pub fn index_of(&self, number: u32) -> u32 {
+        if number == ROOT { model::Node::NONE } else { self.0.index_of(number).unwrap_or(LOST) }
+    }
+
+    /// Takes the nodes out, with the file's numbers in them turned into indexes.
+    pub fn take_nodes(&mut self, code: &CodeTable<'_>) -> Vec<model::Node> {
+        let mut nodes = self.0.take_values();
+        for node in &mut nodes[1..] {
+            *node = model::Node { frame: code.index_of(node.frame), caller: self.index_of(node.caller) };
+        }
+        nodes
     }
 }

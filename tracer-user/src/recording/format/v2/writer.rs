@@ -8,11 +8,12 @@ use prost::Message as _;
 use super::reader::split_record;
 use super::scans::ScanWriter;
 use super::site_id::SiteId;
-use super::tables::{Rows, SiteRow, TotalsRow};
+use super::tables::{Rows, SiteRow};
 use super::tree::{ROOT, TreeWriter};
 use super::wire::{self, record::Body};
+use crate::model::{Address, Header, Identity, Module, Scan, SiteScan, Symbol};
 use crate::recording::format::blocks::{BLOCK_BYTES, Framer, Version};
-use crate::recording::{Address, Header, Identity, Module, NewSite, Scan, SiteScan, Symbol, Update};
+use crate::recording::{NewSite, Update};
 
 /// A block is closed at this many rows. Its columns then lie near enough for DEFLATE to see that one repeats another.
 const BLOCK_ROWS: usize = 4096;
@@ -21,7 +22,7 @@ const BLOCK_ROWS: usize = 4096;
 pub trait CodeSource {
     fn module(&self, number: u32) -> Option<Module>;
     /// The functions at an instruction, from the innermost inlined one outwards.
-    fn symbols(&self, address: Address) -> &[Symbol<'static>];
+    fn symbols(&self, address: Address) -> &[Symbol];
 }
 
 /// Turns the news of one process into the bytes of its file.
@@ -217,9 +218,7 @@ impl Writer {
         match update {
             Update::Reading { site, reading } => self.rows.readings.push((site, reading)),
             Update::TimedReading { site, reading } => self.rows.timed_readings.push((site, reading)),
-            Update::Totals { site, totals, last_allocation } => {
-                self.rows.totals.push((site, TotalsRow { totals, last_allocation }));
-            }
+            Update::Totals { site, totals } => self.rows.totals.push((site, totals)),
             Update::Beat { site, beat } => self.rows.beats.push((site, beat)),
             Update::Idle(ticks) => other(Body::Idle(wire::Idle { from_tick: ticks.start, to_tick: ticks.end })),
             Update::LargerRequest { site, size } => self.rows.larger_requests.push((site, size)),
@@ -227,7 +226,7 @@ impl Writer {
                 other(Body::FailedRequests(wire::FailedRequests { site, size, count }));
             }
             Update::Progress(progress) => other(Body::Progress(wire::Progress::of(progress))),
-            Update::Memory { sample, cpu } => other(Body::Memory(wire::Memory::of(*sample, cpu))),
+            Update::Memory(sample) => other(Body::Memory(wire::Memory::of(*sample))),
             Update::SharedMappings(mappings) => {
                 let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
                 other(Body::SharedMappings(wire::SharedMappings { mappings }));

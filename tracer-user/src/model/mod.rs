@@ -1,0 +1,42 @@
+//! What is known of a traced process, whichever format it was read from. All stages share these types.
+
+mod clock;
+mod code;
+mod compact;
+mod demangle;
+mod fortran;
+mod frame;
+pub(crate) mod libraries;
+mod memory;
+mod process;
+mod python;
+mod resource;
+mod rhythm;
+mod scans;
+mod sites;
+mod stack;
+mod totals;
+
+pub use clock::Moment;
+pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
+pub(crate) use code::{AddedNames, Address, Module, ModuleCode, ModuleFacts, Symbol, last_part};
+pub(crate) use compact::CompactTable;
+pub(crate) use demangle::{demangle, without_templates};
+pub(crate) use fortran::in_module;
+pub use frame::{Frame, Language};
+pub(crate) use frame::{Function, UNKNOWN_MODULE};
+pub(crate) use memory::{Cgroup, CpuTime, MemorySample, Regions, SharedMapping};
+pub(crate) use process::{Ending, Engine, Header, Note, Progress, Topic, Tracer, Unread};
+pub use process::{Identity, Process, RankClaim};
+pub(crate) use python::{IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_part};
+pub use resource::Kind;
+pub(crate) use resource::{ARENA, Allocator, Track};
+pub(crate) use rhythm::{Beat, Call, Rhythm};
+pub(crate) use scans::{Amount, Holder, Occasion, Root, RootKind, Scan, Scans, SiteScan, Skipped};
+pub(crate) use sites::{FailedRequests, SitesBuilder};
+pub use sites::{SiteLog, Sites};
+pub use stack::Stack;
+pub(crate) use stack::{Leaf, Node, StackEnd, StackTree, TreeBuilder};
+pub(crate) use totals::TotalsTable;
+pub use totals::{Reading, Totals};
+pub(crate) use tracer_common::tally::Loss;
