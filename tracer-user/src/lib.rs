@@ -19,6 +19,7 @@ mod capture;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "fuzzing")]
+#[doc(hidden)]
 pub mod fuzzing;
 pub mod model;
 mod output;

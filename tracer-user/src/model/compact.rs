@@ -20,6 +20,12 @@ impl<const FIELDS: usize> CompactTable<FIELDS> {
         self.set(self.narrow.len() - 1, row);
     }
 
+    /// Gives back the memory of the narrow rows from `count` on.
+    pub fn truncate(&mut self, count: usize) {
+        self.narrow.truncate(count);
+        self.narrow.shrink_to_fit();
+    }
+
     #[inline(always)]
     pub fn get(&self, index: usize) -> [u64; FIELDS] {
         let narrow = &self.narrow[index];

@@ -16,6 +16,7 @@ mod scans;
 mod sites;
 mod stack;
 mod totals;
+mod way;
 
 pub use clock::Moment;
 pub(crate) use clock::{Boundaries, Clock, MILLIS_PER_TICK, TICKS_PER_SECOND};
@@ -32,7 +33,7 @@ pub(crate) use python::{IMPORT_SYSTEM, PYTHON_OBJECTS, installed_part, package_p
 pub use resource::Kind;
 pub(crate) use resource::{ARENA, Allocator, Track};
 pub(crate) use rhythm::{Beat, Call, Rhythm};
-pub(crate) use scans::{Amount, Holder, Occasion, Root, RootKind, Scan, Scans, SiteScan, Skipped};
+pub(crate) use scans::{Amount, FreshScan, Holder, Occasion, Root, RootKind, Scan, Scans, SiteScan, Skipped};
 pub(crate) use sites::{FailedRequests, SitesBuilder};
 pub use sites::{SiteLog, Sites};
 pub use stack::Stack;
@@ -40,3 +41,4 @@ pub(crate) use stack::{Leaf, Node, StackEnd, StackTree, TreeBuilder};
 pub(crate) use totals::TotalsTable;
 pub use totals::{Reading, Totals};
 pub(crate) use tracer_common::tally::Loss;
+pub(crate) use way::{Way, Ways};

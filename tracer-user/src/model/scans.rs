@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Moment;
 use super::demangle::demangle;
 use super::fortran::is_fortran;
 use super::last_part;
+use super::{Moment, Way, Ways};
 
 /// Some blocks, and the bytes that were asked for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -76,26 +76,28 @@ impl Root {
     }
 }
 
-/// How blocks are reached. `S` stands for a site.
+/// How blocks are reached. `W` has the sites of the blocks on the way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Holder<S = u32> {
+pub struct Holder<W = Way<u32>> {
     pub root: Arc<Root>,
-    /// The sites of the blocks on the way, from the root on, each once. A long way has only its two ends.
-    pub through: Vec<S>,
+    pub through: W,
 }
 
 /// What one scan found of one site's blocks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SiteScan {
+pub struct SiteScan<W = Way<u32>> {
     pub held: Amount,
     pub lost: Amount,
     /// How most of `held` is reached. `None` if that is only from memory which may be free.
-    pub holder: Option<Holder>,
+    pub holder: Option<Holder<W>>,
     /// The site of the outermost lost blocks that point to most of `lost`, if that is another.
     pub lost_with: Option<u32>,
 }
 
-impl SiteScan {
+/// The same as it is found and written, with its way as a list from the root on.
+pub type FreshScan = SiteScan<Vec<u32>>;
+
+impl<W> SiteScan<W> {
     pub const NOTHING: Self = Self {
         held: Amount { blocks: 0, bytes: 0 },
         lost: Amount { blocks: 0, bytes: 0 },
@@ -161,7 +163,7 @@ pub enum Skipped {
 #[derive(Debug)]
 struct Change {
     site: u32,
-    scan: usize,
+    scan: u32,
     found: SiteScan,
 }
 
@@ -174,12 +176,20 @@ pub struct Scans {
     pub skipped: Option<Skipped>,
     /// By site and then by scan, once sorted.
     changes: Vec<Change>,
+    /// Empty once sorted.
+    ways: Ways<u32>,
 }
 
 impl Scans {
     /// Adds what the next scan found of a site.
-    pub fn add_site(&mut self, site: u32, found: SiteScan) {
-        self.changes.push(Change { site, scan: self.all.len(), found });
+    pub fn add_site(&mut self, site: u32, SiteScan { held, lost, holder, lost_with }: FreshScan) {
+        let holder =
+            holder.map(|Holder { root, through }| Holder { root, through: self.ways.through(through, |site| site) });
+        self.changes.push(Change {
+            site,
+            scan: self.all.len() as u32,
+            found: SiteScan { held, lost, holder, lost_with },
+        });
     }
 
     /// Completes the next scan.
@@ -190,7 +200,15 @@ impl Scans {
 
     /// Must come between the last addition and the first look at a site.
     pub fn sort(&mut self) {
-        self.changes.sort_by_key(|change| (change.site, change.scan));
+        self.ways = Ways::default();
+        self.changes.retain(|change| (change.scan as usize) < self.all.len());
+        self.changes.sort_unstable_by_key(|change| (change.site, change.scan));
+    }
+
+    /// Gives back the memory of what was found of `site` and those after it.
+    pub fn truncate(&mut self, site: u32) {
+        self.changes.truncate(self.changes.partition_point(|change| change.site < site));
+        self.changes.shrink_to_fit();
     }
 
     /// Each scan, with what it found of `site`. Empty if none found a block of it.
@@ -198,7 +216,7 @@ impl Scans {
         static NOTHING: SiteScan = SiteScan::NOTHING;
         let from_site = &self.changes[self.changes.partition_point(|change| change.site < site)..];
         let changes = &from_site[..from_site.iter().take_while(|change| change.site == site).count()];
-        let found_by = |scan: usize| changes.iter().rfind(|change| change.scan <= scan);
+        let found_by = |scan: usize| changes.iter().rfind(|change| change.scan as usize <= scan);
         let scans = self.all.iter().enumerate().filter(|_| !changes.is_empty());
         scans.map(|(index, scan)| (scan, found_by(index).map_or(&NOTHING, |change| &change.found))).collect()
     }

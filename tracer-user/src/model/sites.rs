@@ -93,6 +93,21 @@ impl Sites {
         start as usize..end(&self.ends[site]) as usize
     }
 
+    /// Gives back the memory of all but the first `count` sites.
+    pub(crate) fn truncate(&mut self, count: usize) {
+        fn shrink<T>(rows: &mut Vec<T>, count: usize) {
+            rows.truncate(count);
+            rows.shrink_to_fit();
+        }
+        let ends = self.ends[..count].last().copied().unwrap_or_default();
+        shrink(&mut self.stacks, count);
+        shrink(&mut self.births, count);
+        shrink(&mut self.ends, count);
+        shrink(&mut self.sizes, ends.sizes as usize);
+        self.totals.truncate(count);
+        self.readings.truncate(ends.readings as usize);
+    }
+
     /// The same sites by time alone. `timed` takes the place of all that was read by iterations.
     pub(super) fn by_time(&self, timed: &[(u32, Reading)]) -> Self {
         let mut builder = self.without_readings();
@@ -208,7 +223,7 @@ impl SitesBuilder {
 
     pub fn finish(self) -> Sites {
         let mut sites = self.sites;
-        let (readings, sizes) = (std::mem::take(&mut sites.readings), std::mem::take(&mut sites.sizes));
+        let readings = std::mem::take(&mut sites.readings);
         sites.stacks.resize_with(sites.births.len(), Stack::default);
         sites.ends.resize(sites.births.len(), Ends::default());
 
@@ -220,6 +235,8 @@ impl SitesBuilder {
             sites.ends[site].readings = end;
             own.drain(..).for_each(|reading| sites.readings.push(reading.to_row()));
         });
+        drop(readings);
+        let sizes = std::mem::take(&mut sites.sizes);
         for_each_site(self.sites_of_sizes, sites.births.len(), |site, rows| {
             sites.sizes.extend(rows.iter().map(|&row| sizes[row as usize]));
             sites.ends[site].sizes = sites.sizes.len() as u32;

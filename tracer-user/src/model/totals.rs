@@ -56,6 +56,10 @@ impl TotalsTable {
         self.0.push([0; _]);
     }
 
+    pub fn truncate(&mut self, sites: usize) {
+        self.0.truncate(sites);
+    }
+
     #[inline(always)]
     pub fn get(&self, site: u32) -> Totals {
         let [live @ .., peak_bytes, at_heap_peak, allocations, allocated_bytes, smallest, ended, last_allocation] =

@@ -14,7 +14,7 @@ use crate::model::{AddedNames, Note, Process, Topic};
 
 /// More readers than this gain nothing, since analysis takes their results one at a time.
 const READERS: usize = 4;
-/// A file this large can have 150,000 sites, which take 15 MB once read. Only one such file is read ahead.
+/// A file this large can have 150,000 sites, which take 15 MB once read. Such files are not read ahead.
 const LARGE_FILE: u64 = 512 << 10;
 
 /// Why a recording cannot be opened or made.
@@ -124,11 +124,13 @@ impl Recording {
     /// Hands each process to `visit`, always in the same order. Only a few are in memory at a time.
     /// A file that is damaged gives what it still holds, with a note.
     pub fn read(&self, visit: impl FnMut(Process)) {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (readers, waiting) = if self.has_large_file { (1, 0) } else { (cores.min(READERS), 2) };
+        if self.has_large_file {
+            return self.names.iter().map(|name| self.file(name)).for_each(visit);
+        }
+        let readers = std::thread::available_parallelism().map_or(1, usize::from).min(READERS).min(self.names.len());
         std::thread::scope(|scope| {
             let start = |first: usize| {
-                let (sender, receiver) = mpsc::sync_channel(waiting);
+                let (sender, receiver) = mpsc::sync_channel(2);
                 let mut names = self.names.iter().skip(first).step_by(readers);
                 scope.spawn(move || names.try_for_each(|name| sender.send(self.file(name)).ok()));
                 receiver

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::model::{
-    Address, Beat, Ending, Kind, MemorySample, Moment, Note, Progress, Reading, Scan, SharedMapping, SiteScan, Skipped,
-    StackEnd, Totals,
+    Address, Beat, Ending, Kind, MemorySample, Moment, Note, Progress, Reading, SharedMapping, Skipped, StackEnd,
+    Totals,
 };
 
 /// Most sites have so few that they need no allocation.
@@ -47,8 +47,6 @@ pub enum Update {
     Memory(Box<MemorySample>),
     /// The mappings that it shares most memory through, which replace any earlier ones.
     SharedMappings(Vec<SharedMapping>),
-    /// A pointer scan. The writer takes each site that has a live block, and the reader gives those that have changed.
-    Scan { scan: Scan, sites: Vec<(u32, SiteScan)> },
     /// A scan was due, and was not made.
     SkippedScan(Skipped),
     /// The pids of more processes whose files must be beside this one.
@@ -77,7 +75,6 @@ impl Update {
             | Self::Progress(_)
             | Self::Memory(_)
             | Self::SharedMappings(_)
-            | Self::Scan { .. }
             | Self::SkippedScan(_)
             | Self::Children(_)
             | Self::TracerMemory(_)

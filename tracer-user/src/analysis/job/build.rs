@@ -21,7 +21,7 @@ use super::{Course, Entry, Failure, Job, Member, Owner, Settings, helpers, roles
 use crate::analysis::Verdict;
 use crate::analysis::judge::{Axis, Judged, Pattern, SeriesSum, Steps, Trend, without_copies};
 use crate::analysis::pace::{Hint, Limits, Phase, Phases};
-use crate::model::{Amount, Call, FailedRequests, Kind, Process, Reading, SiteLog, Sites, StackEnd};
+use crate::model::{Amount, Call, FailedRequests, Kind, Process, Reading, SiteLog, Sites, StackEnd, Ways};
 
 /// The points in a curve.
 pub const CURVE: usize = 64;
@@ -31,6 +31,8 @@ const LARGEST: usize = 16;
 const DOUBLINGS: usize = 4;
 /// A buffer that has never reached this size is too small for its doubling to matter.
 const DOUBLING_BYTES: u64 = 4096;
+/// A file's memory is given back as its sites are judged, after so many each time. They come to a megabyte.
+const RELEASE_EVERY: usize = 16_384;
 
 pub struct Builder {
     job: Job,
@@ -87,7 +89,7 @@ impl Builder {
             scans: ScanSummary::of(&file.scans),
             ..Member::default()
         };
-        self.add_sites(&mut member, &file, &indexes, &hints, &phases);
+        self.add_sites(&mut member, &mut file, &indexes, &hints, &phases);
         for &FailedRequests { site, size, count } in &file.sites.failures {
             let site = &self.job.sites[indexes[site as usize] as usize];
             let (process, stack, origin) = (self.process_count() as u32, site.stack.clone(), site.origin.clone());
@@ -148,18 +150,24 @@ impl Builder {
     }
 
     /// `indexes` and `hints` have one for each of the file's sites.
-    fn add_sites(&mut self, member: &mut Member, file: &Process, indexes: &[u32], hints: &[Hint], phases: &Phases) {
+    fn add_sites(&mut self, member: &mut Member, file: &mut Process, indexes: &[u32], hints: &[Hint], phases: &Phases) {
         let (process, main_axis) = (self.job.processes.len() as u32, &phases.main().axis);
         let mut last_growth = LastGrowth::of(file, phases.last_work()).filter(|_| self.job.settings.until.is_none());
         let large_bytes = size_of_the_largest(&file.sites);
         let caller = |index: usize| self.job.sites[indexes[index] as usize].origin.caller;
         let mut verdicts = Verdicts::new(phases, &file.sites, file.identity.sample, caller);
-        let mut heap = SeriesSum::default();
+        let (mut heap, mut ways) = (SeriesSum::default(), Ways::default());
         for index in (0..file.sites.len()).rev() {
-            let (log, witness) = (file.sites.get(index), Witness::new(file, index));
+            if (index + 1).is_multiple_of(RELEASE_EVERY) {
+                file.sites.truncate(index + 1);
+                file.scans.truncate(index as u32 + 1);
+            }
+            let (log, sites) = (file.sites.get(index), &self.job.sites);
+            let stack_of = |index: u32| &sites[indexes[index as usize] as usize].stack;
+            let mut witness = Witness::new(file.scans.of_site(index as u32), log.stack, &stack_of, &mut ways);
             let by_curve = verdicts.in_main_phase(index, log);
             let in_main_phase = witness.rising_loss(log, main_axis, &by_curve).unwrap_or(by_curve);
-            let (site, totals) = (&mut self.job.sites[indexes[index] as usize], log.totals);
+            let (site, totals) = (&sites[indexes[index] as usize], log.totals);
             if log.stack.kind == Kind::Heap {
                 heap.add(&in_main_phase.series);
                 member.allocations = member.allocations.saturating_add(totals.allocations);
@@ -184,17 +192,13 @@ impl Builder {
             }
             if totals.allocations != 0 {
                 let axis = &phases.all[course.phase].axis;
-                if judged.trend.verdict() == Verdict::Pool {
-                    witness.offer_pool(axis, &mut site.pool_fate);
-                }
+                let is_pool = judged.trend.verdict() == Verdict::Pool;
+                let pool_fate = is_pool.then(|| witness.larger_pool(axis, site.pool_fate.as_deref())).flatten();
                 let detail = detail(log, &judged, course, axis, totals.live.bytes > large_bytes);
-                site.entries.push(Entry::new(
-                    process,
-                    totals,
-                    judged.trend.pattern,
-                    detail,
-                    witness.of_entry(axis, &judged),
-                ));
+                let entry = Entry::new(process, totals, judged.trend.pattern, detail, witness.of_entry(axis, &judged));
+                let site = &mut self.job.sites[indexes[index] as usize];
+                site.entries.push(entry);
+                site.pool_fate = pool_fate.or(site.pool_fate.take());
             }
         }
         let axis = &phases.main().axis;
@@ -294,9 +298,7 @@ fn detail(log: SiteLog<'_>, judged: &Judged, course: Course, axis: &Axis, is_lar
             .sizes()
             .last()
             .is_some_and(|last| (DOUBLING_BYTES..=last.saturating_mul(2)).contains(&totals.peak_bytes));
-    let differs_at_the_end = matches!(trend.pattern, Pattern::Flat { held } if held != totals.live.bytes as f64);
-    let needs_words = matches!(trend.pattern, Pattern::Once { .. }) || course.earlier.is_some();
-    let is_plain = series.is_constant() && !differs_at_the_end && !trend.is_leak() && !needs_words && !judged.has_twins;
+    let is_plain = series.is_constant() && !trend.is_leak() && course.earlier.is_none() && !judged.has_twins;
     if is_plain && !doubles {
         return None;
     }

@@ -12,19 +12,49 @@ use crate::model::{Amount, Reading, Totals};
 pub struct Entry {
     /// An index into the job's processes.
     pub(crate) process: u32,
-    stored: Stored,
+    /// A job can have millions of entries, and this says all of most. The others have `whole`.
+    brief: Brief,
+    whole: Option<Box<Whole>>,
 }
 
-/// A job can have millions of entries, and most are scratch memory of its start-up.
-#[derive(Debug)]
-enum Stored {
-    /// It held nothing at any boundary, at the heap's peak or at the end.
-    Scratch {
-        peak_bytes: u32,
-        allocations: u32,
-        allocated_bytes: u32,
-    },
-    Whole(Box<Whole>),
+/// A site that never changed during the window, and holds nothing at the end.
+#[derive(Clone, Copy, Debug, Default)]
+struct Brief {
+    peak_bytes: u32,
+    allocated_bytes: u32,
+    allocations: u16,
+    /// Each says whether it held its peak then, or else nothing.
+    is_held_in_window: bool,
+    is_held_at_heap_peak: bool,
+}
+
+impl Brief {
+    /// `None` if it would not say all.
+    fn of(totals: Totals, pattern: Pattern) -> Option<Self> {
+        let brief = Self {
+            peak_bytes: totals.peak_bytes.try_into().ok()?,
+            allocated_bytes: totals.allocated_bytes.try_into().ok()?,
+            allocations: totals.allocations.try_into().ok()?,
+            is_held_in_window: pattern != Pattern::Empty,
+            is_held_at_heap_peak: totals.at_heap_peak != 0,
+        };
+        let is_freed = totals.live.bytes == 0 && totals.live.blocks == 0;
+        (is_freed && brief.pattern() == pattern && brief.totals().at_heap_peak == totals.at_heap_peak).then_some(brief)
+    }
+
+    fn pattern(self) -> Pattern {
+        if self.is_held_in_window { Pattern::Flat { held: self.peak_bytes.into() } } else { Pattern::Empty }
+    }
+
+    fn totals(self) -> Totals {
+        Totals {
+            peak_bytes: self.peak_bytes.into(),
+            at_heap_peak: if self.is_held_at_heap_peak { self.peak_bytes.into() } else { 0 },
+            allocations: self.allocations.into(),
+            allocated_bytes: self.allocated_bytes.into(),
+            ..Totals::default()
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -103,38 +133,14 @@ impl Entry {
         detail: Option<Detail>,
         scanned: Option<Box<Scanned>>,
     ) -> Self {
-        let Totals { live: Reading { bytes, blocks, .. }, at_heap_peak, .. } = totals;
-        let is_scratch = [bytes, blocks, at_heap_peak] == [0; 3]
-            && pattern == Pattern::Empty
-            && detail.is_none()
-            && scanned.is_none();
-        let stored = match [totals.peak_bytes, totals.allocations, totals.allocated_bytes].map(u32::try_from) {
-            [Ok(peak_bytes), Ok(allocations), Ok(allocated_bytes)] if is_scratch => {
-                Stored::Scratch { peak_bytes, allocations, allocated_bytes }
-            }
-            _ => Stored::Whole(Box::new(Whole { totals, pattern, detail: detail.map(Box::new), scanned })),
-        };
-        Self { process, stored }
-    }
-
-    fn whole(&self) -> Option<&Whole> {
-        match &self.stored {
-            Stored::Scratch { .. } => None,
-            Stored::Whole(whole) => Some(whole),
-        }
+        let brief = Brief::of(totals, pattern).filter(|_| detail.is_none() && scanned.is_none());
+        let whole = brief.is_none().then(|| Box::new(Whole { totals, pattern, detail: detail.map(Box::new), scanned }));
+        Self { process, brief: brief.unwrap_or_default(), whole }
     }
 
     /// Its counters at the end of the window. Their times and the smallest request are not always kept.
     pub fn totals(&self) -> Totals {
-        match self.stored {
-            Stored::Scratch { peak_bytes, allocations, allocated_bytes } => Totals {
-                peak_bytes: peak_bytes.into(),
-                allocations: allocations.into(),
-                allocated_bytes: allocated_bytes.into(),
-                ..Totals::default()
-            },
-            Stored::Whole(ref whole) => whole.totals,
-        }
+        self.whole.as_ref().map_or_else(|| self.brief.totals(), |whole| whole.totals)
     }
 
     /// The site's verdict in this process.
@@ -143,22 +149,22 @@ impl Entry {
     }
 
     pub(crate) fn pattern(&self) -> Pattern {
-        self.whole().map_or(Pattern::Empty, |whole| whole.pattern)
+        self.whole.as_ref().map_or(self.brief.pattern(), |whole| whole.pattern)
     }
 
     /// Its details, which are all zero for a site that never changed.
     pub(crate) fn detail(&self) -> &Detail {
         static NONE: LazyLock<Detail> = LazyLock::new(Detail::default);
-        self.whole().and_then(|whole| whole.detail.as_deref()).unwrap_or(&NONE)
+        self.whole.as_ref().and_then(|whole| whole.detail.as_deref()).unwrap_or(&NONE)
     }
 
     /// `None` for a site that never changed.
     pub(crate) fn course(&self) -> Option<&Course> {
-        Some(&self.whole()?.detail.as_ref()?.course)
+        Some(&self.whole.as_ref()?.detail.as_ref()?.course)
     }
 
     pub(super) fn scanned(&self) -> Option<&Scanned> {
-        self.whole()?.scanned.as_deref()
+        self.whole.as_ref()?.scanned.as_deref()
     }
 
     /// What is live at the end or, for a leak that shutdown freed, what was when the loop ended.
@@ -173,7 +179,7 @@ impl Entry {
 
     /// Takes back the verdict on growth that does not matter, and its rates.
     pub(super) fn excuse(&mut self, pattern: Pattern) {
-        if let Stored::Whole(whole) = &mut self.stored
+        if let Some(whole) = &mut self.whole
             && let Some(detail) = &mut whole.detail
         {
             whole.pattern = pattern;

@@ -6,49 +6,20 @@ use std::time::Duration;
 use super::{Entry, Job, Site};
 use crate::analysis::Verdict;
 use crate::analysis::judge::Reach;
-use crate::model::{Amount, Holder, Kind, Occasion, Root, Scans, SiteScan, Skipped, Stack};
+use crate::model::{Amount, Holder, Kind, Occasion, Root, Scans, Skipped, Stack, Way};
 
 /// What has become of a site's growth or, if it has none, of its blocks.
 #[derive(Clone, Debug)]
 pub struct Fate {
     pub reach: Reach,
     /// `None` for what is lost.
-    pub holder: Option<Holder<Stack>>,
+    pub holder: Option<Holder<Way<Stack>>>,
     /// The site of the outermost lost blocks, of which this site's are parts.
-    pub lost_with: Option<Stack>,
+    pub lost_with: Option<Box<Stack>>,
     /// For a pool: the root that pointed straight at it in some scan, as the head of a free list does now and then.
     pub direct_root: Option<Arc<Root>>,
     /// The bytes that it is about.
     pub(super) bytes: u64,
-}
-
-impl Fate {
-    /// `None` if all that holds the blocks is memory that may be free. `own` is their site's stack, and `stacks` are
-    /// those of all the process's sites.
-    pub(super) fn new(reach: Reach, found: &SiteScan, own: &Stack, stacks: &[Stack]) -> Option<Self> {
-        let stack = |index: u32| stacks[index as usize].clone();
-        let holder = match (reach, &found.holder) {
-            (Reach::Lost, _) => None,
-            (Reach::Held | Reach::Mixed, None) => return None,
-            (_, Some(Holder { root, through })) => {
-                let way = Holder { root: root.clone(), through: through.iter().copied().map(stack).collect() };
-                Some(without_pythons_own_links(way, own))
-            }
-        };
-        let lost_with = found.lost_with.filter(|_| reach != Reach::Held).map(stack);
-        Some(Self { reach, holder, lost_with, direct_root: None, bytes: found.held.bytes + found.lost.bytes })
-    }
-}
-
-/// The shortest way to one of Python's objects leads along the garbage collector's lists, the free lists and the frames,
-/// and names nothing that the user could clear. All that is kept of it is the last block that the interpreter made.
-fn without_pythons_own_links(mut way: Holder<Stack>, own: &Stack) -> Holder<Stack> {
-    let last_object = way.through.iter().rposition(|stack| stack.is_interpreters());
-    let first_kept = if own.is_interpreters() { Some(way.through.len().saturating_sub(1)) } else { last_object };
-    match first_kept {
-        Some(first) => Holder { root: Root::python_objects().into(), through: way.through.split_off(first) },
-        None => way,
-    }
 }
 
 /// What is kept of the scans for an entry that grows, or that has lost blocks.
@@ -121,7 +92,7 @@ impl Site {
         self.worst().fate().or_else(|| alike.find_map(Entry::fate))
     }
 
-    pub(crate) fn holder(&self) -> Option<&Holder<Stack>> {
+    pub(crate) fn holder(&self) -> Option<&Holder<Way<Stack>>> {
         self.fate()?.holder.as_ref()
     }
 

@@ -164,6 +164,9 @@ impl Axis {
 
     fn in_steps(&self, in_ticks: Series) -> Series {
         let (first, last) = (self.first_step(), self.last_step());
+        if in_ticks.is_constant() {
+            return Series::new(first, last, [(first, in_ticks.at(in_ticks.start))]);
+        }
         let points = in_ticks.points().iter();
         if self.steps != Steps::Repetitions {
             return Series::new(first, last, points.map(|&(tick, value)| (self.step_at(tick), value)));

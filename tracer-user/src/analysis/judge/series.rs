@@ -1,5 +1,7 @@
 //! A quantity read at each boundary of a stretch of the run.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Extremes;
 
 /// A step function over the boundaries `start..=end`, held as the points where it changed.
@@ -9,8 +11,8 @@ pub struct Series {
     pub start: u64,
     /// The last boundary.
     pub end: u64,
-    /// In order. The first is at `start`.
-    points: Vec<(u64, f64)>,
+    /// In order. The first is at `start`, and most series have no other.
+    points: SmallVec<[(u64, f64); 1]>,
 }
 
 impl Default for Series {
@@ -22,10 +24,12 @@ impl Default for Series {
 impl Series {
     /// `readings` are in order, and the value is zero before the first.
     pub fn new(start: u64, end: u64, readings: impl IntoIterator<Item = (u64, f64)>) -> Self {
-        let mut points = vec![(start, 0.0)];
+        let mut points: SmallVec<[(u64, f64); 1]> = smallvec![(start, 0.0)];
         for (at, value) in readings.into_iter().take_while(|(at, _)| *at <= end.max(start)) {
             let at = at.max(start);
-            points.pop_if(|last| last.0 == at);
+            if points.last().is_some_and(|last| last.0 == at) {
+                points.pop();
+            }
             if points.last().is_none_or(|last| last.1 != value) {
                 points.push((at, value));
             }

@@ -18,7 +18,7 @@ pub enum Verdict {
 
 impl Verdict {
     /// Its name in every output.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         ["transient", "pool", "undecided", "leak"][self as usize]
     }
 }

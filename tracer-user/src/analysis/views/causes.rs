@@ -23,7 +23,7 @@ impl<'a> Cause<'a> {
     fn of(site: &'a Site) -> Self {
         match site.fate().filter(|_| site.verdict == Verdict::Leak) {
             Some(fate) if fate.reach == Reach::Held => fate.holder.as_ref().map_or(Self::Unknown, |holder| {
-                Self::HeldBy(&holder.root, holder.through.first().map(|stack| stack.id))
+                Self::HeldBy(&holder.root, holder.through.backwards().last().map(|stack| stack.id))
             }),
             Some(_) => Self::Lost,
             None => Self::Unknown,
@@ -50,8 +50,8 @@ pub fn families<'a>(sites: &[&'a Site]) -> Vec<Family<'a>> {
     let outer = |site: &'a Site| {
         let fate = site.fate().filter(|_| site.verdict == Verdict::Leak);
         let way = fate.into_iter().flat_map(|fate| match &fate.holder {
-            Some(holder) if fate.reach == Reach::Held => holder.through.as_slice(),
-            _ => fate.lost_with.as_slice(),
+            Some(holder) if fate.reach == Reach::Held => holder.through.to_vec(),
+            _ => fate.lost_with.as_deref().into_iter().collect(),
         });
         way.filter_map(|stack| by_id.get(&stack.id).copied())
     };
@@ -91,7 +91,7 @@ fn growing_twins<'a>(sites: &[&'a Site]) -> HashMap<u64, &'a Site> {
 
 /// Whether the objects of both hang from the blocks of one site, as the fields of a table's records do.
 pub fn share_a_container(a: &Site, b: &Site) -> bool {
-    let container = |site: &Site| Some(site.holder().filter(|_| grows_in_number(site))?.through.last()?.id);
+    let container = |site: &Site| Some(site.holder().filter(|_| grows_in_number(site))?.through.backwards().next()?.id);
     container(a).is_some_and(|own| container(b) == Some(own))
 }
 

@@ -29,7 +29,7 @@ pub fn of(job: &Job) -> Option<Peak<'_>> {
         .max_by_key(|(index, member)| (member.role != Role::Other, member.progress.peak_heap, Reverse(*index)))?;
     let entries = job.sites.iter().filter_map(|site| Some((site, site.entry_in(process)?)));
     let mut holders: Vec<_> = entries.filter(|(_, entry)| entry.totals().at_heap_peak != 0).collect();
-    holders.sort_by_key(|(_, entry)| Reverse(entry.totals().at_heap_peak));
+    holders.sort_by_cached_key(|(_, entry)| Reverse(entry.totals().at_heap_peak));
     Some(Peak { process, member, holders })
 }
 

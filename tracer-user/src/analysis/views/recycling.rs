@@ -62,13 +62,13 @@ fn are_side_by_side(a: &Site, b: &Site) -> bool {
 }
 
 fn is_reached_through(site: &Site, id: u64) -> bool {
-    site.holder().is_some_and(|way| way.through.iter().any(|stack| stack.id == id))
+    site.holder().is_some_and(|way| way.through.backwards().any(|stack| stack.id == id))
 }
 
 /// Whether the blocks of `site` are in the container in which those of `lead` pile up.
 fn lies_with(site: &Site, lead: &Site) -> bool {
     let is_on_the_same_way = site.holder().zip(lead.holder()).is_some_and(|(way, leads)| {
-        way.root == leads.root && leads.through.iter().all(|stack| is_reached_through(site, stack.id))
+        way.root == leads.root && leads.through.backwards().all(|stack| is_reached_through(site, stack.id))
     });
     is_on_the_same_way || is_reached_through(site, lead.stack.id)
 }
@@ -108,7 +108,7 @@ fn was_spare(pool: &Site) -> bool {
 fn is_made_with(site: &Site, pool: &Site) -> bool {
     let Some(way) = site.holder().filter(|_| is_reached_through(site, pool.stack.id)) else { return false };
     let Some(own_call) = call(pool) else { return false };
-    let mut outwards = way.through.iter().rev().take_while(|stack| stack.to_vec().ends_with(&own_call));
+    let mut outwards = way.through.backwards().take_while(|stack| stack.to_vec().ends_with(&own_call));
     outwards.any(|stack| stack.id == pool.stack.id) && site.stack.to_vec().ends_with(&own_call)
 }
 
@@ -119,7 +119,7 @@ fn with_most_parts<'a>(job: &Job, pools: &[&'a Site], parts: &[&Site]) -> Option
         let own: Vec<&Site> = job.sites.iter().filter(|site| is_made_with(site, pool)).collect();
         let is_of_the_pools = |stack: &Stack| pools.iter().any(|other| other.stack.id == stack.id);
         let is_behind_spares =
-            pool.holder().is_some_and(|way| !way.through.is_empty() && way.through.iter().all(is_of_the_pools));
+            pool.holder().is_some_and(|way| !way.through.is_empty() && way.through.backwards().all(is_of_the_pools));
         if is_behind_spares || was_spare(pool) || own.iter().copied().any(was_spare) {
             return 0;
         }

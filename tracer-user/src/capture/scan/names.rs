@@ -10,7 +10,7 @@ use super::reach::{self, Reached, Start};
 use super::regions::{Place, Region};
 use super::roots::Knowledge;
 use crate::capture::objects::{Declaration, Storage, Symbols};
-use crate::model::{Address, Holder, Root, RootKind, SiteScan};
+use crate::model::{Address, FreshScan, Holder, Root, RootKind, SiteScan};
 use crate::recording::CodeSource as _;
 
 /// All that is kept of a process's memory.
@@ -40,7 +40,7 @@ enum RootKey<'a> {
 
 impl Snapshot {
     /// Hands `take` what became of the blocks of each site that has any, once the pointers have been followed.
-    pub fn search(mut self, symbols: &mut Symbols, take: impl FnOnce(&mut dyn Iterator<Item = (u32, SiteScan)>)) {
+    pub fn search(mut self, symbols: &mut Symbols, take: impl FnOnce(&mut dyn Iterator<Item = (u32, FreshScan)>)) {
         for block in &mut self.graph.blocks {
             *block = with_site(*block, self.site_numbers.get(site_of(*block) as usize).copied().unwrap_or(NO_SITE));
         }

@@ -97,7 +97,7 @@ impl<'a> HeldBy<'a> {
             module: known(root.module_name()),
             file: known(root.file_name()),
             line: (root.line != 0).then_some(root.line),
-            through: through.iter().map(SiteId::of).collect(),
+            through: through.to_vec().into_iter().map(SiteId::of).collect(),
         })
     }
 }

@@ -178,7 +178,7 @@ fn pools(page: &mut Page, job: &Job) {
     );
     let mut groups: Vec<_> = groups.into_iter().collect();
     // A pool that filled while the loop ran is the kind that is taken for a leak, so it counts for more.
-    groups.sort_by_key(|(_, pools)| {
+    groups.sort_by_cached_key(|(_, pools)| {
         Reverse(pools.bytes.saturating_add(pools.largest.total(|entry| entry.detail().growth).saturating_mul(8)))
     });
     let row = |((owner, name), pools): &((Owner, String), Pools<'_>)| {

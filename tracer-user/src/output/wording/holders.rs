@@ -7,7 +7,7 @@ use crate::analysis::views::findings::Finding;
 use crate::analysis::views::losses::LostOnce;
 use crate::analysis::views::recycling::Maker;
 use crate::analysis::{Job, Origin, Role, Site, Verdict};
-use crate::model::{Holder, Root, RootKind, Skipped, Stack};
+use crate::model::{Holder, Root, RootKind, Skipped, Stack, Way};
 use crate::units;
 
 /// Of a longer way, the first step and the last are told.
@@ -62,8 +62,8 @@ pub fn of_finding(job: &Job, finding: &Finding<'_>, names: Names) -> Option<Stri
 }
 
 /// `held by the global `history` (solver.cpp:12), through the vector allocated in `record` (solver.cpp:40)`.
-fn held_by(job: &Job, Holder { root: first, through }: &Holder<Stack>, names: Names) -> String {
-    let mut steps: Vec<String> = through.iter().map(|stack| block(job, stack, names)).collect();
+fn held_by(job: &Job, Holder { root: first, through }: &Holder<Way<Stack>>, names: Names) -> String {
+    let mut steps: Vec<String> = through.to_vec().into_iter().map(|stack| block(job, stack, names)).collect();
     steps.dedup();
     if steps.len() > MOST_STEPS && !names.whole {
         let between = units::counted((steps.len() - MOST_STEPS) as u64, "more blocks");
@@ -76,7 +76,7 @@ fn held_by(job: &Job, Holder { root: first, through }: &Holder<Stack>, names: Na
 /// From the root that holds a site's blocks, through each block on the way, to those blocks. Empty if nothing is known to.
 pub fn path(job: &Job, site: &Site, names: Names) -> Vec<String> {
     let Some(holder) = site.holder() else { return Vec::new() };
-    let way = holder.through.iter().chain([&site.stack]).map(|stack| block(job, stack, names));
+    let way = holder.through.to_vec().into_iter().chain([&site.stack]).map(|stack| block(job, stack, names));
     [root(&holder.root, names)].into_iter().chain(way).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Puts a process together from the updates in its file.
 
 use super::numbered::Numbered;
-use crate::model::{FailedRequests, Moment, Note, Process, Reading, Scans, SiteScan, SitesBuilder, Topic};
+use crate::model::{FailedRequests, FreshScan, Moment, Note, Process, Reading, Scan, Scans, SitesBuilder, Topic};
 use crate::recording::Update;
 
 /// No counter of an honest file comes near this, so a larger one is damage, and sums of them cannot overflow.
@@ -89,10 +89,6 @@ impl Assembler {
             Update::Progress(progress) => self.file.progress = progress,
             Update::Memory(sample) => self.file.memory.push(*sample),
             Update::SharedMappings(mappings) => self.file.shared = mappings,
-            Update::Scan { scan, sites } => {
-                sites.into_iter().for_each(|(site, found)| self.add_scanned(site, found));
-                self.file.scans.add(scan);
-            }
             Update::SkippedScan(reason) => self.file.scans.skipped = Some(reason),
             Update::Children(pids) => self.file.children.extend(pids),
             Update::Slowdown { percent } => self.file.slowdown_percent = percent,
@@ -102,8 +98,18 @@ impl Assembler {
         }
     }
 
+    /// Completes a scan, whose sites have come before it.
+    pub fn add_scan(&mut self, scan: Scan, bytes: usize) {
+        if [scan.tick, scan.iteration, scan.stopped_micros, scan.search_micros].iter().any(|&time| time >= MAX_COUNT) {
+            self.damaged += bytes;
+        }
+        self.file.scans.add(scan);
+    }
+
     /// Sites that the file has not described are left out.
-    fn add_scanned(&mut self, site: u32, mut found: SiteScan) {
+    pub fn add_scanned(&mut self, site: u32, mut found: FreshScan) {
+        self.damaged +=
+            usize::from([found.held, found.lost].iter().any(|amount| amount.blocks.max(amount.bytes) >= MAX_COUNT));
         let index = |number: u32| self.numbers.index_of(number);
         found.lost_with = found.lost_with.and_then(index);
         if let Some(holder) = &mut found.holder {
@@ -152,11 +158,6 @@ fn largest_count(update: &Update) -> u64 {
         Update::FailedRequests { count, .. } => *count,
         Update::Memory(sample) => sample.heap.max(sample.rss).max(sample.pss).max(sample.uptime),
         Update::SharedMappings(mappings) => mappings.iter().map(|each| each.rss.max(each.pss)).max().unwrap_or(0),
-        Update::Scan { scan, sites } => {
-            let amounts = sites.iter().flat_map(|(_, found)| [found.held, found.lost]);
-            let times = [scan.tick, scan.iteration, scan.stopped_micros, scan.search_micros];
-            amounts.flat_map(|amount| [amount.blocks, amount.bytes]).chain(times).fold(0, u64::max)
-        }
         Update::TracerMemory(bytes) => *bytes,
         Update::LargerRequest { .. }
         | Update::SkippedScan(_)

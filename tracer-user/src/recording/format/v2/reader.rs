@@ -150,11 +150,10 @@ impl Reader<'_> {
                 self.apply(Update::SharedMappings(mappings), bytes);
             }
             Body::Root(root) => self.scans.add_root(root),
-            Body::ScannedSites(table) => self.scans.add_sites(&table),
-            Body::Scan(scan) => {
-                let update = self.scans.finish(scan);
-                self.apply(update, bytes);
+            Body::ScannedSites(table) => {
+                self.scans.sites(&table).for_each(|(site, found)| self.assembler.add_scanned(site, found))
             }
+            Body::Scan(scan) => self.assembler.add_scan(scan.into_model(), bytes),
             Body::SkippedScan(skipped) => match wire::Skipped::try_from(skipped.reason) {
                 Ok(reason) => self.apply(Update::SkippedScan(reason.into()), bytes),
                 Err(_) => self.assembler.file.unread.records += 1,

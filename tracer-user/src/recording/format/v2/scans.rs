@@ -8,8 +8,7 @@ use foldhash::HashMap;
 
 use super::tables::cell;
 use super::wire::{self, record::Body};
-use crate::model::{Amount, Holder, Root, Scan, SiteScan};
-use crate::recording::Update;
+use crate::model::{Amount, FreshScan, Holder, Root, Scan, SiteScan};
 
 /// Rows in one record, which keeps a record far smaller than a block may be.
 const TABLE_ROWS: usize = 4096;
@@ -25,9 +24,9 @@ pub struct ScanWriter {
 
 impl ScanWriter {
     /// `sites` has each site that has a live block.
-    pub fn write(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, SiteScan)>, mut put: impl FnMut(Body)) {
+    pub fn write(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, FreshScan)>, mut put: impl FnMut(Body)) {
         let (mut before, mut changed) = (std::mem::take(&mut self.written), Vec::new());
-        let mut flush = |writer: &mut Self, rows: &[(u32, SiteScan)]| {
+        let mut flush = |writer: &mut Self, rows: &[(u32, FreshScan)]| {
             let table = writer.table(rows, &mut put);
             put(Body::ScannedSites(table));
         };
@@ -46,7 +45,7 @@ impl ScanWriter {
     }
 
     /// Gives `put` the roots that are new.
-    fn table(&mut self, rows: &[(u32, SiteScan)], put: &mut impl FnMut(Body)) -> wire::ScannedSites {
+    fn table(&mut self, rows: &[(u32, FreshScan)], put: &mut impl FnMut(Body)) -> wire::ScannedSites {
         let (mut table, mut last) = (wire::ScannedSites::default(), 0);
         for (site, SiteScan { held, lost, holder, lost_with }) in rows {
             table.site_step.push(i64::from(*site) - i64::from(std::mem::replace(&mut last, *site)));
@@ -74,11 +73,10 @@ impl ScanWriter {
     }
 }
 
-/// Gathers the records of a scan until its last.
+/// Keeps the roots that a file has numbered.
 #[derive(Default)]
 pub struct ScanReader {
     roots: HashMap<u32, Arc<Root>>,
-    sites: Vec<(u32, SiteScan)>,
 }
 
 impl ScanReader {
@@ -89,9 +87,9 @@ impl ScanReader {
         }
     }
 
-    pub fn add_sites(&mut self, table: &wire::ScannedSites) {
+    pub fn sites(&self, table: &wire::ScannedSites) -> impl Iterator<Item = (u32, FreshScan)> {
         let (mut site, mut through) = (0u32, table.through.iter().copied());
-        for (row, &step) in table.site_step.iter().enumerate() {
+        table.site_step.iter().enumerate().map(move |(row, &step)| {
             site = site.wrapping_add(step as u32);
             let through = through.by_ref().take(cell(&table.through_count, row) as usize).collect();
             let distance = cell(&table.lost_with_distance, row) as u32;
@@ -101,11 +99,7 @@ impl ScanReader {
                 holder: self.roots.get(&cell(&table.root, row)).map(|root| Holder { root: root.clone(), through }),
                 lost_with: (distance != 0).then(|| site.wrapping_add(distance)),
             };
-            self.sites.push((site, found));
-        }
-    }
-
-    pub fn finish(&mut self, scan: wire::Scan) -> Update {
-        Update::Scan { scan: scan.into_model(), sites: std::mem::take(&mut self.sites) }
+            (site, found)
+        })
     }
 }

@@ -11,7 +11,7 @@ use super::site_id::SiteId;
 use super::tables::{Rows, SiteRow};
 use super::tree::{ROOT, TreeWriter};
 use super::wire::{self, record::Body};
-use crate::model::{Address, Header, Identity, Module, Scan, SiteScan, Symbol};
+use crate::model::{Address, FreshScan, Header, Identity, Module, Scan, Symbol};
 use crate::recording::format::blocks::{BLOCK_BYTES, Framer, Version};
 use crate::recording::{NewSite, Update};
 
@@ -202,7 +202,7 @@ impl Writer {
     }
 
     /// `sites` has each site that has a live block.
-    pub fn add_scan(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, SiteScan)>) {
+    pub fn add_scan(&mut self, scan: Scan, sites: impl Iterator<Item = (u32, FreshScan)>) {
         if !self.program.has_hole {
             let mut scans = std::mem::take(&mut self.program.scans);
             scans.write(scan, sites, |record| {
@@ -231,7 +231,6 @@ impl Writer {
                 let mappings = mappings.into_iter().map(wire::SharedMapping::of).collect();
                 other(Body::SharedMappings(wire::SharedMappings { mappings }));
             }
-            Update::Scan { scan, sites } => self.add_scan(scan, sites.into_iter()),
             Update::SkippedScan(reason) => {
                 other(Body::SkippedScan(wire::SkippedScan { reason: wire::Skipped::from(reason).into() }));
             }
