@@ -67,15 +67,15 @@ impl<'a> Job<'a> {
         all
     }
 
-    /// The tracer's peak RSS in MB, and the seconds that `report` takes.
-    fn tracer_and_report(&self) -> (f64, f64) {
+    /// The tracer's peak RSS in MB, and the runs of `report`.
+    fn tracer_and_report(&self) -> (f64, Runs) {
         let watch =
             "while now=$(grep VmHWM /proc/$!/status); do peak=$now; sleep 0.01; done 2>/dev/null; wait $!; echo $peak";
         let peak = self.bench.lab.run(&format!("{} >/dev/null & {watch}", self.command("preload")));
         let kibibytes = crate::measure::field(&peak, "VmHWM:").expect("the tracer has run");
         self.bench.lab.run("rm -rf kept; mv rec kept");
         let report = Runs((0..3).map(|_| once(&self.bench.lab, "leakrank report kept", |_| {})).collect());
-        (kibibytes * 1024.0 / 1e6, report.median(|run| run.wall))
+        (kibibytes * 1024.0 / 1e6, report)
     }
 }
 
@@ -106,10 +106,12 @@ pub fn run(bench: &mut Bench) {
     let apps = SCRIPTS.map(|script| APPS.iter().find(|app| app.script == script).expect("it is one of them"));
     let (mut targets, mut notes) = (Vec::new(), Vec::new());
     let mut look_at_size = |job: &Job<'_>, length: &str, untraced: &Runs| {
-        let (peak, report) = job.tracer_and_report();
+        let (peak, reports) = job.tracer_and_report();
+        let report = reports.median(|run| run.wall);
         notes.push(format!("CP2K, {length}: the tracer peaks at {peak:.0} MB, and `report` takes {report:.1} s."));
         [
             (format!("the tracer's peak on CP2K, {length}, MB"), peak, 150.0),
+            (format!("`report` on CP2K, {length}, MiB"), reports.median(|run| run.memory), 120.0),
             (
                 format!("`report` on CP2K, {length}, against the untraced run"),
                 report / untraced.median(|run| run.wall),

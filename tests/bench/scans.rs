@@ -13,12 +13,16 @@ const HEAPS: [(&str, &str, u64); 3] = [
 /// Each is set beside one that is this many times smaller.
 const SMALLER: u64 = 4;
 
-/// The main processes of a traced command.
-fn traced(bench: &Bench, arguments: &str) -> Vec<Value> {
+fn report_of(bench: &Bench, arguments: &str) -> Value {
     let report = bench
         .lab
         .run(&format!("rm -rf rec; leakrank run -q -o rec {arguments} > printed; leakrank report rec --format json"));
-    let report: Value = serde_json::from_str(&report).expect("the report is JSON");
+    serde_json::from_str(&report).expect("the report is JSON")
+}
+
+/// The main processes of a traced command.
+fn traced(bench: &Bench, arguments: &str) -> Vec<Value> {
+    let report = report_of(bench, arguments);
     report["processes"].as_array().into_iter().flatten().filter(|process| process["role"] != "other").cloned().collect()
 }
 
@@ -50,4 +54,9 @@ pub fn run(bench: &mut Bench) {
         let allowed = 0.2 + 0.01 * ranks[0]["seconds"].as_f64().unwrap_or(f64::NAN);
         bench.at_most(&format!("scans of {name}, against 1% of the run and 0.2 s"), stopped / allowed, 1.0);
     }
+    bench.lab.build_with("mpicc.openmpi", "roots.c", "roots", "-DWITH_MPI");
+    let report = report_of(bench, "--engine preload -- mpirun.openmpi -np 32 ./roots growing");
+    let is_named =
+        report["findings"].as_array().into_iter().flatten().any(|finding| finding["held_by"]["name"] == "history");
+    bench.at_most("holders missed on 32 ranks of one tracer, by default", f64::from(!is_named), 0.0);
 }

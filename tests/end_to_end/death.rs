@@ -61,7 +61,10 @@ fn the_job_outlives_its_tracer_and_the_recording_opens() {
     for (engine, with_job) in engines().iter().flat_map(|engine| [(engine, false), (engine, true)]) {
         let running = start(&lab, &format!("--engine {engine}"), "");
         assert_eq!(has_probe(running.job), *engine == "ebpf");
-        pause(3500);
+        let so_far = || serde_json::from_slice::<Value>(&lab.attempt("leakrank report rec --format json").stdout).ok();
+        wait_until("its leak is recorded", || {
+            so_far().is_some_and(|report| report["processes"][0]["seconds"].as_f64() >= Some(1.5))
+        });
         signal(if with_job { -running.pid } else { running.pid }, SIGKILL);
         if !with_job {
             wait_until("the probes are gone", || !has_probe(running.job));

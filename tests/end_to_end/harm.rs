@@ -24,7 +24,8 @@ pub fn compare(lab: &Lab, engine: &str, job: &str) -> bool {
     let (report, blocks) = (Report::of(lab, "rec"), expected.1.lines().last().unwrap().parse::<u64>().unwrap());
     if report.0["complete"] == true {
         // By their size, since a plugin that comes and goes while eBPF cannot hold the thread leaves no names.
-        let live = report.sites().into_iter().map(|site| (total(site, "live_bytes"), total(site, "live_blocks")));
+        let sites = report.figures();
+        let live = sites.iter().map(|site| (total(site, "live_bytes"), total(site, "live_blocks")));
         let found: u64 = live.filter(|&(bytes, blocks)| bytes == 777 * blocks).map(|(_, blocks)| blocks).sum();
         assert_eq!(found, blocks, "{engine}: {job}");
     }
@@ -206,5 +207,5 @@ pub fn assert_mixes_run_as_untraced(lab: &Lab, seeds: u64) {
 fn a_seeded_mix_of_habits_runs_as_untraced_and_is_exact_or_incomplete() {
     let lab = lab!("root");
     build_habits(&lab);
-    assert_mixes_run_as_untraced(&lab, std::env::var("LEAKRANK_SEEDS").map_or(16, |count| count.parse().unwrap()));
+    assert_mixes_run_as_untraced(&lab, seeds(16));
 }

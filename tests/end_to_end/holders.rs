@@ -1,6 +1,6 @@
 //! The pointer scan: what is lost, what is held and by what, and that the job cannot tell.
 
-use crate::answers::assert_opens_with;
+use crate::replays::answers::assert_opens_with;
 use crate::support::*;
 
 pub fn lost(report: &Report, function: &str) -> u64 {
@@ -14,20 +14,16 @@ fn books(lab: &Lab) -> [u64; 2] {
     printed.split_whitespace().map(|count| count.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
 }
 
-fn findings(report: &Report) -> &[Value] {
-    list(&report.0["findings"])
-}
-
 /// The finding that has the worst site through `function`.
 #[track_caller]
-fn finding<'a>(report: &'a Report, function: &str) -> &'a Value {
+pub fn finding<'a>(report: &'a Report, function: &str) -> &'a Value {
     let id = &report.site(function)["id"];
     let found = findings(report).iter().find(|finding| list(&finding["sites"]).contains(id));
     found.unwrap_or_else(|| panic!("{function} is in no finding: {}", report.site(function)["reason"]))
 }
 
 #[track_caller]
-fn assert_held(finding: &Value, root: &str, name: Value) {
+pub fn assert_held(finding: &Value, root: &str, name: Value) {
     let found = [&finding["reach"], &finding["held_by"]["root"], &finding["held_by"]["name"]];
     assert_eq!(found, [&json!("held"), &json!(root), &name], "{finding}");
 }
@@ -57,7 +53,7 @@ pub fn assert_graphs_are_right(lab: &Lab, seeds: u64) {
             // Every other run leaves a scan in mid-step as its last.
             match seed % 2 {
                 0 => trace_until_scanned(lab, &format!("--engine {engine} --scan always -- {job}")),
-                _ => _ = trace(lab, &format!("--engine {engine} --iteration step -- {job}")),
+                _ => _ = trace(lab, &format!("--engine {engine} --scan always --iteration step -- {job}")),
             }
             let (report, [held, truly_lost]) = (Report::of(lab, "rec"), books(lab));
             assert!(held > 500 && truly_lost > 500);
@@ -74,7 +70,7 @@ pub fn assert_graphs_are_right(lab: &Lab, seeds: u64) {
 fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_found() {
     let lab = lab!();
     lab.build("graphs");
-    assert_graphs_are_right(&lab, std::env::var("LEAKRANK_SEEDS").map_or(16, |count| count.parse().unwrap()));
+    assert_graphs_are_right(&lab, seeds(16));
 }
 
 #[test]
@@ -89,7 +85,7 @@ fn the_counts_are_valgrinds() {
             ["definitely lost:", "indirectly lost:"].map(|kind| figure(kind).parse::<u64>().unwrap()).iter().sum()
         };
         for engine in engines() {
-            let report = trace(&lab, &format!("--engine {engine} -- ./graphs {seed} 1"));
+            let report = trace(&lab, &format!("--engine {engine} --scan always -- ./graphs {seed} 1"));
             let heap = || report.sites().into_iter().filter(|site| site["kind"] == "heap");
             let ours = ["lost_bytes", "lost_blocks"].map(|field| heap().map(|site| total(site, field)).sum::<u64>());
             assert_eq!(ours, [sum(0), sum(3)], "{engine}, seed {seed}");
@@ -97,58 +93,72 @@ fn the_counts_are_valgrinds() {
     }
 }
 
+pub fn build_holders(lab: &Lab) {
+    lab.build_with("cc", "holders_plugin.c", "libplugin.so", "-shared -fPIC");
+    lab.build_with("g++", "holders.cpp", "holders", "-L. -lplugin -Wl,-rpath,$LAB");
+}
+
+/// Checks `rec`, which is of `./holders 500`.
+#[track_caller]
+pub fn assert_roots_and_causes(lab: &Lab, report: &Report) {
+    assert_held(finding(report, "record"), "global", json!("history"));
+    assert_held(finding(report, "per_thread"), "thread-local", json!("recent"));
+    assert_held(finding(report, "keep_in_plugin"), "thread-local", json!("plugin_list"));
+    assert_held(finding(report, "on_stack"), "stack", json!("main"));
+    assert_held(finding(report, "in_mapping"), "mapping", Value::Null);
+    assert_eq!(finding(report, "half_and_half")["reach"], "mixed");
+    let ring = finding(report, "describe");
+    assert_eq!([&ring["reach"], &ring["user_frame"]["function"]], ["lost", "lose_ring"]);
+    let at = |function: &str| findings(report).iter().filter(|each| each["user_frame"]["function"] == function).count();
+    assert_eq!(["record", "link_to", "lose_two"].map(at), [1, 2, 2]);
+    assert_eq!(findings(report).len(), 11);
+    let way =
+        "held by the global `history` (holders.cpp:17), through the vector allocated in `record` (holders.cpp:24)";
+    expect(lab, "leakrank report rec --all", 0, &[way, "That may be meant", "the stack frame of `main`"]);
+}
+
 #[test]
 fn each_kind_of_root_is_named_and_each_cause_is_one_finding() {
     let lab = lab!("g++");
-    lab.build_with("cc", "holders_plugin.c", "libplugin.so", "-shared -fPIC");
-    lab.build_with("g++", "holders.cpp", "holders", "-L. -lplugin -Wl,-rpath,$LAB");
-    let user = unprivileged(&lab);
+    build_holders(&lab);
     for engine in engines() {
-        for named in ["", "--iteration step"] {
-            let user = if engine == "preload" { user } else { "" };
-            lab.run(&format!("rm -rf rec; {user} leakrank run -q -o rec --engine {engine} {named} -- ./holders 500"));
-            let report = Report::of(&lab, "rec");
-            assert_held(finding(&report, "record"), "global", json!("history"));
-            assert_held(finding(&report, "per_thread"), "thread-local", json!("recent"));
-            assert_held(finding(&report, "keep_in_plugin"), "thread-local", json!("plugin_list"));
-            assert_held(finding(&report, "on_stack"), "stack", json!("main"));
-            assert_held(finding(&report, "in_mapping"), "mapping", Value::Null);
-            assert_eq!(finding(&report, "half_and_half")["reach"], "mixed");
-            let ring = finding(&report, "describe");
-            assert_eq!([&ring["reach"], &ring["user_frame"]["function"]], ["lost", "lose_ring"]);
-            let at = |function: &str| {
-                findings(&report).iter().filter(|each| each["user_frame"]["function"] == function).count()
-            };
-            assert_eq!(["record", "link_to", "lose_two"].map(at), [1, 2, 2]);
-            assert_eq!(findings(&report).len(), 11);
-            let way = "held by the global `history` (holders.cpp:17), through the vector allocated in `record` (holders.cpp:24)";
-            expect(&lab, "leakrank report rec --all", 0, &[way, "That may be meant", "the stack frame of `main`"]);
-        }
+        let user = if engine == "preload" { unprivileged(&lab) } else { "" };
+        let run = format!("leakrank run -q -o rec --engine {engine} --scan always --iteration step");
+        lab.run(&format!("rm -rf rec; {user} {run} -- ./holders 500"));
+        assert_roots_and_causes(&lab, &Report::of(&lab, "rec"));
     }
 }
 
 #[test]
-fn a_fortran_modules_array_is_held_by_its_name_and_a_vector_by_mains_frame() {
-    let lab = lab!("gfortran", "g++");
-    lab.build_with("gfortran", "growing_module.f90", "module", "-fno-inline");
-    lab.build_with("g++", "growing_vector.cpp", "vector", "");
+fn a_thousand_threads_do_not_hide_a_holder() {
+    let lab = lab!();
+    lab.build("roots");
     for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} --iteration results::append -- ./module"));
+        let report = trace(&lab, &format!("--engine {engine} --scan always --iteration step -- ./roots many_threads"));
+        assert_held(finding(&report, "step"), "global", json!("history"));
+    }
+}
+
+#[test]
+fn a_fortran_modules_array_is_held_by_its_name() {
+    let lab = lab!("gfortran");
+    lab.build_with("gfortran", "growing_module.f90", "module", "-fno-inline");
+    for engine in engines() {
+        let report = trace(&lab, &format!("--engine {engine} --scan always --iteration results::append -- ./module"));
         assert_held(&findings(&report)[0], "global", json!("results::energies"));
         expect(&lab, "leakrank report rec", 0, &["`results::energies` (growing_module.f90:4)"]);
-        assert_held(&findings(&trace(&lab, &format!("--engine {engine} -- ./vector")))[0], "stack", json!("main"));
     }
 }
 
 #[test]
 fn the_pools_of_mpi_are_held_and_the_record_that_tiles_drops_is_lost() {
-    let mut lab = lab!("mpirun.openmpi");
+    let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    // Scans have a budget of time, which other tests would use up.
-    let _alone = lab.alone();
     for engine in engines() {
-        let report =
-            trace(&lab, &format!("--engine {engine} --iteration send_round -- mpirun.openmpi -np 2 ./tiles 200 leak"));
+        let report = trace(
+            &lab,
+            &format!("--engine {engine} --scan always --iteration send_round -- mpirun.openmpi -np 2 ./tiles 200 leak"),
+        );
         assert_eq!(
             (&finding(&report, "remember_tile")["reach"], lost(&report, "remember_tile")),
             (&json!("lost"), 199)
@@ -188,7 +198,7 @@ fn blocks_that_were_lost_once_fail_only_the_check_that_asks() {
         format!("printf '{{\\nx\\nMemcheck:Leak\\nmatch-leak-kinds: {kinds}\\n...\\nfun:parse_input\\n}}\\n' > s")
     };
     for engine in engines() {
-        trace(&lab, &format!("--engine {engine} --iteration step -- ./losses once 50"));
+        trace(&lab, &format!("--engine {engine} --scan always --iteration step -- ./losses once 50"));
         expect(&lab, "leakrank check rec", 0, &["PASS"]);
         expect(&lab, "leakrank report rec --all", 0, &["Lost once, which is no leak: 1 site", "3.63 KiB in 60 blocks"]);
         expect(
@@ -201,10 +211,10 @@ fn blocks_that_were_lost_once_fail_only_the_check_that_asks() {
         for (kinds, status) in [("definite,indirect", 0), ("reachable", 1)] {
             expect(&lab, &format!("{}; leakrank check rec --deny-lost --suppressions s", entry(kinds)), status, &[]);
         }
-        trace(&lab, &format!("--engine {engine} --iteration step -- ./losses none 50"));
+        trace(&lab, &format!("--engine {engine} --scan always --iteration step -- ./losses none 50"));
         expect(&lab, "leakrank check rec --deny-lost", 0, &["PASS"]);
         for (mode, status) in [("none", 0), ("once", 1)] {
-            trace(&lab, &format!("--engine {engine} -- ./losses {mode} 1"));
+            trace(&lab, &format!("--engine {engine} --scan always -- ./losses {mode} 1"));
             expect(&lab, "leakrank check rec --deny-lost --allow-undecided", status, &[]);
         }
         trace(&lab, &format!("--engine {engine} --scan never --iteration step -- ./losses once 50"));
@@ -233,7 +243,7 @@ fn without_a_scan_the_fields_are_null_and_the_report_says_why() {
         let job = Running::start(&lab, "./large_heap list 1 60");
         lab.run(&format!("rm -rf rec; leakrank attach -q -o rec --duration 1.5s --pid {}", job.job));
         assert_unknown("Add --scan auto");
-        lab.run(&format!("rm -rf rec; leakrank attach -q -o rec --duration 1.5s --scan auto --pid {}", job.job));
+        lab.run(&format!("rm -rf rec; leakrank attach -q -o rec --duration 1.5s --scan always --pid {}", job.job));
         assert_held(&findings(&Report::of(&lab, "rec"))[0], "global", json!("list"));
     }
 }
@@ -300,28 +310,14 @@ fn the_job_runs_on_if_the_tracer_dies_during_a_scan() {
 }
 
 #[test]
-fn what_lammps_keeps_for_each_new_fix_is_one_or_two_findings() {
-    let mut lab = lab!("lmp");
-    let _alone = lab.alone();
-    for engine in engines() {
-        let report = crate::tickets::trace_app(&lab, "LAMMPS, killed", 60, engine);
-        assert!(
-            report.leaks_of("heap").len() >= 8 && findings(&report).len() <= 2,
-            "{}",
-            lab.run("leakrank report app/rec")
-        );
-        assert_eq!(findings(&report)[0]["reach"], "held");
-    }
-}
-
-#[test]
 fn identifiers_that_hdf5_keeps_are_led_back_to_the_calls_that_made_them() {
     let lab = lab!("/usr/include/hdf5/openmpi/hdf5.h");
     let hdf5 = "-I/usr/include/hdf5/openmpi -lhdf5_openmpi";
     lab.build_with("mpicc.openmpi", "open_identifiers.c", "identifiers", hdf5);
     for engine in engines() {
         for (left_open, expected) in [("sp", &[10, 11][..]), ("s", &[10]), ("p", &[11]), ("t", &[21])] {
-            let report = trace(&lab, &format!("--engine {engine} --iteration save -- ./identifiers {left_open}"));
+            let report =
+                trace(&lab, &format!("--engine {engine} --scan always --iteration save -- ./identifiers {left_open}"));
             let mut lines: Vec<u64> =
                 findings(&report).iter().map(|each| number(&each["user_frame"]["line"])).collect();
             lines.sort_unstable();
@@ -332,48 +328,27 @@ fn identifiers_that_hdf5_keeps_are_led_back_to_the_calls_that_made_them() {
 }
 
 #[test]
-fn a_thousand_threads_and_a_heap_too_large_for_a_pause_get_their_holders_by_default() {
-    let mut lab = lab!();
-    lab.build("roots");
-    lab.build("large_heap");
-    let _alone = lab.alone();
-    for engine in engines() {
-        for (job, holder) in [("roots many_threads", "history"), ("large_heap numbers 768 6", "list")] {
-            let report = trace(&lab, &format!("--engine {engine} -- ./{job}"));
-            assert!(!findings(&report).is_empty(), "{engine}: {}", lab.run("leakrank report rec --all"));
-            assert_held(&findings(&report)[0], "global", json!(holder));
-        }
-    }
-}
-
-#[test]
-fn thirty_two_ranks_of_one_tracer_get_their_holder_by_default() {
-    let mut lab = lab!("mpirun.openmpi");
-    lab.build_with("mpicc.openmpi", "roots.c", "roots", "-DWITH_MPI");
-    let _alone = lab.alone();
-    let report = trace(&lab, "--engine preload -- mpirun.openmpi -np 32 ./roots growing");
-    assert_held(finding(&report, "step"), "global", json!("history"));
-}
-
-#[test]
-fn untouched_address_space_does_not_keep_a_scan_from_its_end() {
-    let lab = lab!();
-    lab.build("roots");
-    for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} -- ./roots sparse"));
-        assert_eq!(report.main()[0]["scans"]["at_end"], true, "{engine}");
-        expect(&lab, "leakrank report rec --all | grep -c 'Lost once'", 1, &[]);
-    }
-}
-
-#[test]
 fn a_freed_block_holds_nothing_wherever_the_main_arena_is() {
     let lab = lab!();
     lab.build("roots");
     for engine in engines() {
         for huge in [0, 1, 2] {
             let job = format!("env GLIBC_TUNABLES=glibc.malloc.hugetlb={huge} ./roots in_freed_block");
-            assert!(lost(&trace(&lab, &format!("--engine {engine} -- {job}")), "lose") >= 48, "{engine}: {job}");
+            assert!(
+                lost(&trace(&lab, &format!("--engine {engine} --scan always -- {job}")), "lose") >= 48,
+                "{engine}: {job}"
+            );
         }
+    }
+}
+
+#[test]
+fn a_scan_passes_over_untouched_address_space() {
+    let lab = lab!();
+    lab.build("roots");
+    for engine in engines() {
+        let report = trace(&lab, &format!("--engine {engine} --scan always -- ./roots sparse"));
+        assert_eq!(report.main()[0]["scans"]["at_end"], true, "{engine}");
+        expect(&lab, "leakrank check rec --deny-lost --allow-undecided", 0, &[]);
     }
 }

@@ -56,10 +56,11 @@ fn no_crate_has_a_circle_of_imports() {
 fn each_stage_knows_only_the_recording_and_the_stages_before_it() {
     let imports = imports("tracer-user/src");
     for (stage, allowed) in [
-        ("recording", &["units"][..]),
-        ("capture", &["recording", "units"]),
-        ("analysis", &["recording", "units"]),
-        ("output", &["analysis", "recording", "units"]),
+        ("model", &["units"][..]),
+        ("recording", &["model", "units"]),
+        ("capture", &["model", "recording", "units"]),
+        ("analysis", &["model", "recording", "units"]),
+        ("output", &["analysis", "model", "recording", "units"]),
     ] {
         let modules = imports[stage].iter().filter(|name| imports.contains_key(*name));
         let strays: Vec<_> = modules.filter(|name| !allowed.contains(&name.as_str())).collect();

@@ -3,7 +3,6 @@
 #[macro_use]
 mod support;
 
-mod answers;
 mod attach;
 mod bad_input;
 mod clusters;
@@ -30,12 +29,11 @@ mod preload;
 mod privilege;
 mod python;
 mod recordings;
-mod replay;
+mod replays;
 mod report;
 mod room;
 mod shipped;
 mod stacks;
-mod tickets;
 mod tracking;
 mod unseen;
 mod verdicts;

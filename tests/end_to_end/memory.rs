@@ -1,5 +1,6 @@
 //! Memory that is shared, or that the allocator holds.
 
+use crate::replays::answers::assert_opens_with;
 use crate::support::*;
 
 #[test]
@@ -40,4 +41,21 @@ fn fragmentation_is_a_finding_and_not_a_leak() {
         expect(&lab, "leakrank report rec", 0, &["FRAGMENTATION", "held by the allocator"]);
         expect(&lab, "leakrank check rec", 3, &["climbs steadily"]);
     }
+}
+
+#[test]
+fn each_engine_reads_which_part_of_memory_climbs() {
+    let lab = lab!();
+    lab.build("gains");
+    for engine in engines() {
+        trace(&lab, &format!("--engine {engine} --iteration fills_mapping -- ./gains unseen"));
+        assert_opens_with(&lab, &["unexplained, in other anonymous mappings"]);
+    }
+}
+
+#[test]
+fn the_advice_on_fragmentation_ends_it() {
+    let lab = lab!();
+    lab.build("gains");
+    assert!(lab.run("MALLOC_MMAP_THRESHOLD_=65536 ./gains holes").trim().parse::<u64>().unwrap() < 2 << 20);
 }

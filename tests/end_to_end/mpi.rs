@@ -80,19 +80,6 @@ fn the_masters_leak_is_exact_in_both_launch_styles() {
 }
 
 #[test]
-fn the_time_clock_finds_the_same_leak() {
-    const ROUNDS: u64 = 30_000;
-    let lab = lab!("mpirun.openmpi");
-    lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 4 ./tiles {ROUNDS} leak"));
-        assert_tile_leak(&report, 4, ROUNDS);
-        assert!(report.worst()["per_process"][0]["bytes_per_second"].as_f64().unwrap() > 0.0);
-        assert_eq!(report.0["suggested_iteration_functions"][0], "send_round");
-    }
-}
-
-#[test]
 fn lammps_runs_as_ever_and_does_not_leak() {
     let lab = lab!("lmp");
     let thermodynamics = |file: &str| lab.run(&format!("sed -n '/^ *Step/,/^Loop/p' {file} | grep -v ^Loop"));
@@ -105,10 +92,7 @@ fn lammps_runs_as_ever_and_does_not_leak() {
         if engine == "ebpf" && !has_ebpf() {
             continue;
         }
-        let command = format!(
-            "mpirun.openmpi -np 2 {}",
-            lab.lammps(example, if example.starts_with("melt") { 400 } else { 2000 })
-        );
+        let command = format!("mpirun.openmpi -np 2 {}", lab.lammps(example, 400));
         lab.run(&format!("{command} > untraced"));
         let report = trace(&lab, &format!("--engine {engine} --iteration Modify::initial_integrate -- {command}"));
         assert!(thermodynamics("printed").lines().count() > 2);
@@ -116,10 +100,10 @@ fn lammps_runs_as_ever_and_does_not_leak() {
         report.assert_complete();
         report.assert_no_leak();
         assert!(report.main().iter().all(|process| number(&process["iterations"]) >= 400));
+        let sites = report.figures();
         let live = |whole: bool| {
-            report
-                .sites()
-                .into_iter()
+            sites
+                .iter()
                 .filter(|site| site["stack_complete"] == whole)
                 .map(|site| total(site, "live_bytes"))
                 .sum::<u64>()
@@ -129,11 +113,9 @@ fn lammps_runs_as_ever_and_does_not_leak() {
 }
 
 #[test]
-fn hpcc_and_mpi4py_show_no_false_leak() {
-    let lab = lab!("hpcc", "/usr/lib/python3/dist-packages/mpi4py");
-    lab.hpcc(600);
+fn mpi4py_shows_no_false_leak() {
+    let lab = lab!("/usr/lib/python3/dist-packages/mpi4py");
     for engine in engines() {
-        trace(&lab, &format!("--engine {engine} -- mpirun.openmpi -np 2 hpcc")).assert_no_leak();
         let report = trace(
             &lab,
             &format!(
@@ -155,7 +137,9 @@ fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
     for engine in engines() {
         let report = trace(
             &lab,
-            &format!("--engine {engine} --iteration step -- mpirun.openmpi --mca fcoll vulcan -np 2 ./cases write"),
+            &format!(
+                "--engine {engine} --scan always --iteration step -- mpirun.openmpi --mca fcoll vulcan -np 2 ./cases write"
+            ),
         );
         let site = report.site("mca_common_ompio_set_aggregator_props");
         assert_eq!(

@@ -17,7 +17,7 @@ fn a_stack_with_no_guard_mapping_is_a_stack_all_the_same() {
     let Some((lab, flags)) = lab_and_flags("cc") else { return };
     lab.build_with("cc", "roots.c", "roots", &flags);
     for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} -- ./roots below_stack_pointer"));
+        let report = trace(&lab, &format!("--engine {engine} --scan always -- ./roots below_stack_pointer"));
         assert!(lost(&report, "lose") >= 48, "{engine}");
         expect(&lab, "leakrank check rec --deny-lost --allow-undecided", 1, &[]);
 

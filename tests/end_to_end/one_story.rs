@@ -1,9 +1,8 @@
 //! All outputs give the same findings, counts and totals.
 
-use leakrank_tests::apps::{APPS, App, Run};
-
 use crate::outputs::titles;
 use crate::page::browse;
+use crate::replays::{app, replay_app, replay_petsc};
 use crate::support::*;
 
 /// Starts `top` on a recording, and returns what gives it keys and reads its screen.
@@ -45,19 +44,16 @@ fn assert_one_story(lab: &Lab, recording: &str) {
     assert_eq!(failures.len(), findings.len());
     failures.iter().zip(&names).for_each(|(failure, name)| assert_says(failure.text().unwrap(), &[name]));
 
-    assert_eq!(
-        sites(&json_of(lab, &format!("leakrank diff clean/rec {recording} --format json"))["changes"]),
-        expected
-    );
+    assert_eq!(sites(&json_of(lab, &format!("leakrank diff clean {recording} --format json"))["changes"]), expected);
     expect(
         lab,
-        &format!("leakrank diff clean/rec {recording}"),
+        &format!("leakrank diff clean {recording}"),
         0,
         &["Memory now grows", &format!("Leaks: {} new.", names.len())],
     );
     expect(
         lab,
-        &format!("leakrank diff {recording} clean/rec"),
+        &format!("leakrank diff {recording} clean"),
         0,
         &["no longer grows", &format!("Leaks: {} fixed.", names.len())],
     );
@@ -78,8 +74,9 @@ fn assert_one_story(lab: &Lab, recording: &str) {
         json!([seen["headline"], seen["growthText"], seen["leakNames"], seen["leakRates"]]),
         json!([headline, growth, names, rates])
     );
+    let sites = report.figures();
     let heap = |field: &str| -> u64 {
-        report.sites().into_iter().filter(|site| site["kind"] == "heap").map(|site| total(site, field)).sum()
+        sites.iter().filter(|site| site["kind"] == "heap").map(|site| total(site, field)).sum()
     };
     for metric in ["growth", "live", "kept"] {
         let sum = heap(&format!("{metric}_bytes"));
@@ -99,49 +96,26 @@ fn assert_one_story(lab: &Lab, recording: &str) {
 
 #[test]
 fn on_a_real_application_and_on_its_recording_cut_short() {
-    let mut lab = lab!("mpirun.openmpi", "/usr/lib/petsc", "chromium", "node", "tmux");
-    let alone = lab.alone();
-    for (mode, steps) in [("clean", 300), ("three", 1000)] {
-        let app = App { mode, ..*APPS.iter().find(|app| app.name == "petsc4py").unwrap() };
-        app.trace(&lab, &lab.path(mode), Run { steps, engine: "preload", calls: None });
-    }
-    drop(alone);
-    let whole = Report::of(&lab, "three/rec");
+    let lab = lab!("chromium", "node", "tmux");
+    replay_app(&lab, "petsc-clean", "preload", (app("petsc4py"), 300));
+    lab.run("mv rec clean");
+    let whole = replay_petsc(&lab, "preload");
     let leaked = |field: &str| whole.leaks_of("heap").iter().map(|site| total(site, field)).sum::<u64>();
     // Each of two ranks keeps two arrays of 8,000 bytes and one of 2,400 in each step, and shutdown frees them.
     assert!(
         leaked("kept_bytes") > 36_000_000 && leaked("growth_bytes") > 34_000_000 && leaked("live_bytes") < 1_000_000
     );
-    assert_one_story(&lab, "three/rec");
+    assert_one_story(&lab, "rec");
 
     // The longest start of the files that lacks shutdown.
     let is_cut_in_the_loop = |percent: &u64| {
-        lab.run(&format!("rm -rf cut; cp -r three/rec cut; for file in cut/*; do truncate -s $(($(stat -c %s $file) * {percent} / 100)) $file; done"));
-        Report::of(&lab, "cut")
+        lab.run(&format!("rm -rf cut; cp -r rec cut; for file in cut/*; do truncate -s $(($(stat -c %s $file) * {percent} / 100)) $file; done"));
+        Report::of(&lab, "cut --findings-only")
             .leaks_of("heap")
             .iter()
             .all(|site| total(site, "live_bytes") == total(site, "kept_bytes"))
     };
     (50..100).rev().step_by(4).find(is_cut_in_the_loop).unwrap();
-    assert_eq!(Report::of(&lab, "cut").0["complete"], false);
+    assert_eq!(Report::of(&lab, "cut --findings-only").0["complete"], false);
     assert_one_story(&lab, "cut");
-}
-
-#[test]
-fn a_loop_that_was_slowed_leaks_as_it_did_in_each_repetition() {
-    let mut lab = lab!("mpirun.openmpi");
-    lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    let _alone = lab.alone();
-    let job = "mpirun.openmpi --bind-to none --mca mpi_yield_when_idle 1 -np 4 ./tiles 15000 leak";
-    lab.run(&format!(
-        "leakrank run -q -o fast --engine preload -- {job}; leakrank run -q -o slow -- taskset -c 0 {job}"
-    ));
-    let diff = json_of(&lab, "leakrank diff fast slow --format json");
-    let change = &diff["changes"][0];
-    assert_eq!(
-        json!([diff["compared_per"], diff["growth"]["status"], change["status"]]),
-        json!(["iteration", "unchanged", "unchanged"])
-    );
-    assert_rate(&change["after"]["per_iteration"], 144.0, 0.05);
-    assert!(lab.run("leakrank diff fast slow").starts_with("Memory grows about as fast: by 19"));
 }

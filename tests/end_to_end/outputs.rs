@@ -53,10 +53,11 @@ fn totals_agree_in_every_format() {
         json!(["1 leak found.", 1, report.main()[0]["memory"]["live_heap"]])
     );
 
+    let sites = report.figures();
     for (metric, field) in
         [("growth", "growth_bytes"), ("live", "live_bytes"), ("peak", "peak_bytes"), ("allocated", "allocated_bytes")]
     {
-        let sum: u64 = report.sites().into_iter().map(|site| total(site, field)).sum();
+        let sum: u64 = sites.iter().map(|site| total(site, field)).sum();
         assert_eq!(seen[metric], sum, "{metric}");
         let export = format!("leakrank export rec --metric {metric} --format");
         let mut redrawn = Vec::new();
@@ -89,16 +90,13 @@ fn totals_agree_in_every_format() {
     let last_rows =
         lab.run("leakrank export rec --format csv | grep ',true,' | awk -F, '{ sum += $(NF - 1) } END { print sum }'");
     assert_eq!(last_rows.trim(), seen["live"].to_string());
-    let master = number(&seen["masterLive"]) as f64 / 1048576.0;
-    expect(
-        &lab,
-        "leakrank report rec",
-        0,
-        &[
-            "9.38 KiB live in 200 blocks",
-            &format!("rank 0 {}", format!("{master:.2}").trim_end_matches('0').trim_end_matches('.')),
-        ],
-    );
+    let text = expect(&lab, "leakrank report rec", 0, &["9.38 KiB live in 200 blocks"]);
+    // The size of MPI's own pools depends on what else is installed, and so do the digits that are shown of it.
+    let row = text.lines().find(|line| line.trim_start().starts_with("master")).unwrap();
+    let ["master", "rank", "0", size, "MiB", ..] = row.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{row}")
+    };
+    assert_eq!(size.parse::<f64>(), format!("{:.2e}", number(&seen["masterLive"]) as f64 / 1048576.0).parse());
 
     let has = |titles: Vec<String>, name: &str, label: &str| {
         assert!(titles.iter().any(|title| title.starts_with(name) && title.contains(label)), "{name} {label}")

@@ -1,5 +1,7 @@
 //! The HTML report, in a real browser. `walk-through.mjs` asserts what holds for every page, and tells what it saw.
 
+use crate::replays::mpi::replay_tiles;
+use crate::replays::{if_live, replay};
 use crate::support::*;
 
 /// `searches` are functions whose totals the flamegraph is asked for.
@@ -25,10 +27,10 @@ fn peaks_under(report: &Report, text: &str) -> u64 {
 
 #[test]
 fn the_flamegraph_of_lammps_has_every_functions_total() {
-    let lab = lab!("lmp", "chromium", "node");
-    let job = lab.lammps("melt/in.melt", 300);
-    let report =
-        trace(&lab, &format!("--engine preload --iteration Modify::initial_integrate -- mpirun.openmpi -np 2 {job}"));
+    let lab = lab!("chromium", "node");
+    if_live(|| _ = lab.lammps("melt/in.melt", 300));
+    let job = "mpirun.openmpi -np 2 lmp -log none -in in.melt";
+    let report = replay(&lab, "melt", "preload", &format!("--iteration Modify::initial_integrate -- {job}"));
     let seen = browse(&lab, "rec", "MPI_Init create_factories");
     assert_eq!(json!([seen["headline"], seen["title"]]), json!(["No leak found.", "lmp: No leak found. (leakrank)"]));
     for function in ["MPI_Init", "create_factories"] {
@@ -43,11 +45,8 @@ fn the_flamegraph_of_lammps_has_every_functions_total() {
 
 #[test]
 fn a_page_knows_its_ranks_and_says_which_were_left_out() {
-    let mut lab = lab!("mpirun.openmpi", "chromium", "node");
-    lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    let alone = lab.alone();
-    trace(&lab, "--engine preload -- mpirun.openmpi -np 4 ./tiles 20000 leak");
-    drop(alone);
+    let lab = lab!("chromium", "node");
+    replay_tiles(&lab, "preload");
     let seen = browse(&lab, "rec", "");
     assert_eq!(
         json!([seen["rankLabels"], seen["causes"][0]]),
@@ -71,7 +70,7 @@ fn a_page_knows_its_ranks_and_says_which_were_left_out() {
 
 #[test]
 fn overview_shows_the_way_from_a_holder_and_points_to_the_leaks_that_it_leaves_out() {
-    let lab = lab!("g++", "chromium", "node");
+    let lab = lab!("chromium", "node");
     lab.build("shapes");
     let count = list(&trace(&lab, "--engine preload --iteration step -- ./shapes 300").0["findings"]).len();
     let seen = browse(&lab, "rec", "");
@@ -80,8 +79,8 @@ fn overview_shows_the_way_from_a_holder_and_points_to_the_leaks_that_it_leaves_o
         json!([format!("{} more leaks in Findings", count - 3), count])
     );
 
-    lab.build("gains");
-    trace(&lab, "--engine preload --scan always -- ./gains holes");
+    if_live(|| lab.build("gains"));
+    replay(&lab, "holes-scanned", "preload", "--scan always -- ./gains holes");
     let seen = browse(&lab, "rec", "");
     assert_says(seen["causes"][0].as_str().unwrap(), &["fragmentation", "MALLOC_MMAP_THRESHOLD_"]);
     let path = list(&seen["paths"]).iter().map(Value::to_string).collect::<String>();

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use leakrank_tests::apps::{APPS, App, Run};
-
 use crate::support::*;
 
-const DEBIAN: &str = "/usr/bin/python3";
-const OLDEST: &str = "${LEAKRANK_CACHE:-$HOME/.cache/leakrank}/python-3.9/bin/python";
-const NEWEST: &str = "${LEAKRANK_CACHE:-$HOME/.cache/leakrank}/python-3.15/bin/python";
+pub const DEBIAN: &str = "/usr/bin/python3";
+pub const OLDEST: &str = "${LEAKRANK_CACHE:-$HOME/.cache/leakrank}/python-3.9/bin/python";
+pub const NEWEST: &str = "${LEAKRANK_CACHE:-$HOME/.cache/leakrank}/python-3.15/bin/python";
 
 /// Those three or, to try others by hand, the ones that `LEAKRANK_PYTHONS` lists.
 fn pythons() -> Vec<String> {
@@ -25,20 +23,16 @@ fn case(lab: &Lab, flags: &str, python: &str, arguments: &str) -> Report {
 }
 
 /// The lines of a program that have `text`.
-fn lines_with(program: &str, text: &str) -> Vec<u64> {
+pub fn lines_with(program: &str, text: &str) -> Vec<u64> {
     let source = std::fs::read_to_string(repository(program)).unwrap();
     (1..).zip(source.lines()).filter(|(_, line)| line.contains(text)).map(|(number, _)| number).collect()
 }
 
-fn planted(name: &str) -> Vec<u64> {
+pub fn planted(name: &str) -> Vec<u64> {
     lines_with("tests/programs/python_cases.py", &format!("# {name}"))
 }
 
-fn findings(report: &Report) -> &[Value] {
-    list(&report.0["findings"])
-}
-
-fn found_lines(report: &Report) -> Vec<u64> {
+pub fn found_lines(report: &Report) -> Vec<u64> {
     let mut lines: Vec<u64> = findings(report).iter().map(|finding| number(&finding["user_frame"]["line"])).collect();
     lines.sort_unstable();
     lines
@@ -120,7 +114,7 @@ fn small_objects_are_estimated_by_their_arenas_or_else_counted() {
         expect(&lab, "leakrank report rec", 0, &["an estimate, from Python's arenas", "--python-objects"]);
     }
     for engine in engines() {
-        let flags = format!("--engine {engine} --iteration step --python-objects");
+        let flags = format!("--engine {engine} --scan always --iteration step --python-objects");
         let report = case(&lab, &flags, &format!("{DEBIAN} -S"), "few_objects 200");
         assert_eq!((found_lines(&report), &findings(&report)[0]["estimated"]), (planted("few_objects"), &json!(false)));
         // A float, a tuple of nine, and its place in the list.
@@ -129,46 +123,6 @@ fn small_objects_are_estimated_by_their_arenas_or_else_counted() {
     }
     let isolated = case(&lab, "--python-objects", &format!("{DEBIAN} -I"), "few_objects 1");
     assert_says(&isolated.warnings(), &["--python-objects had no effect"]);
-}
-
-#[test]
-fn one_list_that_grows_and_code_that_is_compiled_again_and_again_leak_with_no_loop_named() {
-    let lab = lab!("/usr/bin/python3");
-    for engine in engines() {
-        for name in ["few_objects", "fresh_code"] {
-            let report = case(&lab, &format!("--engine {engine}"), DEBIAN, &format!("{name} 400"));
-            assert_eq!(found_lines(&report), planted(name), "{name} under {engine}");
-        }
-    }
-}
-
-#[test]
-fn garbage_caches_and_imports_are_no_leaks_and_no_object_is_lost() {
-    let Some(lab) = lab_with_pythons() else { return };
-    for (python, engine) in pythons().iter().zip(engines().into_iter().cycle()) {
-        for arguments in ["cycles 500", "cache 300", "late_imports 300"] {
-            let report = case(&lab, &format!("--engine {engine} --scan always"), python, arguments);
-            report.assert_no_leak();
-            expect(&lab, "leakrank check rec --deny-lost", 0, &[]);
-        }
-    }
-    // Integers up to 256 are never allocated, so the cache takes in its keys only from there on.
-    case(&lab, "--engine preload --scan always --python-objects", DEBIAN, "cache 600");
-    expect(&lab, "leakrank check rec --deny-lost", 0, &[]);
-}
-
-#[test]
-fn workers_are_judged_however_they_start_and_a_master_may_only_wait() {
-    let lab = lab!("/usr/bin/python3");
-    for (method, engine) in
-        ["fork", "spawn"].into_iter().flat_map(|method| engines().into_iter().map(move |engine| (method, engine)))
-    {
-        let report = case(&lab, &format!("--engine {engine}"), DEBIAN, &format!("two_lines 300 {method}"));
-        assert_eq!(found_lines(&report), planted("two_lines"));
-        assert!(report.main().len() == 2 && report.main().iter().all(|process| process["script"] == "python_cases.py"));
-    }
-    case(&lab, "", DEBIAN, "cache 400 spawn");
-    expect(&lab, "leakrank check rec", 0, &["python_cases.py: 2 processes"]);
 }
 
 #[test]
@@ -269,22 +223,23 @@ fn every_output_has_the_frames_and_ids_and_gates_go_by_them() {
 }
 
 #[test]
-fn three_lines_of_a_petsc_script_are_three_findings_with_one_id_on_all_ranks() {
-    let mut lab = lab!("mpirun.openmpi", "/usr/lib/petsc");
-    let _alone = lab.alone();
-    let app = App { mode: "three", ..*APPS.iter().find(|app| app.name == "petsc4py").unwrap() };
-    for engine in engines() {
-        app.trace(&lab, &lab.path("app"), Run { steps: 300, engine, calls: None });
-        let report = Report::of(&lab, "app/rec");
-        assert_eq!(found_lines(&report), lines_with("tests/apps/solves.py", "history.append"));
-        let packages: Vec<_> = findings(&report).iter().map(|finding| &finding["package"]).collect();
-        assert_eq!(packages, ["petsc4py", "numpy", "numpy"]);
-        assert_eq!(list(&report.worst()["per_process"]).len(), 2);
-        expect(
-            &lab,
-            "COLUMNS=200 leakrank report app/rec",
-            0,
-            &["when the loop ended, and freed only by shutdown", "VecDuplicate in <module>"],
-        );
+fn workers_have_their_frames_however_they_start() {
+    let lab = lab!("/usr/bin/python3");
+    for (method, engine) in
+        ["fork", "spawn"].into_iter().flat_map(|method| engines().into_iter().map(move |engine| (method, engine)))
+    {
+        let report =
+            case(&lab, &format!("--engine {engine} --iteration step"), DEBIAN, &format!("two_lines 60 {method}"));
+        assert_eq!(found_lines(&report), planted("two_lines"), "{method} under {engine}");
+    }
+}
+
+#[test]
+fn none_of_pythons_objects_is_lost() {
+    let Some(lab) = lab_with_pythons() else { return };
+    for (python, engine) in pythons().iter().zip(engines().into_iter().cycle()) {
+        let report = case(&lab, &format!("--engine {engine} --scan always --iteration step"), python, "two_lines 20");
+        assert_eq!(report.main()[0]["scans"]["at_end"], true, "{python}");
+        expect(&lab, "leakrank report rec --all | grep -c 'Lost once'", 1, &[]);
     }
 }

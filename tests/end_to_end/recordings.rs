@@ -27,10 +27,10 @@ fn format_version_1_opens_whole() {
     lab.run(&format!("leakrank check {0} --baseline {0}.baseline --allow-undecided", path.display()));
 }
 
-/// Cuts `whole` at each of its bytes. Returns the most sites that a cut file gave.
-fn cut_everywhere(lab: &Lab, whole: &[u8]) -> usize {
+/// Cuts `whole` at each of these lengths. Returns the most sites that a cut file gave.
+fn cut_at(lab: &Lab, whole: &[u8], lengths: impl Iterator<Item = usize>) -> usize {
     let mut most = 0;
-    for length in 0..whole.len() {
+    for length in lengths {
         let Some(job) = open(lab, &whole[..length]) else { continue };
         assert!(
             job.warnings().iter().any(|warning| warning.contains("early") || warning.contains("lost its start"))
@@ -46,7 +46,11 @@ fn cut_everywhere(lab: &Lab, whole: &[u8]) -> usize {
 fn a_file_cut_at_any_byte_gives_what_it_holds_and_a_warning() {
     let lab = Lab::default();
     for (version, whole) in (1..).zip(in_both_versions(1, 1, 40)) {
-        assert_eq!((cut_everywhere(&lab, &whole), open(&lab, &whole).unwrap().sites.len()), (21, 40), "{version:?}");
+        assert_eq!(
+            (cut_at(&lab, &whole, 0..whole.len()), open(&lab, &whole).unwrap().sites.len()),
+            (21, 40),
+            "{version:?}"
+        );
     }
 }
 
@@ -56,7 +60,13 @@ fn so_does_a_file_that_a_tracer_wrote() {
     for version in ["v1", "v2"] {
         let [path] = &files_in(&repository(&format!("tests/recordings/{version}/preload-time")))[..] else { panic!() };
         let whole = std::fs::read(path).unwrap();
-        assert!(cut_everywhere(&lab, &whole) >= 10 && open(&lab, &whole).unwrap().complete, "{version}");
+        // All cuts within a block's packed bytes lose the same, so a few stand for those.
+        let is_near_a_header = |length: usize| {
+            whole[length.saturating_sub(24)..(length + 4).min(whole.len())].windows(3).any(|bytes| bytes == b"\xf5lr")
+        };
+        let lengths =
+            (0..whole.len()).filter(|&length| length % 64 == 0 || length + 4 > whole.len() || is_near_a_header(length));
+        assert!(cut_at(&lab, &whole, lengths) >= 10 && open(&lab, &whole).unwrap().complete, "{version}");
     }
 }
 

@@ -21,6 +21,10 @@ pub fn functions(site: &Value) -> Vec<&str> {
     list(&site["stack"]).iter().map(|frame| frame["function"].as_str().unwrap_or("?")).collect()
 }
 
+pub fn findings(report: &Report) -> &[Value] {
+    list(&report.0["findings"])
+}
+
 pub fn total(site: &Value, field: &str) -> u64 {
     list(&site["per_process"]).iter().map(|entry| number(&entry[field])).sum()
 }

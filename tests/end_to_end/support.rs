@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub use leakrank_tests::lab::{Lab, repository};
 pub use serde_json::{Value, json};
 
-pub use crate::report::{Report, functions, total, trace};
+pub use crate::report::{Report, findings, functions, total, trace};
 
 pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
 pub const AS_NOBODY: &str =
@@ -73,6 +73,11 @@ pub fn unprivileged(lab: &Lab) -> &'static str {
         lab.run("mkdir -p home");
         "env HOME=$LAB/home TMPDIR=$LAB"
     }
+}
+
+/// How many seeds a random test tries: `usual`, unless `LEAKRANK_SEEDS` asks for another number.
+pub fn seeds(usual: u64) -> u64 {
+    std::env::var("LEAKRANK_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 /// The processes' files in a recording.

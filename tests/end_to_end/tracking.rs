@@ -27,7 +27,11 @@ fn of_three_communicators_the_one_not_freed_is_blamed() {
                 (400, &json!(1.0))
             );
             // The Fortran program allocates this after MPI_Finalize.
-            assert!(report.sites().into_iter().all(|site| site["per_process"][0]["peak_bytes"] != 4 * 77777));
+            assert!(
+                report
+                    .sites_with(&(4 * 77777).to_string())
+                    .all(|site| site["per_process"][0]["peak_bytes"] != 4 * 77777)
+            );
             assert!(
                 report
                     .sites()
@@ -61,7 +65,7 @@ fn a_forgotten_wait_is_a_request_leak_and_a_correct_program_is_clean() {
             &format!("--engine {engine} --track mpi-handles --iteration step -- mpirun.{mpi} -np 1 ./cases correct"),
         );
         report.assert_complete();
-        let handles: Vec<_> = report.sites().into_iter().filter(|site| is_handle(site)).collect();
+        let handles: Vec<_> = report.of_kind("mpi-");
         assert!(handles.iter().map(|site| total(site, "allocations")).sum::<u64>() > 2000);
         assert!(handles.iter().all(|site| total(site, "live_blocks") == 0), "{mpi}: {handles:?}");
     }
@@ -127,10 +131,6 @@ fn a_shared_window_that_is_never_freed_is_a_leak_of_mappings() {
     }
 }
 
-fn is_handle(site: &Value) -> bool {
-    site["kind"].as_str().unwrap().starts_with("mpi-")
-}
-
 /// Checks the cases of the program `handles`. `trace` takes leakrank's flags and the job.
 pub fn assert_handle_cases(lab: &Lab, trace: impl Fn(&str, &str) -> Report) {
     let has_mpi_4 = lab.run("nm handles").contains("MPI_Session_init");
@@ -149,8 +149,7 @@ pub fn assert_handle_cases(lab: &Lab, trace: impl Fn(&str, &str) -> Report) {
     report.assert_complete();
     assert_eq!([report.leaking("mpi-"), report.leaking("thread"), report.leaking("mmap")], [[""; 0]; 3]);
     for kind in ["mpi-comm", "mpi-group", "mpi-datatype", "mpi-win", "mpi-file"] {
-        let made =
-            report.sites().into_iter().filter(|site| site["kind"] == kind).map(|site| total(site, "allocations"));
+        let made = report.of_kind(kind).into_iter().map(|site| total(site, "allocations"));
         assert!(made.sum::<u64>() >= 200, "{kind}");
     }
 
@@ -184,7 +183,7 @@ fn what_is_tracked_by_default_lets_exceptions_and_cancellation_through() {
         let report = trace(&lab, &format!("--engine {engine} --iteration step -- mpirun.openmpi -np 1 ./unwinds"));
         report.assert_complete();
         assert_eq!(lab.run("cat printed"), "20 caught, 1 destroyed\n");
-        let handles = report.sites().into_iter().filter(|site| is_handle(site));
+        let handles = report.of_kind("mpi-").into_iter();
         assert_eq!(
             handles.map(|site| (total(site, "allocations"), total(site, "live_blocks"))).collect::<Vec<_>>(),
             [(40, 0); 2]

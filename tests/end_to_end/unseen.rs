@@ -148,7 +148,8 @@ fn no_name_of_a_symbol_or_a_file_changes_a_verdict() {
 fn the_tracers_tables_are_not_the_jobs_growth() {
     let lab = lab!();
     build_habits(&lab);
-    let report = trace(&lab, "--engine preload --iteration step -- ./habits many_stacks");
+    lab.run("leakrank run -q -o rec --engine preload --iteration step -- ./habits many_stacks");
+    let report = Report::of(&lab, "rec --findings-only");
     let memory = &report.main()[0]["memory"];
     assert!(number(&memory["tracer_bytes"]) > 12 << 20 && number(&memory["peak_rss"]) < 6 << 20, "{memory}");
     let mebibytes = number(&memory["tracer_bytes"]) as f64 / f64::from(1 << 20);

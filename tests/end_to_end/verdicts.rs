@@ -5,7 +5,7 @@ use leakrank_tests::shapes::{Class, Confusion};
 
 use crate::support::*;
 
-const LEAKS: [&str; 8] = [
+pub const LEAKS: [&str; 8] = [
     "beneath_churn",
     "doubling",
     "freed_at_shutdown",
@@ -16,7 +16,7 @@ const LEAKS: [&str; 8] = [
     "steady",
 ];
 
-fn leaking(report: &Report) -> Vec<&str> {
+pub fn leaking(report: &Report) -> Vec<&str> {
     let mut names: Vec<_> =
         report.leaking("").into_iter().map(|name| if name == "saw" { "rising_sawtooth" } else { name }).collect();
     names.sort_unstable();
@@ -71,19 +71,6 @@ fn every_shape_of_a_real_program_gets_its_verdict_from_both_engines_alike() {
             let ebpf = with("ebpf");
             assert_eq!((without_scans(&ebpf), &ebpf.0["peak"]), (without_scans(&report), &report.0["peak"]));
         }
-    }
-}
-
-#[test]
-fn the_time_clock_sets_start_up_and_teardown_aside() {
-    let lab = lab!();
-    lab.build("shapes");
-    for engine in engines() {
-        let report = trace(&lab, &format!("--engine {engine} -- ./shapes 1000 2500"));
-        let found = leaking(&report);
-        assert!(found.iter().all(|name| LEAKS.contains(name)), "{found:?}");
-        // The others need even steps, which a busy machine does not give.
-        assert!(["beneath_churn", "freed_at_shutdown", "steady"].iter().all(|name| found.contains(name)), "{found:?}");
     }
 }
 

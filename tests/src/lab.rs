@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::LazyLock;
 
 /// Lets Open MPI run as root on few cores, and keeps all traffic on this machine.
 const MPI_ENVIRONMENT: [(&str, &str); 8] = [
@@ -42,16 +42,13 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     })
 });
 
-/// Every lab shares this, so a test must not have two labs at a time.
-static CORES: RwLock<()> = RwLock::new(());
-
 /// A directory that any user may enter, with `leakrank` in it and first on the `PATH` of its commands.
-pub struct Lab(tempfile::TempDir, Option<RwLockReadGuard<'static, ()>>);
+pub struct Lab(tempfile::TempDir);
 
 impl Default for Lab {
     fn default() -> Self {
         let directory = tempfile::Builder::new().prefix("leakrank-test-").tempdir().expect("a temporary directory");
-        let lab = Self(directory, Some(CORES.read().unwrap_or_else(PoisonError::into_inner)));
+        let lab = Self(directory);
         fs::set_permissions(lab.0.path(), fs::Permissions::from_mode(0o777)).expect("the directory is ours");
         // Another process copies it: a descriptor open for writing here could leak into a fork, and make it busy.
         lab.run(&format!("cp '{}' leakrank", BINARY.display()));
@@ -60,12 +57,6 @@ impl Default for Lab {
 }
 
 impl Lab {
-    /// Waits for the other labs to end, and keeps new ones waiting until the result is dropped.
-    pub fn alone(&mut self) -> RwLockWriteGuard<'static, ()> {
-        self.1 = None;
-        CORES.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A path in the directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)

@@ -26,7 +26,7 @@ const LONGEST_INPUT: u32 = 8 << 10;
 
 /// With a target named, the flags below do not reach build scripts.
 const BUILD: &str =
-    "--release --manifest-path fuzz/Cargo.toml --target x86_64-unknown-linux-gnu --target-dir target/fuzz";
+    "--release --package leakrank-fuzz --features link --target x86_64-unknown-linux-gnu --target-dir target/fuzz";
 /// libFuzzer steers by these counters. What is fuzzed has no unsafe code, so a sanitizer would only need the nightly compiler.
 const FLAGS: &str = "--cfg fuzzing -Cdebug-assertions -Ccodegen-units=1 -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-level=4 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \

@@ -18,6 +18,9 @@ enum Task {
     Demo,
     /// Install what is missing, then run the linters and all tests
     Test {
+        /// Only the linters, the unit tests and the replays of kept recordings, which need no root
+        #[arg(long, conflicts_with_all = ["kernel", "stacks"])]
+        quick: bool,
         /// Instead, boot Debian 12's kernel under QEMU and trace programs there
         #[arg(long)]
         kernel: bool,
@@ -50,6 +53,7 @@ fn main() -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match Task::parse() {
         Task::Demo => demo::run(),
+        Task::Test { quick: true, .. } => test::quick(),
         Task::Test { kernel: true, .. } => kernel::run(),
         Task::Test { stacks: true, .. } => test::stacks(),
         Task::Test { .. } => test::run(),

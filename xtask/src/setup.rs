@@ -7,8 +7,9 @@ use anyhow::{Context as _, Result};
 use crate::shell::{as_root, cache, command, fresh_directory, output, run};
 
 pub const DEMO: &str = "gcc libc6-dev openmpi-bin libopenmpi-dev";
+pub const LINTERS: &str = "pyflakes3 shellcheck";
 pub const TESTS: &str = "g++ gfortran binutils mpich libmpich-dev lammps lammps-examples lammps-data hpcc python3-mpi4py python3-jsonschema \
-    pyflakes3 shellcheck libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
+    libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 valgrind chromium golang-go slurmctld slurmd slurm-client \
     python3-numpy python3-petsc4py libpetsc-real-dev python3-sklearn libpython3.11 libhdf5-openmpi-dev iproute2 libcap2-bin \
     util-linux procps tmux strace debuginfod dwz xz-utils gdb";
 pub const BENCH: &str = "heaptrack liblsan0 linux-perf quantum-espresso quantum-espresso-data cp2k cp2k-data gromacs openfoam \

@@ -1,6 +1,6 @@
 //! With no flags, the report opens with the largest cause, and its forecast is what the untraced job's memory implies.
 
-use crate::replay::{ENGINES, replay};
+use super::{ENGINES, restore};
 use crate::support::*;
 
 const LIMIT: f64 = (1u64 << 40) as f64;
@@ -18,7 +18,7 @@ pub fn assert_opens_with(lab: &Lab, cause: &[&str]) {
 /// against the traced run's own length, so that the machine's load does not matter.
 #[track_caller]
 pub fn assert_forecast(lab: &Lab, bytes: f64) {
-    let report = Report::of(lab, "rec --memory-limit 1TiB");
+    let report = Report::of(lab, "rec --memory-limit 1TiB --findings-only");
     let first = report.main()[0];
     let phase = list(&first["phases"]).iter().find(|phase| phase["main"] == true).unwrap();
     let [from, to, slowdown, seconds] = [
@@ -39,14 +39,14 @@ pub fn assert_forecast(lab: &Lab, bytes: f64) {
 /// Passes on each engine's report of a job, which `prepare` builds and spells. Each of its processes prints what it gained untraced.
 fn for_each_answer(lab: &Lab, name: &str, prepare: impl Fn() -> String, cause: &[&str], check: impl Fn(&Report)) {
     for engine in ENGINES {
-        let report = replay(lab, &format!("{name}-{engine}"), || {
+        restore(lab, &format!("{name}-{engine}"), || {
             let job = prepare();
             trace(lab, &format!("--engine {engine} -- {job}"));
             lab.run(&format!("{job} > rec/gained"));
         });
         assert_opens_with(lab, cause);
         assert_forecast(lab, lab.run("cat rec/gained").lines().map(|line| line.parse::<f64>().unwrap()).sum());
-        check(&report);
+        check(&Report::of(lab, "rec --findings-only"));
     }
 }
 
@@ -77,8 +77,6 @@ fn fragmentation_comes_before_the_small_leak_that_pins_it() {
             expect(&lab, "leakrank report rec", 0, &["most of the growth is fragmentation", "MALLOC_MMAP_THRESHOLD_"]);
         },
     );
-    let with_remedy = format!("MALLOC_MMAP_THRESHOLD_=65536 {}", gains(&lab, "holes"));
-    assert!(lab.run(&with_remedy).trim().parse::<u64>().unwrap() < 2 << 20);
 }
 
 #[test]
@@ -125,15 +123,6 @@ fn a_climb_that_no_site_explains_is_not_called_clean() {
             expect(&lab, "leakrank check rec --max-growth 128KiB", 0, &["PASS"]);
         },
     );
-}
-
-#[test]
-fn each_engine_reads_which_part_of_memory_climbs() {
-    let lab = lab!();
-    for engine in engines() {
-        trace(&lab, &format!("--engine {engine} --iteration fills_mapping -- {}", gains(&lab, "unseen")));
-        assert_opens_with(&lab, &["unexplained, in other anonymous mappings"]);
-    }
 }
 
 #[test]
