@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use memmap2::{Mmap, UncheckedAdvice};
@@ -13,6 +14,11 @@ use super::procfs::Proc;
 
 /// Up to this much of files stays resident, since a page that is given back must be faulted in again.
 const MOST_RESIDENT: u64 = 18 << 20;
+/// Listing the views takes a millisecond, which is not spent on less than this.
+const WORTH_RELEASING: u64 = 4 << 20;
+
+/// What the last release left resident: the tracer's own code, and under eBPF the ring, which can be over the limit by itself.
+static LEFT: AtomicU64 = AtomicU64::new(0);
 
 /// Held while a mapping is removed, and while they are listed and given back.
 static UNMAPPING: Mutex<()> = Mutex::new(());
@@ -53,7 +59,8 @@ impl Drop for MappedFile {
 /// # Safety
 /// Meanwhile no other thread may remove such a view, except by dropping a [`MappedFile`].
 pub unsafe fn release_if_many() {
-    if Proc::own().status().and_then(|status| status.rssfile).unwrap_or(0) * 1024 <= MOST_RESIDENT {
+    let resident = || Proc::own().status().and_then(|status| status.rssfile).unwrap_or(0) * 1024;
+    if resident() <= MOST_RESIDENT.max(LEFT.load(Relaxed) + WORTH_RELEASING) {
         return;
     }
     let _locked = UNMAPPING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,4 +71,5 @@ pub unsafe fn release_if_many() {
         // SAFETY: the addresses are still that view's, whose pages come back the same.
         unsafe { libc::madvise(view.start as *mut _, (view.end - view.start) as usize, libc::MADV_DONTNEED) };
     }
+    LEFT.store(resident(), Relaxed);
 }
