@@ -14,6 +14,8 @@ use crate::model::Amount;
 const NONE: u32 = u32::MAX;
 /// So many sites are kept at each end of a way. Those through an interpreter's tables have hundreds.
 const ENDS_OF_A_WAY: usize = 12;
+/// A way is followed through no more sites than this. Each new path walks its whole way, and a list can have a site for each node.
+const LONGEST_WAY: u32 = 1024;
 
 /// A block that a root points to. Roots are numbered by the caller.
 #[derive(Clone, Copy)]
@@ -67,6 +69,8 @@ struct Path {
     /// Both are [`NONE`] for the root alone.
     before: u32,
     site: u32,
+    /// How many sites it has.
+    length: u32,
     /// The blocks that it leads to.
     held: Amount,
 }
@@ -82,7 +86,7 @@ struct Paths {
 impl Paths {
     fn of_root(&mut self, root: u32) -> u32 {
         *self.of_root.entry(root).or_insert_with(|| {
-            self.all.push(Path { root, before: NONE, site: NONE, held: Amount::default() });
+            self.all.push(Path { root, before: NONE, site: NONE, length: 0, held: Amount::default() });
             self.all.len() as u32 - 1
         })
     }
@@ -95,13 +99,15 @@ impl Paths {
     }
 
     fn onwards(&mut self, path: u32, site: u32) -> u32 {
+        let Path { before, length, .. } = self.all[path as usize];
+        let path = if length > LONGEST_WAY { before } else { path };
         match self.onwards.entry((path, site)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => {
                 let earlier = backwards(&self.all, path).find(|&earlier| self.all[earlier as usize].site == site);
                 *unknown.insert(earlier.unwrap_or_else(|| {
-                    let root = self.all[path as usize].root;
-                    self.all.push(Path { root, before: path, site, held: Amount::default() });
+                    let Path { root, length, .. } = self.all[path as usize];
+                    self.all.push(Path { root, before: path, site, length: length + 1, held: Amount::default() });
                     self.all.len() as u32 - 1
                 }))
             }
@@ -289,5 +295,16 @@ mod tests {
         let sites = reached(&blocks, &[&[(0, 5)]]);
         assert_eq!([1, 2, 3, 4, 5, 6].map(|site| sites[&site].lost.blocks), [1, 1, 1, 1, 1, 0]);
         assert_eq!([1, 2, 3, 4, 5].map(|site| sites[&site].lost_with), [None, Some(1), Some(5), Some(5), None]);
+    }
+
+    #[test]
+    fn a_list_with_a_site_for_each_node_is_held_and_its_ways_end_at_the_longest() {
+        let next: Vec<u32> = (1..5000).collect();
+        let blocks: Vec<(u64, &[u32])> =
+            (0..5000).map(|node| (node as u64, next.get(node..=node).unwrap_or(&[]))).collect();
+        let reached = reached(&blocks, &[&[(7, 0)]]);
+        assert!(reached.len() == 5000 && reached.values().all(|site| site.held.blocks == 1));
+        let way: Vec<u32> = (0..12).chain(LONGEST_WAY - 12..LONGEST_WAY).collect();
+        assert_eq!(reached[&4999].way, Some((7, way)));
     }
 }
