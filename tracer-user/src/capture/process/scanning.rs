@@ -140,6 +140,10 @@ impl TracedProcess {
         if matches!(reason, Skipped::NotAllowed | Skipped::LostEvents) {
             self.end_scans();
         }
+        // A scan that the process's end breaks off must not hide why its last one was not made, which the user can act on.
+        if reason == Skipped::Busy && self.reported.skipped_scan.is_some() {
+            return;
+        }
         if self.reported.skipped_scan.replace(reason) != Some(reason) {
             self.sites.news.push(News::Update(Update::SkippedScan(reason)));
         }
