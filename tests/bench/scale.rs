@@ -24,7 +24,7 @@ pub fn run(bench: &mut Bench) {
     let page = once(&bench.lab, "leakrank report job1024 --format html -o rec.html", |_| {});
     bench.at_most("HTML report of 1,024 ranks, MB", page.recording / 1e3, 10.0);
     let script = leakrank_tests::lab::repository("tracer-user/web/walk-through.mjs");
-    let seen = bench.lab.run(&format!("node '{}' \"$(command -v chromium)\" rec.html shot", script.display()));
+    let seen = bench.lab.run(&format!("node '{}' \"$(command -v chromium)\" rec.html", script.display()));
     let ready = serde_json::from_str::<serde_json::Value>(&seen).ok().and_then(|seen| seen["readyMillis"].as_f64());
     bench.at_most("HTML report of 1,024 ranks, seconds until usable", ready.unwrap_or(f64::NAN) / 1e3, 3.0);
 }

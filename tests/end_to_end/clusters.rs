@@ -25,7 +25,7 @@ fn assert_told_correctly(lab: &Lab) {
 fn ranks_on_two_hosts_make_one_recording() {
     let lab = lab!("root", "mpirun.openmpi", "ip", "unshare");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for (recording, rank, engine) in [("fifth", 5, "ebpf"), ("third", 3, "preload")] {
+    for (recording, rank, engine) in [("fifth", 5, engines_for("openmpi")[0]), ("third", 3, "preload")] {
         lab.run(&format!("{TWO_HOSTS} '{MPIRUN} leakrank run -o {recording} --engine {engine} --iteration step -- ./cases leak-on {rank}'"));
     }
     assert_told_correctly(&lab);

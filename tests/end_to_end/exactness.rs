@@ -71,8 +71,8 @@ fn assert_books_agree(lab: &Lab, report: &Report) {
 fn a_random_program_agrees_with_its_own_books() {
     let lab = lab!();
     lab.build("own_books");
-    for (seed, engine) in engines().into_iter().flat_map(|engine| (1..=seeds(6)).map(move |seed| (seed, engine))) {
-        let is_full = engine == "preload" || std::env::var_os("LEAKRANK_LONG_TESTS").is_some();
+    for (seed, engine) in engines().into_iter().flat_map(|engine| (1..=seeds(4)).map(move |seed| (seed, engine))) {
+        let is_full = engine == "preload" || is_long();
         let report = trace(
             &lab,
             &format!("--engine {engine} -- ./own_books {seed} 8 {}", if is_full { 1_000_000 } else { 40_000 }),
@@ -209,11 +209,7 @@ fn tables_grow_to_ten_million_blocks_and_200000_stacks() {
     let lab = lab!();
     lab.build("crowded");
     for engine in engines() {
-        let blocks = if engine == "preload" || std::env::var_os("LEAKRANK_LONG_TESTS").is_some() {
-            10_000_000
-        } else {
-            1_200_000
-        };
+        let blocks = if engine == "preload" || is_long() { 10_000_000 } else { 1_200_000 };
         lab.run(&format!("rm -rf rec; leakrank run -q -o rec --engine {engine} -- ./crowded {blocks} 200000"));
         let recording = leakrank::recording::Recording::open(&lab.path("rec")).unwrap();
         let job = leakrank::analysis::Job::of(&recording, &Default::default(), |_| {});

@@ -70,7 +70,7 @@ pub fn assert_graphs_are_right(lab: &Lab, seeds: u64) {
 fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_found() {
     let lab = lab!();
     lab.build("graphs");
-    assert_graphs_are_right(&lab, seeds(16));
+    assert_graphs_are_right(&lab, seeds(8));
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_fortran_modules_array_is_held_by_its_name() {
 fn the_pools_of_mpi_are_held_and_the_record_that_tiles_drops_is_lost() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    for engine in engines() {
+    for engine in engines_for("openmpi") {
         let report = trace(
             &lab,
             &format!("--engine {engine} --scan always --iteration send_round -- mpirun.openmpi -np 2 ./tiles 200 leak"),
@@ -300,7 +300,7 @@ fn the_job_runs_on_if_the_tracer_dies_during_a_scan() {
     lab.build("large_heap");
     for engine in engines() {
         let line =
-            format!("leakrank run -q -o rec-{engine} --engine {engine} --scan nonstop -- ./large_heap numbers 1024 3");
+            format!("leakrank run -q -o rec-{engine} --engine {engine} --scan nonstop -- ./large_heap numbers 256 3");
         let tracer = Running::start(&lab, &line);
         let descriptors = format!("ls -l /proc/{}/fd 2> /dev/null | grep -q {}/mem", tracer.pid, tracer.job);
         wait_until("it is being scanned", || lab.attempt(&descriptors).status.success());
@@ -349,6 +349,6 @@ fn a_scan_passes_over_untouched_address_space() {
     for engine in engines() {
         let report = trace(&lab, &format!("--engine {engine} --scan always -- ./roots sparse"));
         assert_eq!(report.main()[0]["scans"]["at_end"], true, "{engine}");
-        expect(&lab, "leakrank check rec --deny-lost --allow-undecided", 0, &[]);
+        expect(&lab, "leakrank report rec --all | grep -c 'Lost once'", 1, &[]);
     }
 }

@@ -19,7 +19,7 @@ const NEWER: [(&str, &[&str]); 5] = [
     ("found-phases", &[]),
     ("seldom-named", &["forget"]),
     ("idle", &["forget"]),
-    ("scanned", &["churn"]),
+    ("scanned", &["take"]),
     ("python", &["small_objects"]),
 ];
 

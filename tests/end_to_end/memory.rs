@@ -13,7 +13,15 @@ fn pages_shared_by_forked_readers_count_once_in_pss() {
         }
         lab.run("rm -rf rec");
         let running = Running::start(&lab, &format!("leakrank run -q -o rec --engine {engine} -- {program}"));
-        pause(4000);
+        let has_seen_all = || {
+            let report = serde_json::from_slice::<Value>(
+                &lab.attempt("leakrank report rec --format json --findings-only").stdout,
+            );
+            report.is_ok_and(|report| report["memory"]["summed_rss"].as_f64() >= Some(16.9 * f64::from(256 << 20)))
+        };
+        // The report takes a while to make, so it is not asked for before it can have the answer.
+        pause(3000);
+        wait_until("the tracer has read every reader's memory", has_seen_all);
         let sum = format!(
             "for pid in {0} $(pgrep -P {0}); do cat /proc/$pid/smaps_rollup; done | awk '/^Pss:/ {{ sum += $2 }} END {{ print sum }}'",
             running.job

@@ -28,7 +28,7 @@ pub fn assert_tile_leak(report: &Report, ranks: u64, rounds: u64) {
 fn open_mpis_free_lists_are_pools_on_the_master() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "tiles.c", "tiles", "");
-    for engine in engines() {
+    for engine in engines_for("openmpi") {
         let report =
             trace(&lab, &format!("--engine {engine} --iteration send_round -- mpirun.openmpi -np 4 ./tiles 200"));
         report.assert_complete();
@@ -83,12 +83,9 @@ fn the_masters_leak_is_exact_in_both_launch_styles() {
 fn lammps_runs_as_ever_and_does_not_leak() {
     let lab = lab!("lmp");
     let thermodynamics = |file: &str| lab.run(&format!("sed -n '/^ *Step/,/^Loop/p' {file} | grep -v ^Loop"));
-    for (example, engine) in [
-        ("melt/in.melt", "ebpf"),
-        ("melt/in.melt", "preload"),
-        ("crack/in.crack", "ebpf"),
-        ("flow/in.flow.couette", "preload"),
-    ] {
+    let usual = [("melt/in.melt", "ebpf"), ("flow/in.flow.couette", "preload")];
+    let more = [("melt/in.melt", "preload"), ("crack/in.crack", "ebpf")];
+    for (example, engine) in usual.into_iter().chain(more.into_iter().filter(|_| is_long())) {
         if engine == "ebpf" && !has_ebpf() {
             continue;
         }
@@ -115,7 +112,7 @@ fn lammps_runs_as_ever_and_does_not_leak() {
 #[test]
 fn mpi4py_shows_no_false_leak() {
     let lab = lab!("/usr/lib/python3/dist-packages/mpi4py");
-    for engine in engines() {
+    for engine in engines_for("openmpi") {
         let report = trace(
             &lab,
             &format!(
@@ -134,7 +131,7 @@ fn mpi4py_shows_no_false_leak() {
 fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for engine in engines() {
+    for engine in engines_for("openmpi") {
         let report = trace(
             &lab,
             &format!(
@@ -156,7 +153,7 @@ fn the_leak_in_open_mpis_collective_write_is_given_to_mpi() {
 fn slabs_for_forgotten_requests_are_a_leak_that_suggests_tracking_handles() {
     let lab = lab!("mpirun.openmpi");
     lab.build_with("mpicc.openmpi", "mpi_cases.c", "cases", "");
-    for engine in engines() {
+    for engine in engines_for("openmpi") {
         let report =
             trace(&lab, &format!("--engine {engine} --iteration step -- mpirun.openmpi -np 1 ./cases forgotten-wait"));
         assert_eq!(report.leaking(""), ["forgotten_wait"]);

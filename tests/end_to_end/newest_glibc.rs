@@ -30,12 +30,12 @@ fn a_stack_with_no_guard_mapping_is_a_stack_all_the_same() {
 fn random_graphs_are_scanned_rightly() {
     let Some((lab, flags)) = lab_and_flags("cc") else { return };
     lab.build_with("cc", "graphs.c", "graphs", &flags);
-    assert_graphs_are_right(&lab, 6);
+    assert_graphs_are_right(&lab, seeds(4));
 }
 
 #[test]
 fn mixes_of_habits_run_as_untraced() {
     let Some((lab, flags)) = lab_and_flags("root") else { return };
     build_habits_with(&lab, &flags);
-    assert_mixes_run_as_untraced(&lab, 8);
+    assert_mixes_run_as_untraced(&lab, seeds(4));
 }

@@ -47,7 +47,7 @@ fn totals_agree_in_every_format() {
         "tracer-user/web/node_modules/speedscope/dist/release/file-format-schema.json",
         "leakrank export rec --format speedscope",
     );
-    let seen = browse(&lab, "rec", "");
+    let seen = browse(&lab, "rec", "--navigate");
     assert_eq!(
         json!([seen["headline"], seen["leaks"], seen["masterLive"]]),
         json!(["1 leak found.", 1, report.main()[0]["memory"]["live_heap"]])
@@ -135,7 +135,7 @@ fn hostile_names_stay_text() {
         });
         std::fs::write(lab.path("rec/one.lrk"), file).unwrap();
         if index == 0 {
-            assert_says(&browse(&lab, "rec", "")["findings"].to_string(), &[name]);
+            assert_says(&browse(&lab, "rec", "--navigate")["findings"].to_string(), &[name]);
         }
         assert_eq!(Report::of(&lab, "rec").sites()[0]["stack"][0]["function"], *name);
         assert!(titles(&lab, "rec").iter().any(|title| title.starts_with(HOSTILE[0])));

@@ -4,11 +4,11 @@ use crate::replays::mpi::replay_tiles;
 use crate::replays::{if_live, replay};
 use crate::support::*;
 
-/// `searches` are functions whose totals the flamegraph is asked for.
-pub fn browse(lab: &Lab, arguments: &str, searches: &str) -> Value {
+/// `extras` are the script's: `--navigate`, and functions whose totals the flamegraph is asked for.
+pub fn browse(lab: &Lab, arguments: &str, extras: &str) -> Value {
     lab.run(&format!("leakrank report {arguments} --format html -o report.html"));
-    let script = "$P/../../tracer-user/web/walk-through.mjs";
-    let seen = json_of(lab, &format!("node {script} $(command -v chromium) report.html shot {searches}"));
+    let (script, always) = ("$P/../../tracer-user/web/walk-through.mjs", if is_long() { "--navigate" } else { "" });
+    let seen = json_of(lab, &format!("node {script} $(command -v chromium) report.html {always} {extras}"));
     assert_eq!(json!([seen["problems"], seen["injected"]]), json!([[], 0]));
     seen
 }
@@ -31,7 +31,7 @@ fn the_flamegraph_of_lammps_has_every_functions_total() {
     if_live(|| _ = lab.lammps("melt/in.melt", 300));
     let job = "mpirun.openmpi -np 2 lmp -log none -in in.melt";
     let report = replay(&lab, "melt", "preload", &format!("--iteration Modify::initial_integrate -- {job}"));
-    let seen = browse(&lab, "rec", "MPI_Init create_factories");
+    let seen = browse(&lab, "rec", "--navigate MPI_Init create_factories");
     assert_eq!(json!([seen["headline"], seen["title"]]), json!(["No leak found.", "lmp: No leak found. (leakrank)"]));
     for function in ["MPI_Init", "create_factories"] {
         let bytes = peaks_under(&report, function);

@@ -76,8 +76,12 @@ fn names_and_scans_are_given_up_before_counting_and_symbolize_adds_the_names() {
 #[test]
 fn a_report_that_does_not_fit_is_left_for_later() {
     let lab = lab!("root");
-    lab.build("fills");
-    let said = run_with_spare(&lab, "preload", "./fills 500000 500000 0", 2 * SPARE);
+    // The tracer holds the sites of one program at a time, and the report those of all four.
+    (1..=4).for_each(|copy| {
+        lab.build_with("cc", "fills.c", &format!("fills{copy}"), &format!("-Wl,--build-id=0x0{copy}"))
+    });
+    lab.run("echo 'for copy in 1 2 3 4; do ./fills$copy 130000 130000 0; done' > job");
+    let said = run_with_spare(&lab, "preload --scan never", "sh job", 3 * SPARE / 2);
     assert_says(&said, &["the report needs more memory than this job has left"]);
     expect(&lab, "leakrank report rec", 0, &["keep_block"]);
 }

@@ -64,6 +64,17 @@ pub fn engines() -> Vec<&'static str> {
     if has_ebpf() { vec!["ebpf", "preload"] } else { vec!["preload"] }
 }
 
+/// Whether `LEAKRANK_LONG_TESTS` has asked for every combination, at full size.
+pub fn is_long() -> bool {
+    std::env::var_os("LEAKRANK_LONG_TESTS").is_some()
+}
+
+/// Open MPI's start has 16,000 sites, and takes three times as long under eBPF. So usually only some tests pair the two,
+/// and the others take their engines from here.
+pub fn engines_for(mpi: &str) -> Vec<&'static str> {
+    if mpi == "openmpi" && !is_long() { vec!["preload"] } else { engines() }
+}
+
 /// What to put before a command so that it has no privilege, whoever runs the tests.
 pub fn unprivileged(lab: &Lab) -> &'static str {
     if is_root() {
@@ -75,9 +86,9 @@ pub fn unprivileged(lab: &Lab) -> &'static str {
     }
 }
 
-/// How many seeds a random test tries: `usual`, unless `LEAKRANK_SEEDS` asks for another number.
+/// How many seeds a random test tries: `usual`, four times that in a long run, or what `LEAKRANK_SEEDS` asks for.
 pub fn seeds(usual: u64) -> u64 {
-    std::env::var("LEAKRANK_SEEDS").map_or(usual, |count| count.parse().unwrap())
+    std::env::var("LEAKRANK_SEEDS").map_or(if is_long() { 4 * usual } else { usual }, |count| count.parse().unwrap())
 }
 
 /// The processes' files in a recording.

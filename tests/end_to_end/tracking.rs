@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn mpis_and_engines() -> impl Iterator<Item = (&'static str, &'static str)> {
-    MPIS.into_iter().flat_map(|mpi| engines().into_iter().map(move |engine| (mpi, engine)))
+    MPIS.into_iter().flat_map(|mpi| engines_for(mpi).into_iter().map(move |engine| (mpi, engine)))
 }
 
 #[test]
@@ -34,8 +34,7 @@ fn of_three_communicators_the_one_not_freed_is_blamed() {
             );
             assert!(
                 report
-                    .sites()
-                    .into_iter()
+                    .sites_with("MPI_Comm_dup")
                     .filter(|site| site["mpi_call"] == "MPI_Comm_dup")
                     .all(|site| site["stack_complete"] == true)
             );
@@ -46,7 +45,7 @@ fn of_three_communicators_the_one_not_freed_is_blamed() {
 #[test]
 fn a_forgotten_wait_is_a_request_leak_and_a_correct_program_is_clean() {
     let lab = lab!("mpirun.openmpi", "mpirun.mpich");
-    for (mpi, engine) in mpis_and_engines() {
+    for (mpi, engine) in MPIS.into_iter().flat_map(|mpi| engines().into_iter().map(move |engine| (mpi, engine))) {
         lab.build_with(&format!("mpicc.{mpi}"), "mpi_cases.c", "cases", "");
         let report = trace(
             &lab,

@@ -265,7 +265,7 @@ impl Confusion {
         for number in (0..SHAPES.len()).cycle().take(count) {
             let length = scale(&mut rng, 10.0, 1e5) as usize;
             let case = case(number, &mut rng, length);
-            let mut file = Draft::of(wire::Identity::default());
+            let mut file = Draft::of(wire::Identity { pid: 1, ..wire::Identity::default() });
             for (site, held) in (0..).zip([&case.held, &case.other]).filter(|(_, held)| !held.is_empty()) {
                 add_site(&mut file, site, held, case.smallest);
             }

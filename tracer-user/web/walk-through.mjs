@@ -1,12 +1,16 @@
 // Opens a report in headless Chromium and uses every view. Asserts what holds for any report, and prints what it saw as JSON.
 //
-//   node walk-through.mjs CHROMIUM REPORT.html SCREENSHOT-PREFIX [FUNCTION-TO-SEARCH-FOR]...
+//   [SCREENSHOTS=PREFIX] node walk-through.mjs CHROMIUM REPORT.html [--navigate] [FUNCTION-TO-SEARCH-FOR]...
+//
+// --navigate also tries Back, reloading and narrow screens, which takes as long as all the rest.
 /* global document, DATA */
 import assert from "node:assert/strict";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
-const [executablePath, report, prefix, ...searches] = process.argv.slice(2);
+const [executablePath, report, ...extras] = process.argv.slice(2);
+const searches = extras.filter((word) => word !== "--navigate");
+const prefix = process.env.SCREENSHOTS;
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"] });
 const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
 const problems = [];
@@ -16,7 +20,7 @@ page.on("request", (request) => request.url().startsWith("file:") || problems.pu
 
 const address = pathToFileURL(report).href;
 const open = (name) => page.getByRole("tab", { name }).click();
-const shoot = (name) => page.screenshot({ path: `${prefix}-${name}.png` });
+const shoot = (name) => prefix && page.screenshot({ path: `${prefix}-${name}.png` });
 const text = (selector) => page.locator(selector).first().textContent();
 const texts = (selector) => page.locator(selector).allTextContents();
 const rows = page.locator("tr.finding");
@@ -180,8 +184,10 @@ await open("Node memory");
 await shoot("memory");
 await open("Warnings");
 [seen.warnings, seen.recording] = [await page.locator("main li").count(), await text("main p")];
-await keepsThePlace();
-await fitsNarrowScreens();
+if (extras.includes("--navigate")) {
+  await keepsThePlace();
+  await fitsNarrowScreens();
+}
 seen.injected = await page.locator("img").count();
 await browser.close();
 console.log(JSON.stringify(seen));

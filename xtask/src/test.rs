@@ -34,8 +34,12 @@ fn with_binary(verb: &str) -> Result<Command> {
     run_command(&mut command(&format!("cargo build {BUILD} --bins --tests")))?;
     let mut cargo = command(verb);
     cargo.env("LEAKRANK_CACHE", cache("")?).env("LEAKRANK", std::fs::canonicalize("target/release/leakrank")?);
-    // Most tests wait for a paced job for much of their time.
-    cargo.env("RUST_TEST_THREADS", (2 * std::thread::available_parallelism()?.get()).to_string());
+    // One more than the cores fills the time in which a test waits. More than that only makes ranks wait for each other.
+    cargo.env("RUST_TEST_THREADS", (std::thread::available_parallelism()?.get() + 1).to_string());
+    if verb.starts_with("cargo test") {
+        // A rank that spins would take its core from the other tests.
+        cargo.env("OMPI_MCA_mpi_yield_when_idle", "1");
+    }
     Ok(cargo)
 }
 
