@@ -37,5 +37,5 @@ fn random_graphs_are_scanned_rightly() {
 fn mixes_of_habits_run_as_untraced() {
     let Some((lab, flags)) = lab_and_flags("root") else { return };
     build_habits_with(&lab, &flags);
-    assert_mixes_run_as_untraced(&lab, seeds(4));
+    assert_mixes_run_as_untraced(&lab, seeds(8));
 }
