@@ -207,5 +207,5 @@ pub fn assert_mixes_run_as_untraced(lab: &Lab, seeds: u64) {
 fn a_seeded_mix_of_habits_runs_as_untraced_and_is_exact_or_incomplete() {
     let lab = lab!("root");
     build_habits(&lab);
-    assert_mixes_run_as_untraced(&lab, seeds(8));
+    assert_mixes_run_as_untraced(&lab, seeds(16));
 }
