@@ -66,13 +66,13 @@ fn assert_books_agree(lab: &Lab, report: &Report) {
     }
 }
 
-/// A million operations take the eBPF engine seconds, so it runs at that size only on request.
+/// A million operations take the eBPF engine seconds, so it runs all its seeds at that size only on request.
 #[test]
 fn a_random_program_agrees_with_its_own_books() {
     let lab = lab!();
     lab.build("own_books");
-    for (seed, engine) in engines().into_iter().flat_map(|engine| (1..=seeds(4)).map(move |seed| (seed, engine))) {
-        let is_full = engine == "preload" || is_long();
+    for (seed, engine) in engines().into_iter().flat_map(|engine| (1..=seeds(20)).map(move |seed| (seed, engine))) {
+        let is_full = engine == "preload" || seed == 1 || is_long();
         let report = trace(
             &lab,
             &format!("--engine {engine} -- ./own_books {seed} 8 {}", if is_full { 1_000_000 } else { 40_000 }),

@@ -70,7 +70,7 @@ pub fn assert_graphs_are_right(lab: &Lab, seeds: u64) {
 fn in_random_graphs_nothing_held_is_called_lost_and_nearly_all_that_is_lost_is_found() {
     let lab = lab!();
     lab.build("graphs");
-    assert_graphs_are_right(&lab, seeds(8));
+    assert_graphs_are_right(&lab, seeds(16));
 }
 
 #[test]

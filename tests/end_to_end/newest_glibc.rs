@@ -30,7 +30,7 @@ fn a_stack_with_no_guard_mapping_is_a_stack_all_the_same() {
 fn random_graphs_are_scanned_rightly() {
     let Some((lab, flags)) = lab_and_flags("cc") else { return };
     lab.build_with("cc", "graphs.c", "graphs", &flags);
-    assert_graphs_are_right(&lab, seeds(4));
+    assert_graphs_are_right(&lab, seeds(6));
 }
 
 #[test]
